@@ -1,0 +1,1 @@
+"""What the profiler writes: record layouts, framing, file names and sidecar files. Pure."""

@@ -1,0 +1,270 @@
+"""Finding records in bytes that carry no length and no checksum.
+
+A record counts when its header is valid and so is the next one. If the next one is not, the record
+is torn when the stream picks up again inside it, and otherwise is the last good one before garbage.
+The stream picks up again at `CHAIN` valid headers in a row. A decision that needs bytes which have not
+arrived is put off, so the result does not depend on how the stream was cut into reads.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from msprof_agent.records.kinds import BY_TAG
+
+CHAIN = 3
+HEADER_BYTES = 4
+MAX_RECORD_BYTES = 64 * 1024
+
+Span = tuple[int, int]
+
+
+@dataclass
+class Scan:
+    good: list[Span] = field(default_factory=list)
+    """Stretches of whole records."""
+    bad: list[Span] = field(default_factory=list)
+    records: int = 0
+    end: int = 0
+    """Bytes from here on are undecided; hand them in again with what follows."""
+    lost: bool = False
+    """Whether `end` lies in garbage."""
+
+    def take(self, end: int, records: int) -> None:
+        start = self.good.pop()[0] if self.good and self.good[-1][1] == self.end else self.end
+        self.good.append((start, end))
+        self.records += records
+        self.end = end
+
+    def skip(self, end: int) -> None:
+        if end > self.end:
+            self.bad.append((self.end, end))
+            self.end = end
+
+
+class Grammar(Protocol):
+    def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan: ...
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        """Each record in a good stretch."""
+
+
+class Opaque:
+    """A file that is carried but not read as records."""
+
+    def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
+        return Scan(end=len(data))
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        return iter(())
+
+
+class Lines:
+    """Text. Lines are not counted as records."""
+
+    def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
+        end = data.rfind(b"\n") + 1
+        if final or len(data) - end > MAX_RECORD_BYTES:
+            end = len(data)
+        return Scan(good=[(0, end)] if end else [], end=end)
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        return (line.span() for line in re.compile(rb"[^\r\n]+").finditer(data, *span))
+
+
+@dataclass(frozen=True)
+class Unmarked:
+    """Records of one size with nothing to check."""
+
+    size: int
+
+    def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
+        scan = Scan()
+        if records := len(data) // self.size:
+            scan.take(records * self.size, records)
+        if final:
+            scan.skip(len(data))
+        return scan
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        return ((start, start + self.size) for start in range(*span, self.size))
+
+
+class _Undecided(Exception):
+    """The answer lies in bytes that have not arrived."""
+
+
+class Marked:
+    """Records that begin with a recognisable header: a pattern for each of its four bytes."""
+
+    def __init__(self, header: tuple[bytes, bytes, bytes, bytes], size: int = 0) -> None:
+        self.size = size
+        self._header = re.compile(b"".join(header), re.DOTALL)
+        beginnings = (b"".join(header[:length]) + rb"\Z" for length in range(1, HEADER_BYTES))
+        self._possible_header = re.compile(b"|".join((self._header.pattern, *beginnings)), re.DOTALL)
+
+    def size_at(self, data: bytes, at: int) -> int:
+        """The size of the record whose header is at `at`; it may reach past the data."""
+        return self.size
+
+    def _record_pattern(self) -> bytes | None:
+        return self._header.pattern + b".{%d}" % (self.size - HEADER_BYTES) if self.size else None
+
+    @cached_property
+    def _blocks(self) -> list[tuple[int, re.Pattern[bytes]]]:
+        """Patterns that pass many records in one call: this is what makes validation cheap."""
+        if not (record := self._record_pattern()):
+            return []
+        return [
+            (records, re.compile(b"(?:%b){%d}(?=%b)" % (record, records, self._header.pattern), re.DOTALL))
+            for records in (256, 16, 1)
+        ]
+
+    def begins(self, data: bytes) -> bool:
+        return bool(self._header.match(data))
+
+    def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
+        scan = Scan(lost=lost)
+        try:
+            while scan.end < len(data):
+                if scan.lost:
+                    self._recover(scan, data, final)
+                else:
+                    self._advance(scan, data, final)
+        except _Undecided:
+            pass
+        return scan
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        at, end = span
+        while at < end:
+            yield at, (at := at + self.size_at(data, at))
+
+    def _advance(self, scan: Scan, data: bytes, final: bool) -> None:
+        for records, block in self._blocks:
+            while match := block.match(data, scan.end):
+                scan.take(match.end(), records)
+        end = self._record_end(data, scan.end, final)
+        if end is None or end > len(data):
+            scan.lost = True
+            scan.skip(scan.end + 1)
+        elif not self._header.match(data, end) and (inside := self._torn_at(data, scan.end, end, final)):
+            scan.skip(inside)
+        else:
+            scan.take(end, 1)
+
+    def _torn_at(self, data: bytes, start: int, end: int, final: bool) -> int | None:
+        if final and end == len(data):
+            return None
+        for at in self._candidates(data, start + 1, end):
+            if not final and end + HEADER_BYTES > len(data):
+                raise _Undecided
+            if self._chain_at(data, at, final):
+                return at
+        return None
+
+    def _recover(self, scan: Scan, data: bytes, final: bool) -> None:
+        reached = scan.end
+        try:
+            for reached in self._candidates(data, scan.end, len(data)):
+                if self._chain_at(data, reached, final):
+                    scan.lost = False
+                    return
+            reached = len(data)
+        finally:
+            if scan.bad and scan.bad[-1][1] == scan.end:
+                scan.end = scan.bad.pop()[0]
+            scan.skip(reached)
+
+    def _candidates(self, data: bytes, start: int, end: int) -> Iterator[int]:
+        limit = min(len(data), end + HEADER_BYTES)
+        while (match := self._possible_header.search(data, start, limit)) and match.start() < end:
+            yield match.start()
+            start = match.start() + 1
+
+    def _chain_at(self, data: bytes, at: int, final: bool) -> bool:
+        for link in range(CHAIN):
+            if final and at + HEADER_BYTES > len(data):
+                return link > 0 and at <= len(data)
+            if (end := self._record_end(data, at, final)) is None:
+                return False
+            if end > len(data):
+                return link > 0
+            at = end
+        return True
+
+    def _record_end(self, data: bytes, at: int, final: bool) -> int | None:
+        """Where the record at `at` ends, or None if there is no header."""
+        if not self._header.match(data, at):
+            if not final and (at == len(data) or self._possible_header.match(data, at)):
+                raise _Undecided
+            return None
+        size = self.size_at(data, at)
+        if size > MAX_RECORD_BYTES:
+            return None
+        if not final and at + size > len(data):
+            raise _Undecided
+        return at + size
+
+
+class Tagged(Marked):
+    """The 2021 format, in which the tag gives the size and kinds may be mixed."""
+
+    def __init__(self) -> None:
+        self._sizes = dict(sorted(BY_TAG))
+        super().__init__((b"Z", b"Z", _any_of(list(self._sizes)), rb"\x00"))
+
+    def size_at(self, data: bytes, at: int) -> int:
+        return self._sizes[data[at + 2]] if data[at + 2] else self._acl_size(data, at)
+
+    def _acl_size(self, data: bytes, at: int) -> int:
+        """Tag 0 has two sizes. The next header tells which; failing that, where the times lie."""
+        for size in (64, 128):
+            if self._header.match(data, at + size):
+                return size
+        first, second = (int.from_bytes(data[at + n : at + n + 8], "little") for n in (8, 16))
+        return 128 if first <= second or data[at + 35 : at + 36] != b"\0" else 64
+
+    def _record_pattern(self) -> bytes:
+        # The two ACL sizes must exclude each other, or a failed match would try every mix of them.
+        long_acl = rb"\x00\x00.{60}(?!%b).{64}" % self._header.pattern
+        shapes = [shape for shape in BY_TAG if shape != (0, 128)]
+        by_size = (
+            _any_of([tag for tag, other in shapes if other == size]) + rb"\x00.{%d}" % (size - HEADER_BYTES)
+            for size in sorted({size for _, size in shapes})
+        )
+        return b"ZZ(?:" + b"|".join((*by_size, long_acl)) + b")"
+
+
+class SelfSized(Marked):
+    """Records that state their size, less `base`, in `width` bytes at `offset`."""
+
+    def __init__(self, header: tuple[bytes, bytes, bytes, bytes], offset: int, width: int, base: int) -> None:
+        super().__init__(header)
+        self._offset, self._width, self._base = offset, width, base
+
+    def size_at(self, data: bytes, at: int) -> int:
+        at += self._offset
+        return self._base + int.from_bytes(data[at : at + self._width], "little")
+
+
+def _any_of(values: list[int]) -> bytes:
+    return b"[" + b"".join(rb"\x%02x" % value for value in values) + b"]"
+
+
+class Framer:
+    """Scans a stream that arrives in pieces, keeping the undecided bytes for the next one."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar = grammar
+        self.rest = b""
+        self.lost = False
+
+    def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, Scan]:
+        """The bytes that are now decided, and what they are."""
+        data = self.rest + data
+        scan = self.grammar.scan(data, lost=self.lost, final=final)
+        self.rest, self.lost = data[scan.end :], scan.lost
+        return data[: scan.end], scan

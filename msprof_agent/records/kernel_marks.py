@@ -1,0 +1,52 @@
+"""`TRACE_START` and `TRACE_STOP` spans in the operator simulator's instruction logs."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msprof_agent.records.enums import TRACE_ID
+
+_LINE = re.compile(
+    rb"\[(\d{1,18})\].*?(?:(NOP_PIPE)|MOV_SPR_XN\s+SPR:(?:LPCNT|COND),\s*XN:X\d+=0x([0-9a-fA-F]{8})\b)"
+)
+_START, _STOP = 0b10, 0b11
+
+
+@dataclass
+class Mark:
+    trace_id: int
+    depth: int
+    start_tick: int
+    end_tick: int | None = None
+
+    @property
+    def name(self) -> str:
+        return TRACE_ID.get(self.trace_id, str(self.trace_id))
+
+
+def kernel_marks(lines: Iterable[bytes]) -> list[Mark]:
+    """A span runs from the first `NOP_PIPE` after its start to the last one that follows its stop."""
+    marks: list[Mark] = []
+    running: list[Mark] = []
+    just_started = just_stopped = None
+    for line in lines:
+        if not (match := _LINE.search(line)):
+            continue
+        tick = int(match[1])
+        if match[2]:
+            if just_started:
+                just_started.start_tick, just_started = tick, None
+            elif just_stopped:
+                just_stopped.end_tick = tick
+            continue
+        event, trace_id = divmod(int(match[3], 16), 1 << 30)
+        if event == _START:
+            just_started, just_stopped = Mark(trace_id, len(running), tick), None
+            marks.append(just_started)
+            running.append(just_started)
+        elif event == _STOP:
+            just_started = just_stopped = None
+            if depths := [depth for depth, mark in enumerate(running) if mark.trace_id == trace_id]:
+                just_stopped = running.pop(depths[-1])
+                just_stopped.end_tick = tick
+    return marks

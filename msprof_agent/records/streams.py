@@ -1,0 +1,140 @@
+"""What a file's name says about it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msprof_agent.records.framing import Grammar, Lines, Marked, Opaque, SelfSized, Tagged, Unmarked
+from msprof_agent.records.kinds import BY_STREAM, FAMILY_SIZES
+from msprof_agent.records.layout import Kind
+
+HOST_DEVICE = 64
+DONE = ".done"
+KERNEL_LOG = ".instr_log.dump"
+SOCKET_STREAM = "records"
+"""The stream of a socket connection that names none."""
+
+_LEVELLED = (b"Z", b"Z", b".", rb"[\x0b-\x59\x5b-\xff]")  # A level of 0x5axx would let a row of Zs pass.
+TAGGED, LINES, OPAQUE = Tagged(), Lines(), Opaque()
+_FAMILIES: dict[str, Grammar] = {
+    **{family: Marked(_LEVELLED, size) for family, size in FAMILY_SIZES.items()},
+    "variable": SelfSized(_LEVELLED, offset=12, width=4, base=24),
+}
+_DEVICE_STREAMS: dict[str, Grammar] = {
+    "stars_soc": Marked((b".", b".", rb"\xd3", rb"\x6b"), 64),
+    "hwts": Unmarked(64),
+    "ts_track": SelfSized((b".", rb"[\x01-\x20]", rb"[\x08-\xff]", rb"\x00"), offset=2, width=1, base=0),
+}
+_MODULES_2021 = {"aclmodule", "framework", "runtime", "data_preprocess", "hccl", "msprof", SOCKET_STREAM}
+
+_SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
+_HOST_STREAM = re.compile(r"(?:(?:un)?aging\.)?(api_event|compact|additional|variable)\.(\w+)")
+_DICTIONARY = re.compile(r"\b(hash|type_info|data_format)_dic\b")
+_DEVICE_FOLDER = re.compile(r"(?:^|/)device_(\d{1,3})/")
+_DEVICE_SUFFIX = re.compile(r"\.(\d{1,3})(?:\.slice_\d+)?(?:\.done)?$")
+_RUN_FOLDER = re.compile(r"PROF_|JOB")
+_RANK_FILE = re.compile(r"profiler_(info(_\d+)?|metadata)\.json")
+_PARSER_OUTPUT = re.compile(r"sqlite|mindstudio_profiler_.*|.*\.complete")
+_GENERATION = re.compile(r"(.+)\.~(\d+)~")
+
+
+class Slice(NamedTuple):
+    stream: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.stream}.slice_{self.number}"
+
+
+def slice_of(path: str) -> Slice | None:
+    match = _SLICE.fullmatch(path)
+    return Slice(match[1], int(match[2])) if match else None
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def dictionary_of(path: str) -> str | None:
+    """`hash`, `type_info` or `data_format`, if this is a dictionary."""
+    match = _DICTIONARY.search(base_name(path))
+    return match[1] if match else None
+
+
+def grammar_of(path: str, head: bytes = b"") -> Grammar:
+    """How to frame a stream: by its name or, for a name that we do not know, by its first bytes."""
+    name = base_name(path)
+    module = name.partition(".")[0]
+    if name.endswith(DONE):
+        return OPAQUE
+    if dictionary_of(name) or name.endswith(KERNEL_LOG):
+        return LINES
+    if match := _HOST_STREAM.match(name):
+        return _FAMILIES[match[1]]
+    if module in _DEVICE_STREAMS:
+        return _DEVICE_STREAMS[module]
+    return TAGGED if module.lower() in _MODULES_2021 or TAGGED.begins(head) else OPAQUE
+
+
+def kind_in(path: str) -> Kind | None:
+    """The one kind of record in a stream, where its name says so."""
+    name = base_name(path)
+    if match := _HOST_STREAM.match(name):
+        return BY_STREAM.get("api_event" if match[1] == "api_event" else f"{match[1]}.{match[2]}")
+    return BY_STREAM.get(name.partition(".")[0])
+
+
+def device_of(path: str) -> int | None:
+    """The device that a path inside a run belongs to; None for the host's files."""
+    match = _DEVICE_FOLDER.search(path) or (not path.startswith("host/") and _DEVICE_SUFFIX.search(path))
+    return int(match[1]) if match and int(match[1]) < HOST_DEVICE else None
+
+
+def is_run_name(name: str) -> bool:
+    return bool(_RUN_FOLDER.match(name))
+
+
+def is_record_file(name: str) -> bool:
+    return bool(_SLICE.fullmatch(name)) or name.endswith(KERNEL_LOG)
+
+
+def is_rank_file(name: str) -> bool:
+    """torch_npu writes these in the folder above a run."""
+    return bool(_RANK_FILE.fullmatch(name))
+
+
+def is_parser_output(name: str) -> bool:
+    return bool(_PARSER_OUTPUT.fullmatch(name))
+
+
+def first_slices(paths: Iterable[str]) -> dict[str, int]:
+    """Each stream's lowest slice number."""
+    slices = sorted(filter(None, map(slice_of, paths)), reverse=True)
+    return {piece.stream: piece.number for piece in slices}
+
+
+def missing_slices(paths: Iterable[str], first: Mapping[str, int]) -> Iterator[tuple[Slice, int]]:
+    """The start and length of each hole in the numbering, counted from `first` or else from 0."""
+    following = dict(first)
+    for stream, number in sorted(filter(None, map(slice_of, paths))):
+        expected = following.get(stream, 0)
+        if number > expected:
+            yield Slice(stream, expected), number - expected
+        following[stream] = number + 1
+
+
+def with_generation(path: str, generation: int) -> str:
+    """The name under which a file is kept after it has been replaced this many times."""
+    return f"{path}.~{generation}~" if generation else path
+
+
+def split_generation(name: str) -> tuple[str, int]:
+    match = _GENERATION.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, 0)
+
+
+def latest_first(names: Iterable[str]) -> dict[str, str]:
+    """Shown name to kept name: a file's last generation gets its plain name, the older ones `.~n~`."""
+    generations = sorted((split_generation(name), name) for name in names)
+    last = {path: number for (path, number), _ in generations}
+    return {path if last[path] == n else f"{path}.~{n}~": name for (path, n), name in generations}
