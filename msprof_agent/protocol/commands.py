@@ -1,0 +1,239 @@
+"""Commands, read from JSON or from a raw `MsprofCommandHandle`."""
+
+import struct
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime, timezone
+from enum import IntEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from msprof_agent.errors import UsageError
+from msprof_agent.protocol.codes import Code, Refusal
+from msprof_agent.protocol.config_json import config_fields
+from msprof_agent.protocol.names import check_name
+from msprof_agent.protocol.switches import (
+    ALL,
+    DUMP,
+    PROFILING,
+    Given,
+    Layout,
+    parse_mask,
+    parse_metrics,
+    parse_switches,
+    switch_bits,
+)
+from msprof_agent.records.layout import UNSET
+from msprof_agent.records.streams import HOST_DEVICE
+from msprof_agent.text import parse_numbers
+
+MAX_COMMAND_BYTES = 256 * 1024
+MAX_BRACKETS = 256
+MAX_DEVICES = 64
+DEFAULT_DURATION = 600.0
+MAX_DURATION = 30 * 86_400
+
+HANDLE = struct.Struct(f"<QQI{MAX_DEVICES}III4x")
+_HANDLE_SIZES = (HANDLE.size, 5424)
+
+
+class Type(IntEnum):
+    INIT = 0
+    START = 1
+    STOP = 2
+    FINALIZE = 3
+    SUBSCRIBE = 4
+    UNSUBSCRIBE = 5
+
+    @property
+    def begins(self) -> bool:
+        return self in (Type.START, Type.SUBSCRIBE)
+
+    @property
+    def ends(self) -> bool:
+        return self in (Type.STOP, Type.UNSUBSCRIBE)
+
+
+class Command(msgspec.Struct, frozen=True):
+    """A checked command. None stands for "left out"."""
+
+    type: Type
+    id: str | int | None = None
+    capture: str | None = None
+    nodes: tuple[str, ...] | None = None
+    devices: frozenset[int] | None = None
+    switches: frozenset[str] | None = None
+    model_id: int | None = None
+    metrics: str | None = None
+    profiling: frozenset[str] = frozenset(PROFILING)
+    dump: frozenset[str] = frozenset()
+    duration: float = DEFAULT_DURATION
+    max_records: int | None = None
+    existing: bool = False
+    expires_at: float | None = None
+
+
+class Resend(msgspec.Struct, frozen=True):
+    """Asks for a capture's data again. It touches no device, so it is no `MsprofCommandHandle` type."""
+
+    capture: str
+    id: str | int | None = None
+
+
+_Id = Annotated[str, Meta(max_length=256)] | int | None
+
+
+class Envelope(msgspec.Struct):
+    """What can be said of a command before it is checked: enough to address a refusal."""
+
+    id: _Id = None
+    capture: Annotated[str, Meta(max_length=256)] | None = None
+    nodes: list[str] | None = None
+
+
+class _Fields(Envelope, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    type: str | int
+    dev_id_list: list[int] | str | None = None
+    dev_nums: int | None = None
+    prof_switch: Given | None = None
+    prof_switch_hi: int = 0
+    switch_layout: str | int | None = None
+    model_id: Annotated[int, Meta(ge=0, le=UNSET)] = UNSET
+    aicore_metrics: str | int | None = None
+    profiling: Given = ALL
+    dump: Given = 0
+    duration_seconds: Annotated[float, Meta(gt=0, le=MAX_DURATION)] = DEFAULT_DURATION
+    max_records: Annotated[int, Meta(gt=0, lt=2**63 - 1)] | None = None
+    existing: bool = False
+    expires_at: float | datetime | None = None
+
+
+def read_payload(payload: bytes) -> dict[str, Any]:
+    """A command's JSON fields, whichever way it was sent."""
+    if len(payload) > MAX_COMMAND_BYTES:
+        raise _invalid(f"the command has {len(payload)} bytes; the limit is {MAX_COMMAND_BYTES}")
+    if len(payload) in _HANDLE_SIZES and b"\0" in payload:
+        return _read_handle(payload)
+    if payload.count(b"[") + payload.count(b"{") > MAX_BRACKETS:
+        raise _invalid(f"the command has more than {MAX_BRACKETS} lists and objects")
+    try:
+        return msgspec.json.decode(payload.decode("utf-8-sig"), type=dict[str, Any])
+    except ValueError as error:
+        raise _invalid(f"send a JSON object or a {HANDLE.size}-byte MsprofCommandHandle: {error}") from None
+
+
+def envelope_of(fields: dict[str, Any]) -> Envelope:
+    readable = {}
+    for key in Envelope.__struct_fields__:
+        with suppress(msgspec.ValidationError):
+            readable[key] = getattr(msgspec.convert({key: fields.get(key)}, Envelope), key)
+    return Envelope(**readable)
+
+
+def parse_command(fields: dict[str, Any], layout: Layout, capture: str | None = None) -> Command | Resend:
+    """Check the fields. `capture` is the name in the topic, if it has one."""
+    fields = {key: value for key, value in fields.items() if value is not None}
+    if "config" in fields:
+        fields = config_fields(fields.pop("config")) | fields
+    try:
+        given = msgspec.convert(fields, _Fields)
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error)[:300]) from None
+    if capture and given.capture not in (None, capture):
+        raise _invalid("the topic and the command name different captures; name it once")
+    name = capture or given.capture
+    if name is not None:
+        check_name(name)
+    if str(given.type).strip().lower() == "resend":
+        if name is None:
+            raise _invalid("resend needs a capture")
+        return Resend(name, given.id)
+    kind = _type(given.type)
+    if not (kind.begins or kind.ends):
+        return Command(kind, given.id, expires_at=_timestamp(given.expires_at))
+    if kind is Type.SUBSCRIBE and given.model_id == UNSET:
+        raise _invalid("subscribe needs a modelId")
+    return Command(
+        type=kind,
+        id=given.id,
+        capture=name,
+        nodes=None if given.nodes is None else tuple(check_name(node, "node") for node in given.nodes),
+        devices=_devices(given),
+        switches=_switches(given, kind, layout),
+        model_id=None if given.model_id == UNSET or kind in (Type.START, Type.STOP) else given.model_id,
+        metrics=None if given.aicore_metrics is None else parse_metrics(given.aicore_metrics),
+        profiling=parse_mask(given.profiling, PROFILING, "profiling"),
+        dump=parse_mask(given.dump, DUMP, "dump"),
+        duration=given.duration_seconds,
+        max_records=given.max_records,
+        existing=given.existing,
+        expires_at=_timestamp(given.expires_at),
+    )
+
+
+def pack_handle(kind: Type, devices: Collection[int], command: Command, layout: Layout) -> bytes:
+    ids = sorted(devices)[:MAX_DEVICES]
+    bits = switch_bits(command.switches or {ALL}, layout)
+    model = UNSET if command.model_id is None else command.model_id
+    return HANDLE.pack(bits, 0, len(ids), *ids, *[0] * (MAX_DEVICES - len(ids)), model, kind)
+
+
+def _read_handle(payload: bytes) -> dict[str, Any]:
+    switch, switch_hi, devices, *ids, model, kind = HANDLE.unpack_from(payload)
+    return {
+        "type": kind,
+        "profSwitch": switch,
+        "profSwitchHi": switch_hi,
+        "devNums": devices,
+        "devIdList": ids[:devices],
+        "modelId": model,
+    }
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal(Code.PARAM_INVALID, message)
+
+
+def _type(given: str | int) -> Type:
+    for kind in Type:
+        if str(given).strip().upper() in (kind.name, str(kind.value)):
+            return kind
+    known = ", ".join(kind.name.lower() for kind in Type)
+    raise _invalid(f"unknown type {str(given)[:40]!r}; use one of {known}")
+
+
+def _devices(given: _Fields) -> frozenset[int] | None:
+    ids = given.dev_id_list
+    if ids is None or (isinstance(ids, str) and ids.strip().lower() == ALL):
+        return None
+    try:
+        ids = parse_numbers(ids) if isinstance(ids, str) else ids
+    except UsageError as error:
+        raise _invalid(f"devIdList: {str(error)[-200:]}") from None
+    if not 0 < len(ids) <= MAX_DEVICES or len(set(ids)) < len(ids):
+        raise _invalid(f'devIdList needs 1 to {MAX_DEVICES} different devices, or "all"')
+    if given.dev_nums not in (None, len(ids)):
+        raise _invalid(f"devNums must equal the length of devIdList, which is {len(ids)}")
+    if not all(0 <= device <= HOST_DEVICE for device in ids):
+        raise Refusal(Code.DEVICE_INVALID, f"device ids run from 0 to {HOST_DEVICE}, which is the host")
+    return frozenset(ids)
+
+
+def _switches(given: _Fields, kind: Type, default: Layout) -> frozenset[str] | None:
+    layouts: dict[str, Layout] = {"2020": "2020", "2021": "2021"}
+    layout = layouts.get(str(given.switch_layout or default))
+    if layout is None:
+        raise _invalid("switchLayout is 2020 or 2021")
+    if given.prof_switch_hi and layout == "2020":
+        raise Refusal(Code.UNSUPPORTED, "layout 2020 has no profSwitchHi bits; use switchLayout 2021")
+    if given.prof_switch is None or (kind.ends and given.prof_switch == 0):
+        return frozenset({ALL}) if kind.begins else None
+    return parse_switches(given.prof_switch, layout)
+
+
+def _timestamp(moment: float | datetime | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return moment
