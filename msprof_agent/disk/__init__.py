@@ -1,0 +1,1 @@
+"""Files: durable writes, locks, format versions, the segmented log, and finding runs."""

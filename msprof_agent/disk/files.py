@@ -1,0 +1,96 @@
+"""The few file operations that durability rests on, behind one class so that tests can fail each."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from msprof_agent.errors import Error
+
+T = TypeVar("T")
+
+
+class SyncFailed(Error):
+    """The kernel may have dropped written pages, so the only safe thing left is to exit and recover."""
+
+
+class Disk:
+    """Files below one root folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def names(self, folder: Path) -> list[str]:
+        try:
+            return sorted(os.listdir(folder))
+        except FileNotFoundError:
+            return []
+
+    def size(self, path: Path) -> int | None:
+        try:
+            return path.stat().st_size
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read(self, path: Path, offset: int, size: int) -> bytes:
+        with path.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
+
+    def write(self, path: Path, offset: int, data: bytes) -> None:
+        """Not durable until `sync`."""
+        if not offset or not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def sync(self, paths: Iterable[Path]) -> None:
+        """Make these files durable, and their names too."""
+        files = set(paths)
+        folders = {folder for path in files for folder in path.parents if folder.is_relative_to(self.root)}
+        for path in (*files, *folders):
+            _fsync(path)
+
+    def replace(self, path: Path, data: bytes, *, durable: bool = True) -> None:
+        """A reader sees the old content or the new. If `durable`, so does one after a power cut."""
+        draft = path.with_name(f".{path.name}.new")
+        self.remove(draft)
+        self.write(draft, 0, data)
+        if durable:
+            _fsync(draft)
+        draft.replace(path)
+        if durable:
+            self.sync([path])
+
+    def remove(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            path.unlink()
+
+    def save(self, path: Path, value: object, *, durable: bool = True) -> None:
+        self.replace(path, msgspec.json.encode(value), durable=durable)
+
+    def content(self, path: Path) -> bytes | None:
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def load(self, path: Path, model: type[T]) -> T | None:
+        content = self.content(path)
+        try:
+            return None if content is None else msgspec.json.decode(content, type=model)
+        except ValueError as error:
+            raise Error(f"{path} is damaged ({error}); restore it from a backup or move it away") from None
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        raise SyncFailed(f"cannot sync {path}: {error.strerror}; check the disk, then start again") from None
+    finally:
+        os.close(descriptor)

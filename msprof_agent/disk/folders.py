@@ -1,0 +1,49 @@
+"""Taking a folder into use: its format version, and its lock."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from msprof_agent.disk.files import Disk
+from msprof_agent.errors import Error
+
+FORMAT_FILE = "format.json"
+VERSIONS = {"state": 1, "spool": 1, "store": 1, "journal": 1}
+
+
+class Format(msgspec.Struct):
+    kind: str
+    version: int
+
+
+def check_format(disk: Disk, folder: Path, kind: str) -> bool:
+    """Whether the folder is marked as `kind`. One that we cannot read is refused, and nothing is written."""
+    found = disk.load(folder / FORMAT_FILE, Format)
+    if found and found.kind != kind:
+        raise Error(f"{folder} holds a {found.kind}, not a {kind}; choose another folder")
+    if found and found.version > VERSIONS[kind]:
+        raise Error(
+            f"{folder} has {kind} format {found.version}, and this release reads up to {VERSIONS[kind]}; "
+            "upgrade msprof-agent"
+        )
+    return found is not None
+
+
+def claim_formats(disk: Disk, folders: dict[str, Path]) -> None:
+    """Check every folder, and only then mark the new ones."""
+    for kind in [kind for kind, folder in folders.items() if not check_format(disk, folder, kind)]:
+        disk.save(folders[kind] / FORMAT_FILE, Format(kind, VERSIONS[kind]))
+
+
+@contextmanager
+def locked(folder: Path, busy: str | None = None, name: str = "lock") -> Iterator[None]:
+    """Hold a folder's lock. If it is taken, fail with `busy`, or wait when there is no such message."""
+    with (folder / name).open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise Error(f"{folder} is in use by {busy}") from None
+        yield
