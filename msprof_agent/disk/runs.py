@@ -57,7 +57,9 @@ def _holds_a_run(folder: str, folders: list[str], files: list[str], on_error: On
         return True
     if folders == ["data"]:
         return any(map(is_record_file, entries(os.path.join(folder, "data"), on_error)[1]))
-    return any(os.path.isdir(os.path.join(folder, name, "data")) for name in filter(_RUN_PART.fullmatch, folders))
+    return any(
+        os.path.isdir(os.path.join(folder, name, "data")) for name in filter(_RUN_PART.fullmatch, folders)
+    )
 
 
 def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:

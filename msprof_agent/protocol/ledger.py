@@ -159,7 +159,9 @@ class Ledger(msgspec.Struct):
             elif holes := source.lacking(0, source.length):
                 yield from (Problem(self.node, "these bytes never arrived", resend, name, *h) for h in holes)
             elif not source.intact:
-                yield Problem(self.node, "the stored bytes fail their checksum", resend, name, 0, source.length)
+                yield Problem(
+                    self.node, "the stored bytes fail their checksum", resend, name, 0, source.length
+                )
         sealed = [name for name, source in self.sources.items() if source.length is not None]
         if (len(sealed), digest_of(sealed)) != (self.close.sources, self.close.digest):
             cause = f"the node sealed {self.close.sources} files, and the store has seals of {len(sealed)}"

@@ -20,7 +20,11 @@ _STREAMS = (
     (r"node_basic_info|context_id_info", _TIMED, "ge-host"),
     (r"model_time_info", "model-execute", "ge-host"),
     (r"tensor_(data_)?info|dynamic_op_execute", "op-detail", "ge-host"),
-    (r"(model_load|fusion_op|task_desc|single_op_task|step|id_map)_info|graph_id_map", "model-load", "ge-host"),
+    (
+        r"(model_load|fusion_op|task_desc|single_op_task|step|id_map)_info|graph_id_map",
+        "model-load",
+        "ge-host",
+    ),
     (r"DATA_PREPROCESS\.(\w+\.)?AICPU", "aicpu", "device"),
     (r"DATA_PREPROCESS\.(\w+\.)?DP", "data-process", "device"),
     (r"stars_soc\.|hwts\.", _TIMED, "device"),

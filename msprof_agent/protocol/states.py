@@ -112,7 +112,9 @@ def _check_devices(table: Table, command: Command, devices: frozenset[int]) -> N
         state = table.state_of(device)
         if code := REFUSALS.get((state, command.type)):
             holder = f" by {table.holders[device].capture}; end that first" if state is not State.IDLE else ""
-            raise Refusal(code, f"cannot {command.type.name.lower()}: device {device} is {state.value}{holder}")
+            raise Refusal(
+                code, f"cannot {command.type.name.lower()}: device {device} is {state.value}{holder}"
+            )
 
 
 def _same_request(first: Command, second: Command) -> bool:

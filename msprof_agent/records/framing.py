@@ -268,3 +268,7 @@ class Framer:
         scan = self.grammar.scan(data, lost=self.lost, final=final)
         self.rest, self.lost = data[scan.end :], scan.lost
         return data[: scan.end], scan
+
+    def holds_whole_records(self) -> bool:
+        """Whether the undecided bytes would all be good if the stream ended here."""
+        return self.grammar.scan(self.rest, lost=self.lost, final=True).good == [(0, len(self.rest))]

@@ -26,6 +26,7 @@ from msprof_agent.records.layout import (
 FAMILY_SIZES = {"api_event": 40, "compact": 64, "additional": 256}
 STAMP = (u16("level", 2, e.LEVEL), u32("thread_id", 8), host_time("time_ns", 16))
 
+
 # fmt: off
 def _tagged(tag: int, table: str, size: int, about: str, *fields: Field, **arms: tuple[Field, ...]) -> Kind:
     return Kind(table, size, about, fields, tag=tag, arms=arms)
@@ -163,13 +164,14 @@ KINDS = (
           u64("size", 112, optional=True), u32("op", 120, e.REDUCE_OP, optional=True),
           u32("data_type", 124, e.HCCL_DATA_TYPE, optional=True),
           u32("link_type", 128, e.LINK, optional=True),
-          u32("transport_type", 132, e.TRANSPORT, optional=True), u32("type", 136, e.RDMA_TYPE, optional=True)),
+          u32("transport_type", 132, e.TRANSPORT, optional=True),
+          u32("type", 136, e.RDMA_TYPE, optional=True)),
     _host("additional.graph_id_map", 15000, 0, "which graph became which model",
           hashed("model_name", 24), u32("graph_id", 32), u32("model_id", 36)),
     _host("additional.msproftx", 20500, 0, "marks and ranges that the job set",
-          u32("process_id", 36), u32("thread_id", 40), u32("category", 44), u32("event_type", 48, e.MARK_EVENT),
-          u64("payload", 56), *_span(64, 72), u64("mark_id", 80), hashed("domain", 88),
-          text("message", 100, 156)),
+          u32("process_id", 36), u32("thread_id", 40), u32("category", 44),
+          u32("event_type", 48, e.MARK_EVENT), u64("payload", 56), *_span(64, 72), u64("mark_id", 80),
+          hashed("domain", 88), text("message", 100, 156)),
 
     # What devices write.
     Kind("device_log", 64, "starts and ends of tasks; the two words hold the stream and the task",

@@ -19,7 +19,8 @@ def numbers_in(data: bytes) -> dict[str, int]:
 
 def done_size(data: bytes) -> int | None:
     """The size that a `.done` file vouches for; None while it is empty."""
-    return numbers_in(data).get("filesize")
+    size = numbers_in(data).get("filesize")
+    return size if size is None else min(size, 2**40)
 
 
 def has_ended(paths: Collection[str]) -> bool:

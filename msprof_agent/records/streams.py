@@ -13,6 +13,7 @@ DONE = ".done"
 KERNEL_LOG = ".instr_log.dump"
 SOCKET_STREAM = "records"
 """The stream of a socket connection that names none."""
+PRODUCER_FILE = "producer.json"
 
 _LEVELLED = (b"Z", b"Z", b".", rb"[\x0b-\x59\x5b-\xff]")  # A level of 0x5axx would let a row of Zs pass.
 TAGGED, LINES, OPAQUE = Tagged(), Lines(), Opaque()

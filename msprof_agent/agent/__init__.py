@@ -1,0 +1,1 @@
+"""The daemon on each node. It imports nothing that the base install lacks."""

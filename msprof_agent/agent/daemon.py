@@ -1,0 +1,115 @@
+"""Wires the agent's parts together."""
+
+import asyncio
+import secrets
+import time
+
+import structlog
+
+from msprof_agent import __version__
+from msprof_agent.agent.collector import Collector
+from msprof_agent.agent.control import Control
+from msprof_agent.agent.presence import Presence
+from msprof_agent.agent.sockets import RecordSocket
+from msprof_agent.agent.spool import Spool
+from msprof_agent.agent.state import StateFolder
+from msprof_agent.agent.uplink import Uplink
+from msprof_agent.disk.files import Disk
+from msprof_agent.disk.folders import claim_formats, locked
+from msprof_agent.disk.log import SEGMENT_BYTES, Log
+from msprof_agent.protocol.entries import Ack, Want
+from msprof_agent.protocol.status import CaptureState, DeviceState, NodeStatus
+from msprof_agent.records.streams import HOST_DEVICE
+from msprof_agent.service import notify, together
+from msprof_agent.settings import AgentSettings
+
+log = structlog.get_logger()
+
+ENDED_IN_STATUS = 10
+
+
+async def run_agent(settings: AgentSettings) -> None:
+    disk = Disk(settings.state)
+    claim_formats(disk, {"state": settings.state, "spool": settings.state / "spool"})
+    with locked(settings.state, "another agent; stop it, or choose another state folder"):
+        await Agent(settings, disk).run()
+
+
+class Agent:
+    def __init__(self, settings: AgentSettings, disk: Disk) -> None:
+        self._settings = settings
+        self._instance, self._started_at = secrets.token_hex(8), time.time()
+        state = StateFolder(disk, settings.node)
+        segment_bytes = min(SEGMENT_BYTES, settings.spool_limit // 8)
+        spool = Spool(Log(disk, settings.state / "spool", segment_bytes), settings.spool_limit)
+        self._collector = Collector(spool, state, settings.poll)
+        self._sockets = RecordSocket(settings, self._collector)
+        self._control = Control(settings, self._collector, self._captures_changed)
+        self._uplink = Uplink(settings, self._instance, spool, self._from_aggregator)
+        self._presence = Presence(settings, self._control, self._status)
+        self._phases: list[tuple[str, str]] = []
+
+    async def run(self) -> None:
+        self._control.resume()
+        await self._sockets.open()
+        notify("READY=1")
+        log.info("agent ready", node=self._settings.node, version=__version__)
+        try:
+            await together(
+                self._collector.collect(self._each_turn),
+                self._collector.keep_synced(self._uplink.bell.ring),
+                self._uplink.run(),
+                self._presence.run(),
+                self._control.background.run(),
+            )
+        except asyncio.CancelledError:
+            self._sockets.close()
+            for capture in list(self._collector.captures.values()):
+                await self._collector.try_to_save(capture)
+            log.info("agent stopped", spool_bytes=self._collector.spool.size)
+            raise
+        finally:
+            await self._control.hooks.close()
+
+    def _each_turn(self) -> None:
+        self._control.enforce_limits()
+        self._sockets.flush()
+        phases: list[tuple[str, str]] = [(n, c.saved.phase) for n, c in self._collector.captures.items()]
+        if phases != self._phases:
+            self._phases = phases
+            self._presence.bell.ring()
+
+    def _captures_changed(self) -> None:
+        self._sockets.follow_captures()
+        self._collector.bell.ring()
+        self._presence.bell.ring()
+
+    def _from_aggregator(self, message: Ack | Want) -> None:
+        if isinstance(message, Want) and (capture := self._collector.captures.get(message.capture)):
+            capture.want(message)
+            self._collector.bell.ring()
+        elif any(capture.hurry for capture in self._collector.captures.values()):
+            self._collector.bell.ring()
+
+    def _status(self) -> NodeStatus:
+        table, collector = self._control.table, self._collector
+        collector.counters.spool_bytes = collector.spool.size
+        listed = self._settings.devices if len(self._settings.devices) < HOST_DEVICE else frozenset[int]()
+        devices = dict.fromkeys(sorted(listed), DeviceState("idle"))
+        for device, start in sorted(table.holders.items()):
+            state = table.state_of(device).value
+            devices[device] = DeviceState(state, start.capture, sorted(start.switches or ()), start.metrics)
+        captures = dict.fromkeys(collector.state.ended[-ENDED_IN_STATUS:], CaptureState("ended"))
+        return NodeStatus(
+            node=self._settings.node,
+            online=True,
+            version=__version__,
+            instance=self._instance,
+            started_at=self._started_at,
+            time=time.time(),
+            inited=table.inited,
+            uplink=self._uplink.state,
+            devices=devices,
+            captures=captures | {name: capture.state() for name, capture in collector.captures.items()},
+            counters=collector.counters,
+        )

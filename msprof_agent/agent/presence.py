@@ -1,0 +1,90 @@
+"""The agent on the broker: commands in, replies and a retained status out."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from msprof_agent.agent.control import Control
+from msprof_agent.errors import UsageError
+from msprof_agent.mqtt import Broker, Message
+from msprof_agent.protocol.names import EVERY_NODE
+from msprof_agent.protocol.status import HEARTBEAT_SECONDS, NodeStatus, Topics
+from msprof_agent.service import Bell, together
+from msprof_agent.settings import AgentSettings
+
+log = structlog.get_logger()
+
+BUSY_HEARTBEAT_SECONDS = 1.0
+MAX_PENDING_COMMANDS = 1000
+_GATHER_SECONDS = 0.05
+
+
+class NameTaken(UsageError):
+    pass
+
+
+class Presence:
+    def __init__(self, settings: AgentSettings, control: Control, status: Callable[[], NodeStatus]) -> None:
+        self._node, self._control, self._status = settings.node, control, status
+        self._topics = Topics(settings.topic_prefix)
+        self._broker = Broker(settings.broker, settings, settings.node)
+        self._offline = self._status_message(NodeStatus(settings.node, online=False))
+        self.bell = Bell()
+        """Ring it when the status has changed."""
+
+    async def run(self) -> None:
+        commands = [f"{self._topics.command(name)}/#" for name in (self._node, EVERY_NODE)]
+        await self._broker.stay_connected([*commands, self._offline.topic], self._serve, self._offline)
+
+    async def _serve(self, messages: AsyncIterator[Message]) -> None:
+        try:
+            await together(self._listen(messages), self._announce())
+        except asyncio.CancelledError:
+            # A clean disconnect sends no will.
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._broker.publish(self._offline), 1)
+            raise
+
+    async def _announce(self) -> None:
+        while True:
+            status = self._status()
+            await self._broker.publish(self._status_message(status))
+            busy = any(capture.phase != "ended" for capture in status.captures.values())
+            await self.bell.wait(BUSY_HEARTBEAT_SECONDS if busy else HEARTBEAT_SECONDS)
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def _listen(self, messages: AsyncIterator[Message]) -> None:
+        async for message in messages:
+            kind, node, capture = self._topics.split(message.topic)
+            if message.retained or not message.payload:
+                continue
+            if kind == "status" and node == self._node:
+                self._check_own_status(message.payload)
+            elif kind == "cmd" and node in (self._node, EVERY_NODE):
+                if len(self._control.background) < MAX_PENDING_COMMANDS:
+                    self._control.background.start(self._reply(message.payload, capture, node == EVERY_NODE))
+                else:
+                    log.warning("dropped a command", reason=f"{MAX_PENDING_COMMANDS} are waiting")
+
+    async def _reply(self, payload: bytes, capture: str | None, to_all: bool) -> None:
+        if reply := await self._control.answer(payload, capture and capture[:256], to_all=to_all):
+            await self._broker.publish(Message(self._topics.reply(self._node), msgspec.json.encode(reply)))
+
+    def _check_own_status(self, payload: bytes) -> None:
+        """Another voice on our topic is an old will, or a twin. Of two twins, the younger leaves."""
+        with suppress(ValueError, RecursionError):
+            seen, own = msgspec.json.decode(payload, type=NodeStatus), self._status()
+            if seen.instance == own.instance:
+                return
+            if seen.online and (seen.started_at, seen.instance) < (own.started_at, own.instance):
+                raise NameTaken(
+                    f"another agent is already online as {self._node}; "
+                    "give each node its own name with the node setting"
+                )
+            self.bell.ring()
+
+    def _status_message(self, status: NodeStatus) -> Message:
+        return Message(self._topics.status(self._node), msgspec.json.encode(status), retained=True)

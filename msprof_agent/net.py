@@ -1,0 +1,74 @@
+"""Addresses, TLS, and the pause between attempts to connect."""
+
+import ipaddress
+import random
+import ssl
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msprof_agent.errors import UsageError
+
+_DEFAULT_PORTS = {"": None, "tcp": None, "tls": None, "mqtt": 1883, "mqtts": 8883, "http": 80, "https": 443}
+MAX_PAUSE_SECONDS = 3.0
+
+
+class Address:
+    """`host:port`, perhaps after a scheme; `tls://`, `mqtts://` and `https://` ask for TLS."""
+
+    def __init__(self, text: str) -> None:
+        if "@" in text:
+            raise UsageError(
+                "an address must not hold a user or a password; those have settings of their own"
+            )
+        try:
+            url = urlsplit(text if "://" in text else f"//{text}")
+            port = _DEFAULT_PORTS[url.scheme] if url.port is None else url.port
+            (url.hostname or "").encode("idna")
+        except (ValueError, KeyError):
+            port = None
+        if port is None or not url.hostname:
+            raise UsageError(f"{text!r} is not an address; write it like host:7878 or mqtt://host:1883")
+        self.host, self.port, self.tls = url.hostname, port, url.scheme in ("tls", "mqtts", "https")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def client_tls(address: Address, authority: Path | None) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=authority) if address.tls else None
+    except OSError as error:
+        raise UsageError(f"cannot load the CA certificate {authority}: {error}; give a PEM file") from None
+
+
+def server_tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key)
+    except OSError as error:
+        raise UsageError(
+            f"cannot load {certificate} and {key}: {error}; give a PEM pair that match"
+        ) from None
+    return context
+
+
+def pauses() -> Iterator[float]:
+    """Growing pauses, spread out so that a cluster does not come back all at once."""
+    pause = 0.1
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(pause * 2, MAX_PAUSE_SECONDS)
