@@ -1,0 +1,153 @@
+"""Records as numpy arrays, and the few array operations that the joins are made of."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from msprof_agent.records.layout import Field, Meaning
+
+Array = npt.NDArray[Any]
+
+NONE = -1
+"""An absent index, number or time."""
+NEVER = 2**62
+"""Later than any time."""
+_MIXER = np.int64(0x2545F4914F6CDD1D)
+
+
+class Rows(dict[str, Array]):
+    """Columns of equal length."""
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.values()), ()))
+
+    def take(self, index: Array) -> "Rows":
+        return Rows({name: column[index] for name, column in self.items()})
+
+    @staticmethod
+    def concat(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return Rows(parts[0])
+        return Rows({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+@cache
+def dtype_of(fields: tuple[Field, ...], size: int) -> np.dtype[np.void]:
+    """A later field replaces an earlier one of the same name."""
+    named = {field.name: field for field in fields}.values()
+    return np.dtype(
+        {
+            "names": [field.name for field in named],
+            "formats": [_format(field) for field in named],
+            "offsets": [field.offset for field in named],
+            "itemsize": size,
+        }
+    )
+
+
+def _format(field: Field) -> Any:
+    if field.meaning is Meaning.TENSORS:
+        return "<i4", (field.length, field.size // 4)
+    if field.meaning in (Meaning.TEXT, Meaning.MIXED):
+        return f"S{field.size}"
+    return ("<" + field.code, (field.length,)) if field.length > 1 else "<" + field.code
+
+
+def at(values: Array, index: Array, default: int = NONE) -> Array:
+    """`values[index]`, with `default` where the index is NONE."""
+    return np.append(values, default)[index]
+
+
+def mix(*columns: Array | int) -> Array:
+    """One 64-bit key from several columns."""
+    key = np.zeros(1, np.int64)
+    for column in columns:
+        key = (key ^ np.asarray(column).astype(np.int64)) * _MIXER
+        key ^= key >> 29
+    return key
+
+
+def distinct(values: Array) -> tuple[Array, Array]:
+    """The distinct values of a column of fixed-size text, and each row's place among them."""
+    words = np.ascontiguousarray(values).view(f"V{values.itemsize}").view(np.uint32)
+    _, first, index = np.unique(
+        row_hashes(words.reshape(len(values), values.itemsize // 4)), return_index=True, return_inverse=True
+    )
+    return values[first], index
+
+
+def row_hashes(words: Array) -> Array:
+    hashes: Array = words.astype(np.int64) @ (mix(np.arange(1, words.shape[1] + 1), 1) | 1)
+    return hashes
+
+
+def starts_of(*sorted_keys: Array) -> Array:
+    """True where a row's keys differ from those of the row before."""
+    starts = np.zeros(len(sorted_keys[0]), bool)
+    starts[:1] = True
+    for keys in sorted_keys:
+        starts[1:] |= keys[1:] != keys[:-1]
+    return starts
+
+
+def ordinals(keys: Array) -> Array:
+    """For each row, how many earlier rows have its key."""
+    order = np.argsort(keys, kind="stable")
+    position = np.arange(len(keys))
+    result = np.empty(len(keys), np.int64)
+    result[order] = position - np.maximum.accumulate(np.where(starts_of(keys[order]), position, 0))
+    return result
+
+
+class Index:
+    """Rows grouped by key, in their given order within each group."""
+
+    def __init__(self, keys: Array) -> None:
+        self.order = np.argsort(keys, kind="stable")
+        self.keys = keys[self.order]
+
+    def bounds(self, wanted: Array) -> tuple[Array, Array]:
+        """Where each wanted key's rows begin in `order`, and how many they are."""
+        first = np.searchsorted(self.keys, wanted)
+        return first, np.searchsorted(self.keys, wanted, "right") - first
+
+    def nth(self, wanted: Array, n: Array | int = 0) -> Array:
+        """Each key's n-th row, or its last if it has fewer, or NONE."""
+        first, rows = self.bounds(wanted)
+        return at(self.order, np.where(rows > 0, first + np.minimum(n, rows - 1), NONE))
+
+
+class Timeline:
+    """Rows grouped by key and ordered by time."""
+
+    def __init__(self, keys: Array, times: Array) -> None:
+        by_time = np.argsort(times, kind="stable")
+        index = Index(keys[by_time])
+        self.order, self._keys, self._times = by_time[index.order], index.keys, times[by_time]
+        self._stride = len(keys) + 1
+        self._places = np.searchsorted(self._keys, self._keys) * self._stride + index.order
+
+    def places(self, keys: Array, times: Array) -> tuple[Array, Array]:
+        """The places in `order` of each key's first row, and of its last one that is not after the time.
+
+        The second is less than the first if there is no such row.
+        """
+        first = np.searchsorted(self._keys, keys)
+        last = np.searchsorted(
+            self._places, first * self._stride + np.searchsorted(self._times, times, "right")
+        )
+        return first, np.where(at(self._keys, first) == keys, last, first) - 1
+
+    def latest(self, keys: Array, times: Array) -> Array:
+        first, last = self.places(keys, times)
+        return at(self.order, np.where(last >= first, last, NONE))
+
+
+def reduce_by(operation: np.ufunc, groups: Array, values: Array, size: int, initial: int) -> Array:
+    result = np.full(size, initial, np.int64)
+    operation.at(result, groups, values)
+    return result

@@ -1,0 +1,108 @@
+"""A stream's slices read as one run of bytes, and cut into arrays by kind."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+from pathlib import Path
+
+import numpy as np
+
+from msprof_agent.decode.arrays import Array, dtype_of
+from msprof_agent.decode.folder import Piece
+from msprof_agent.records.framing import HEADER_BYTES, Scan, Span
+from msprof_agent.records.kinds import BY_TAG
+from msprof_agent.records.layout import Kind
+from msprof_agent.records.streams import TAGGED, grammar_of, kind_in
+
+
+@dataclass
+class Records:
+    kind: Kind
+    values: Array
+    offsets: Array
+    """Where each record lies in its stream."""
+
+    def arm(self, name: str) -> Array:
+        """The same records, with the fields of one arm of their union."""
+        return self.values.view(dtype_of(self.kind.fields + self.kind.arms[name], self.kind.size))
+
+
+@dataclass
+class Chunk:
+    end: int
+    lost: bool
+    records: list[Records] = field(default_factory=list)
+    bad: list[Span] = field(default_factory=list)
+    foreign: list[Span] = field(default_factory=list)
+    """Whole records of a kind that we do not know."""
+
+
+class Reader:
+    def __init__(self, root: Path, pieces: list[Piece]) -> None:
+        self._root, self.pieces = root, pieces
+        self._starts = [0, *accumulate(size for _, size in pieces)]
+        self.size, self.path = self._starts[-1], pieces[0][0]
+        self.grammar = grammar_of(self.path, self.content(0, HEADER_BYTES))
+        self.kind = kind_in(self.path)
+
+    @property
+    def is_decodable(self) -> bool:
+        return self.grammar is TAGGED or self.kind is not None
+
+    def locate(self, position: int) -> tuple[str, int]:
+        """The slice that holds a position, and the offset in it."""
+        index = min(bisect_right(self._starts, position), len(self.pieces)) - 1
+        return self.pieces[index][0], position - self._starts[index]
+
+    def content(self, start: int, end: int) -> bytes:
+        parts = []
+        for index in range(bisect_right(self._starts, start) - 1, len(self.pieces)):
+            if (origin := self._starts[index]) >= end:
+                break
+            with (self._root / self.pieces[index][0]).open("rb") as file:
+                file.seek(max(start - origin, 0))
+                parts.append(file.read(min(end, self._starts[index + 1]) - max(start, origin)))
+        return b"".join(parts)
+
+    def read(self, start: int, end: int, *, lost: bool, final: bool) -> Chunk:
+        data = self.content(start, end)
+        scan = self.grammar.scan(data, lost=lost, final=final)
+        chunk = Chunk(start + scan.end, scan.lost, bad=[(start + a, start + b) for a, b in scan.bad])
+        octets = np.frombuffer(data, np.uint8)
+        for kind, offsets in self._offsets(data, scan, chunk, start):
+            if offsets[-1] - offsets[0] == (len(offsets) - 1) * kind.size:
+                rows = octets[offsets[0] : offsets[-1] + kind.size]
+            else:
+                rows = np.lib.stride_tricks.sliding_window_view(octets, kind.size)[offsets].reshape(-1)
+            chunk.records.append(Records(kind, rows.view(dtype_of(kind.fields, kind.size)), offsets + start))
+        return chunk
+
+    def _offsets(self, data: bytes, scan: Scan, chunk: Chunk, start: int) -> list[tuple[Kind, Array]]:
+        if not scan.records:
+            return []
+        octets = np.frombuffer(data, np.uint8)
+        if self.kind and self.kind.stream != "ts_track":
+            return [(self.kind, np.concatenate([np.arange(*span, self.kind.size) for span in scan.good]))]
+        spans = self._uniform_spans(data, scan)
+        if spans is None:
+            walked = chain.from_iterable(self.grammar.walk(data, span) for span in scan.good)
+            spans = np.fromiter(chain.from_iterable(walked), np.int64).reshape(-1, 2)
+        offsets, sizes = spans[:, 0], spans[:, 1] - spans[:, 0]
+        if self.kind:
+            known = (octets[offsets + 1] == self.kind.type) & (sizes == self.kind.size)
+            chunk.foreign = [(start + a, start + b) for a, b in spans[~known].tolist()]
+            return [(self.kind, offsets[known])] if known.any() else []
+        shapes = sizes * 256 + octets[offsets + 2]
+        return [
+            (BY_TAG[shape % 256, shape // 256], offsets[shapes == shape])
+            for shape in np.unique(shapes).tolist()
+        ]
+
+    def _uniform_spans(self, data: bytes, scan: Scan) -> Array | None:
+        """Most files hold one kind, and then no record has to be visited."""
+        start, end = scan.good[0]
+        size = next(self.grammar.walk(data, (start, end)))[1] - start
+        tags = data[start + 2 : end : size]
+        if len(scan.good) > 1 or end - start != scan.records * size or tags.strip(tags[:1]):
+            return None
+        return np.arange(start, end, size)[:, None] + np.array([0, size])
