@@ -1,15 +1,14 @@
 """Entries wait here, on disk, until the aggregator has acked them. No asyncio: the caller brings that."""
 
-import errno
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from msprof_agent.disk.files import NO_SPACE
 from msprof_agent.disk.log import Log
 from msprof_agent.protocol.entries import Entry, encode
 from msprof_agent.protocol.frames import BadFrame
 
 WINDOW_BYTES = 8 * 1024 * 1024
-NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Spool:

@@ -190,20 +190,21 @@ def _list(spec: Field, records: Array, offsets: Array, context: Context) -> pa.A
         context.complain(offsets[over], f"{spec.counted_by} is past the {spec.length} that a record holds")
     counts = np.minimum(counts, spec.length).astype(np.int32)
     elements = records[spec.name][np.arange(spec.length) < counts[:, None]]
-    return _lists(counts, _tensors(elements) if spec.meaning is Meaning.TENSORS else numbers(elements))
+    is_tensor = spec.meaning is Meaning.TENSORS
+    return _lists(counts, _tensors(elements, spec.names or {}) if is_tensor else numbers(elements))
 
 
 def _lists(counts: Array, elements: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype(np.int32), elements)
 
 
-def _tensors(words: Array) -> pa.Array:
+def _tensors(words: Array, data_types: Names) -> pa.Array:
     """MindSpore numbers formats and data types its own way, so the raw numbers are kept too."""
     in_use = np.logical_and.accumulate(words[:, 3:] != 0, axis=1)
     parts: dict[str, Any] = {
         "tensor_type": named(words[:, 0], enums.TENSOR_TYPE),
         "format": named(words[:, 1] & 0xFF, enums.FORMAT),
-        "data_type": named(words[:, 2], enums.DATA_TYPE),
+        "data_type": named(words[:, 2], data_types),
         "format_number": numbers(words[:, 1]),
         "data_type_number": numbers(words[:, 2]),
         "shape": _lists(in_use.sum(axis=1), numbers(words[:, 3:][in_use])),

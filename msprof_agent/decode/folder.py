@@ -39,6 +39,7 @@ class Folder:
         self.root, self.run = root, run
         self.name = base_name(run) or root.name
         self.sizes = {path: os.path.getsize(f"{root}/{path}") for path in run_files(root, run)}
+        self.size = sum(self.sizes.values())
         self.current = latest_first(self.sizes)
         self.doubts: set[str] = set()
         """What had to be assumed for want of a clock file."""

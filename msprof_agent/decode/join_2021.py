@@ -20,6 +20,7 @@ from msprof_agent.decode.arrays import (
 )
 from msprof_agent.decode.facts import FactSet, task_key
 from msprof_agent.decode.joined import Joined, shapes_of, spans_of
+from msprof_agent.records.enums import DATA_TYPE_2021
 
 UNFLAGGED = "HCCL tasks follow no Flag record, so they are only in hccl"
 
@@ -36,7 +37,7 @@ def join_2021(facts: FactSet) -> Joined:
     tracks = facts["runtime_track"]
     sent_as = at(tracks["type"], _in_turn(tracks["key"], tasks["key"]), 0)
     as_hccl = at(hccl["name"], Index(hccl["key"]).nth(tasks["key"]), 0)
-    shape, shapes = shapes_of(tensors["owner"], tensors, described["owner"])
+    shape, shapes = shapes_of(tensors["owner"], tensors, described["owner"], DATA_TYPE_2021)
     tasks["type"] = np.where(
         record == NONE, np.where(sent_as == 0, as_hccl, sent_as), at(described["type"], record)
     )

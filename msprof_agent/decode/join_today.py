@@ -21,6 +21,7 @@ from msprof_agent.decode.arrays import (
 )
 from msprof_agent.decode.facts import FactSet, split_key, whole_task
 from msprof_agent.decode.joined import Joined, shapes_of, spans_of
+from msprof_agent.records.enums import DATA_TYPE
 
 CLOCK_SLACK_NS = 20_000_000
 """How far a device's clock may seem to run behind the host's. Ids cannot wrap this fast."""
@@ -113,7 +114,7 @@ class TodayJoin:
             operator == NONE, at(self._launches.rows["name"], launch, 0), at(operators["op_name"], operator)
         )
         owners = mix(self._launches.around(tensors), tensors["op_name"])
-        tasks["shape"], shapes = shapes_of(owners, tensors, mix(launch, name))
+        tasks["shape"], shapes = shapes_of(owners, tensors, mix(launch, name), DATA_TYPE)
         tasks["type"] = at(tracks["type"], track, 0)
         tasks.update(
             needs=np.minimum(at(tracks["needs"], track, NEVER), tasks["begun"]),

@@ -6,6 +6,7 @@ import numpy as np
 
 from msprof_agent.decode.arrays import NONE, Array, Index, Rows, at, mix, ordinals, reduce_by
 from msprof_agent.records.fields import read_tensor
+from msprof_agent.records.layout import Names
 
 SHAPE_COLUMNS = tuple(
     f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "data_types", "formats")
@@ -35,7 +36,9 @@ def spans_of(events: Rows) -> Rows:
     return Rows(key=key[starts], start=time[starts], end=at(time, np.where(ended, starts + 1, NONE)))
 
 
-def shapes_of(owners: Array, tensors: Rows, wanted: Array) -> tuple[Array, dict[int, tuple[str, ...]]]:
+def shapes_of(
+    owners: Array, tensors: Rows, wanted: Array, data_types: Names
+) -> tuple[Array, dict[int, tuple[str, ...]]]:
     """A hash of all the tensor records of each wanted owner, or 0, and what each hash stands for."""
     known, group = np.unique(owners, return_inverse=True)
     hashes = reduce_by(np.add, group, mix(tensors["hash"], ordinals(group)), len(known), 0)
@@ -43,13 +46,13 @@ def shapes_of(owners: Array, tensors: Rows, wanted: Array) -> tuple[Array, dict[
     distinct_hashes, examples = np.unique(hashes, return_index=True)
     for shape, first, rows in zip(distinct_hashes.tolist(), *records.bounds(examples), strict=True):
         parts = tensors["tensors"][records.order[first : first + rows]]
-        descriptions[shape] = _describe([words for part in parts for words in part])
+        descriptions[shape] = _describe([words for part in parts for words in part], data_types)
     return at(hashes, Index(known).nth(wanted), 0), descriptions
 
 
-def _describe(tensors: list[list[int]]) -> tuple[str, ...]:
+def _describe(tensors: list[list[int]], data_types: Names) -> tuple[str, ...]:
     """As Huawei's summaries write them: commas between dimensions, semicolons between tensors."""
-    described = [read_tensor(words) for words in tensors]
+    described = [read_tensor(words, data_types) for words in tensors]
     for tensor in described:
         tensor["shape"] = ",".join(map(str, tensor["shape"]))
     return tuple(

@@ -19,6 +19,10 @@ class Undecoded(msgspec.Struct):
     offset: int | None = None
     size: int = 0
 
+    @property
+    def end(self) -> int | None:
+        return self.offset + self.size if self.offset is not None and self.size else None
+
 
 class Stretch(msgspec.Struct):
     """Bytes of a stream whose records the join still needs."""

@@ -105,4 +105,4 @@ class Reader:
         tags = data[start + 2 : end : size]
         if len(scan.good) > 1 or end - start != scan.records * size or tags.strip(tags[:1]):
             return None
-        return np.arange(start, end, size)[:, None] + np.array([0, size])
+        return np.asarray(np.arange(start, end, size)[:, None] + np.array([0, size]))

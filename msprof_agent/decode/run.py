@@ -157,7 +157,7 @@ class RunPass:
         return RunInfo(
             id=self._context.run_id,
             name=folder.name,
-            size=sum(folder.sizes.values()),
+            size=folder.size,
             devices=sorted({d for path in folder.sizes if (d := folder.device_of(path)) is not None}),
             rank=folder.rank,
             rank_variable=variable if isinstance(variable, int) and 0 <= variable < MAX_RANK else None,

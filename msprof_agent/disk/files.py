@@ -1,5 +1,6 @@
 """The few file operations that durability rests on, behind one class so that tests can fail each."""
 
+import errno
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ import msgspec
 from msprof_agent.errors import Error
 
 T = TypeVar("T")
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class SyncFailed(Error):
@@ -78,11 +80,14 @@ class Disk:
         except FileNotFoundError:
             return None
 
-    def load(self, path: Path, model: type[T]) -> T | None:
+    def load(self, path: Path, model: type[T], *, disposable: bool = False) -> T | None:
+        """None if there is no such file, or if a `disposable` one, which can be made again, is damaged."""
         content = self.content(path)
         try:
             return None if content is None else msgspec.json.decode(content, type=model)
         except ValueError as error:
+            if disposable:
+                return None
             raise Error(f"{path} is damaged ({error}); restore it from a backup or move it away") from None
 
 

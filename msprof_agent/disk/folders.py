@@ -11,7 +11,7 @@ from msprof_agent.disk.files import Disk
 from msprof_agent.errors import Error
 
 FORMAT_FILE = "format.json"
-VERSIONS = {"state": 1, "spool": 1, "store": 1, "journal": 1}
+VERSIONS = {"state": 1, "spool": 1, "store": 1, "journal": 1, "shared": 1}
 
 
 class Format(msgspec.Struct):

@@ -10,6 +10,7 @@ from pathlib import Path
 from msprof_agent.records.streams import is_parser_output, is_rank_file, is_record_file, is_run_name
 
 MAX_DEPTH = 32
+ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
 OnError = Callable[[OSError], object]
 
 _RUN_PART = re.compile(r"host|device_\d+")
@@ -50,6 +51,21 @@ def find_runs(root: Path, on_error: OnError | None = None) -> Iterator[str]:
                     yield from search(os.path.join(relative, name), depth + 1)
 
     return search("", 0)
+
+
+def runs_and_archives(path: Path, on_error: OnError | None) -> tuple[Path, list[str], list[Path]]:
+    """What a path that someone gave to `import` holds: a root, the runs below it, and archives."""
+    path = path.resolve()
+    if not path.is_dir():
+        return path.parent, [], [path]
+    root, runs = (
+        (path.parent, [path.name]) if is_run_name(path.name) else (path, list(find_runs(path, on_error)))
+    )
+    if runs == [""]:
+        root, runs = path.parent, [path.name]
+    inside = tuple(f"{root / run}/" for run in runs)
+    named = (path / name for name in files_below(path, on_error) if name.endswith(ARCHIVE_SUFFIXES))
+    return root, runs, [archive for archive in named if not str(archive).startswith(inside)]
 
 
 def _holds_a_run(folder: str, folders: list[str], files: list[str], on_error: OnError | None) -> bool:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated
 
 import msgpack
@@ -145,11 +146,16 @@ def compress(data: bytes) -> bytes:
     return zstandard.compress(data, level=1)
 
 
+def declared_size(payload: bytes) -> int:
+    with suppress(zstandard.ZstdError):
+        if 0 <= (size := zstandard.frame_content_size(payload)) <= MAX_DATA_BYTES:
+            return size
+    raise BadFrame(f"a payload must be a zstd frame that declares at most {MAX_DATA_BYTES} bytes")
+
+
 def decompress(payload: bytes) -> bytes:
+    declared_size(payload)  # zstandard trusts a declared size over `max_output_size`.
     try:
-        # zstandard trusts a declared size over `max_output_size`, so look at it first.
-        if not 0 <= zstandard.frame_content_size(payload) <= MAX_DATA_BYTES:
-            raise BadFrame(f"a payload must declare a size of at most {MAX_DATA_BYTES} bytes")
         return zstandard.decompress(payload)
     except zstandard.ZstdError as error:
         raise BadFrame(f"unreadable payload: {error}") from None

@@ -6,7 +6,7 @@ from typing import Any
 
 from msprof_agent.records import enums
 from msprof_agent.records.kinds import BY_TAG
-from msprof_agent.records.layout import Field, Kind, Meaning
+from msprof_agent.records.layout import Field, Kind, Meaning, Names
 from msprof_agent.records.sidecars import fixed_text, mixed_text
 
 
@@ -46,7 +46,7 @@ def _read_fields(
 def _value(field: Field, raw: tuple[Any, ...], names: Mapping[int, str]) -> Any:
     value = raw[0] & field.mask if field.mask else raw[0]
     if field.meaning is Meaning.TENSORS:
-        return read_tensor(raw)
+        return read_tensor(raw, field.names or {})
     if field.meaning is Meaning.TEXT:
         return fixed_text(value)
     if field.meaning is Meaning.MIXED:
@@ -59,11 +59,11 @@ def _value(field: Field, raw: tuple[Any, ...], names: Mapping[int, str]) -> Any:
     return field.names.get(value, str(value)) if field.names else value
 
 
-def read_tensor(words: tuple[int, ...] | list[int]) -> dict[str, Any]:
+def read_tensor(words: tuple[int, ...] | list[int], data_types: Names) -> dict[str, Any]:
     direction, layout, data_type, *dimensions = words
     return {
         "tensor_type": enums.TENSOR_TYPE.get(direction, str(direction)),
         "format": enums.FORMAT.get(layout & 0xFF, str(layout)),
-        "data_type": enums.DATA_TYPE.get(data_type, str(data_type)),
+        "data_type": data_types.get(data_type, str(data_type)),
         "shape": dimensions[: [*dimensions, 0].index(0)],
     }

@@ -24,7 +24,7 @@ class Meaning(Enum):
     TENSORS = "tensors"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     name: str
     offset: int
@@ -95,6 +95,6 @@ def mixed(name: str, offset: int, size: int = 120) -> Field:
     return Field(name, offset + 8, f"{size}s", Meaning.MIXED)
 
 
-def tensors(name: str, offset: int) -> Field:
+def tensors(name: str, offset: int, data_types: Names) -> Field:
     """Five of: input or output, format, data type, eight dimensions."""
-    return Field(name, offset, "11i", Meaning.TENSORS, length=5, counted_by="tensor_num")
+    return Field(name, offset, "11i", Meaning.TENSORS, length=5, counted_by="tensor_num", names=data_types)

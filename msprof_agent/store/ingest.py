@@ -1,0 +1,100 @@
+"""From a connection's frames to the journal, and from the journal to the mirror. No asyncio.
+
+An entry is acked once the journal has synced it. The journal is trimmed once the mirror has.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msprof_agent.disk.log import Log
+from msprof_agent.protocol.entries import Close, Data, Entry, Ping, Want, declared_size, decode
+from msprof_agent.protocol.frames import BadFrame
+from msprof_agent.store.layout import Store
+from msprof_agent.store.mirror import Key, Mirror
+
+ROUND_BYTES = 32 * 1024 * 1024
+_ENTRY_COST = 4096
+_SOURCES_PER_WANT = 400
+_RANGES_PER_SOURCE = 64
+
+
+def weight_of(entry: Entry) -> int:
+    """What an entry costs to apply. A small frame can hold a megabyte."""
+    return _ENTRY_COST + (declared_size(entry.payload) if isinstance(entry, Data) else 0)
+
+
+class Session:
+    """One node's connection."""
+
+    def __init__(self, journal: Log, node: str) -> None:
+        self._journal, self._node = journal, node
+        self._positions: deque[int] = deque()
+        self._acked = 0
+
+    def check(self, frame: bytes) -> Entry | None:
+        """The entry in a frame, or None for a ping."""
+        message = decode(frame)
+        if isinstance(message, Ping):
+            return None
+        if not isinstance(message, Entry):
+            raise BadFrame(f"a {type(message).__name__} is not an entry")
+        if message.node != self._node:
+            raise BadFrame(f"{self._node} may not send entries of {message.node}")
+        return message
+
+    def append(self, frame: bytes) -> None:
+        self._journal.append(frame)
+        self._positions.append(self._journal.end)
+
+    def acked(self) -> int:
+        while self._positions and self._positions[0] <= self._journal.synced:
+            self._positions.popleft()
+            self._acked += 1
+        return self._acked
+
+
+@dataclass
+class Round:
+    weight: int = 0
+    changed: set[Key] = field(default_factory=set)
+    wants: list[tuple[str, Want]] = field(default_factory=list)
+    """For each, the node that asked."""
+
+
+class Ingest:
+    def __init__(self, store: Store, journal: Log, clock: Callable[[], float]) -> None:
+        self.journal, self._mirror = journal, Mirror(store, clock)
+        self._applied = journal.start
+
+    @property
+    def behind(self) -> bool:
+        return self._applied < self.journal.synced
+
+    def apply(self, done: Round, *, checkpoint: bool) -> None:
+        """Apply some of what is synced. `done` is filled as it goes, since a full disk can end it early."""
+        for frame, position in self.journal.read(self._applied):
+            if frame and isinstance(entry := decode(frame), Entry):
+                self._mirror.apply(entry)
+                done.weight += weight_of(entry)
+                if isinstance(entry, Close) and entry.asking:
+                    done.wants += ((entry.node, want) for want in self._wants(entry))
+            self._applied = position
+            if done.weight >= ROUND_BYTES:
+                break
+        if checkpoint or self._mirror.has_closed:
+            done.changed |= self._mirror.checkpoint()
+            self.journal.trim(self._applied)
+        done.changed |= self._mirror.publish()
+
+    def _wants(self, close: Close) -> Iterator[Want]:
+        sources = self._mirror.ledger(close.capture, close.node).sources
+        lacking = (
+            (name, ranges if len(ranges) <= _RANGES_PER_SOURCE else [(ranges[0][0], ranges[-1][1])])
+            for name, source in sources.items()
+            if (ranges := source.wanted())
+        )
+        while some := dict(islice(lacking, _SOURCES_PER_WANT)):
+            yield Want(close.capture, close.round, some, last=False)
+        yield Want(close.capture, close.round, {}, last=True)
