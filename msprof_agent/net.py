@@ -1,5 +1,6 @@
-"""Addresses, TLS, and the pause between attempts to connect."""
+"""Addresses, TLS, reading frames, and the pause between attempts to connect."""
 
+import asyncio
 import ipaddress
 import random
 import ssl
@@ -8,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from msprof_agent.errors import UsageError
+from msprof_agent.protocol.frames import HEADER_BYTES, MAX_PAYLOAD_BYTES, frame_size
 
 _DEFAULT_PORTS = {"": None, "tcp": None, "tls": None, "mqtt": 1883, "mqtts": 8883, "http": 80, "https": 443}
 MAX_PAUSE_SECONDS = 3.0
@@ -64,6 +66,12 @@ def server_tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | N
             f"cannot load {certificate} and {key}: {error}; give a PEM pair that match"
         ) from None
     return context
+
+
+async def receive(reader: asyncio.StreamReader, limit: int = MAX_PAYLOAD_BYTES) -> bytes:
+    """A connection's next frame."""
+    header = await reader.readexactly(HEADER_BYTES)
+    return header + await reader.readexactly(frame_size(header, limit) - HEADER_BYTES)
 
 
 def pauses() -> Iterator[float]:

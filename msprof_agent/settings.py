@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from msgspec import Meta
 from msprof_agent.errors import UsageError
 from msprof_agent.net import Address
 from msprof_agent.protocol.names import as_node_name, check_name
+from msprof_agent.protocol.requests import QueryLimits
 from msprof_agent.protocol.switches import Layout
 from msprof_agent.protocol.verdict import DRAIN_SECONDS, SILENT_SECONDS
 from msprof_agent.records.streams import HOST_DEVICE
@@ -145,6 +147,10 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
                     f"set tls_cert, tls_key_file and {secret}, or insecure = true"
                 )
 
+    @property
+    def query_limits(self) -> QueryLimits:
+        return QueryLimits(float(self.query_time), int(self.query_memory), self.query_rows)
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -187,6 +193,16 @@ def read_secret(path: Path | None) -> str | None:
     if path and not (secret := read_text(path).strip()):
         raise UsageError(f"{path} is empty; write the secret into it")
     return secret if path else None
+
+
+def read_tokens(path: Path) -> dict[str, str]:
+    tokens = {}
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if match := re.fullmatch(r"\s*([\w.-]+)\s*:\s*(\S+)\s*", line):
+            tokens[match[1]] = match[2]
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise UsageError(f"{path}, line {number}: write a node's name, a colon and its token")
+    return tokens
 
 
 def _read_toml(file: Path | None) -> dict[str, Any]:

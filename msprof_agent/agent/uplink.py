@@ -10,7 +10,7 @@ import structlog
 
 from msprof_agent.agent.spool import Outbox, Spool
 from msprof_agent.errors import Error
-from msprof_agent.net import Address, client_tls, pauses
+from msprof_agent.net import Address, client_tls, pauses, receive
 from msprof_agent.protocol import entries
 from msprof_agent.protocol.entries import (
     DEAD_SECONDS,
@@ -22,7 +22,7 @@ from msprof_agent.protocol.entries import (
     Rejected,
     Want,
 )
-from msprof_agent.protocol.frames import HEADER_BYTES, BadFrame, frame_size
+from msprof_agent.protocol.frames import BadFrame
 from msprof_agent.service import Bell, together
 from msprof_agent.settings import AgentSettings, read_secret
 
@@ -49,14 +49,10 @@ class Channel:
         self._reader, self.writer = reader, writer
 
     async def receive(self) -> Message:
-        message = await asyncio.wait_for(self._read(), DEAD_SECONDS)
+        message = entries.decode(await asyncio.wait_for(receive(self._reader), DEAD_SECONDS))
         if isinstance(message, Rejected):
             raise TurnedAway(f"the aggregator refused this agent: {message.reason}")
         return message
-
-    async def _read(self) -> Message:
-        header = await self._reader.readexactly(HEADER_BYTES)
-        return entries.decode(header + await self._reader.readexactly(frame_size(header) - HEADER_BYTES))
 
 
 @asynccontextmanager

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from msprof_agent.analysis.findings import Finding, who
-from msprof_agent.analysis.hangs import HANG_SECONDS, hangs
+from msprof_agent.analysis.hangs import hangs
 from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.missing import missing_ranks
 from msprof_agent.analysis.own_time import Cohort, cohorts, own_gaps
 from msprof_agent.analysis.slow_links import slow_links
 from msprof_agent.analysis.slow_ranks import slow_ranks
 from msprof_agent.decode.arrays import NONE, Array
+from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.text import show_time
 

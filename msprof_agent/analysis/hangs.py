@@ -9,9 +9,7 @@ from msprof_agent.analysis.findings import Evidence, Finding, who
 from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.ranks import Member, Worker
 from msprof_agent.decode.arrays import NONE
-from msprof_agent.text import show_time
-
-HANG_SECONDS = 10.0
+from msprof_agent.text import count, show_time
 
 
 @dataclass
@@ -97,12 +95,13 @@ def _finding(merged: Merged, causes: list[int], shown: list[Stuck], waiting: int
     ]
     state = f"{first.label}, open for {show_time(first.open_ns)}"
     if causes:
-        finding.summary = f"{who(causes, merged.cast)} never entered {state}, and waits in no other"
+        verb = "never answered" if first.member.p2p else "never entered"
+        finding.summary = f"{who(causes, merged.cast)} {verb} {state}, and waits in no other"
     elif first.absent():
         finding.summary = f"{state}, lacks {who(sorted(first.absent()))}, waiting in another: a deadlock"
     else:
         finding.summary = f"every captured member entered {state}; suspect a link, or a rank not captured"
-    finding.summary += f"; {waiting} waiting"
+    finding.summary += f"; {count(waiting, 'rank')} waiting"
     return finding
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from msprof_agent.decode.clocks import NANOSECONDS, Clock, megahertz
 from msprof_agent.disk.runs import run_files
+from msprof_agent.disk.slices import Piece
 from msprof_agent.protocol.producer import MAX_RANK
 from msprof_agent.records.sidecars import as_text, name_hash, numbers_in
 from msprof_agent.records.streams import (
@@ -27,9 +28,6 @@ from msprof_agent.records.streams import (
 MAX_SIDECAR_BYTES = 16 * 1024 * 1024
 _LIMIT = 2**61
 _HWTS_MHZ = "100"
-
-Piece = tuple[str, int]
-"""A slice's path below the root, and its size."""
 
 
 class Folder:

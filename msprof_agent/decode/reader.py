@@ -1,18 +1,15 @@
-"""A stream's slices read as one run of bytes, and cut into arrays by kind."""
+"""A stream's bytes cut into arrays of records, by kind."""
 
-from bisect import bisect_right
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 
 from msprof_agent.decode.arrays import Array, dtype_of
-from msprof_agent.decode.folder import Piece
-from msprof_agent.records.framing import HEADER_BYTES, Scan, Span
+from msprof_agent.disk.slices import Slices
+from msprof_agent.records.framing import Scan, Span
 from msprof_agent.records.kinds import BY_TAG
 from msprof_agent.records.layout import Kind
-from msprof_agent.records.streams import TAGGED, grammar_of, kind_in
 
 
 @dataclass
@@ -37,33 +34,7 @@ class Chunk:
     """Whole records of a kind that we do not know."""
 
 
-class Reader:
-    def __init__(self, root: Path, pieces: list[Piece]) -> None:
-        self._root, self.pieces = root, pieces
-        self._starts = [0, *accumulate(size for _, size in pieces)]
-        self.size, self.path = self._starts[-1], pieces[0][0]
-        self.grammar = grammar_of(self.path, self.content(0, HEADER_BYTES))
-        self.kind = kind_in(self.path)
-
-    @property
-    def is_decodable(self) -> bool:
-        return self.grammar is TAGGED or self.kind is not None
-
-    def locate(self, position: int) -> tuple[str, int]:
-        """The slice that holds a position, and the offset in it."""
-        index = min(bisect_right(self._starts, position), len(self.pieces)) - 1
-        return self.pieces[index][0], position - self._starts[index]
-
-    def content(self, start: int, end: int) -> bytes:
-        parts = []
-        for index in range(bisect_right(self._starts, start) - 1, len(self.pieces)):
-            if (origin := self._starts[index]) >= end:
-                break
-            with (self._root / self.pieces[index][0]).open("rb") as file:
-                file.seek(max(start - origin, 0))
-                parts.append(file.read(min(end, self._starts[index + 1]) - max(start, origin)))
-        return b"".join(parts)
-
+class Reader(Slices):
     def read(self, start: int, end: int, *, lost: bool, final: bool) -> Chunk:
         data = self.content(start, end)
         scan = self.grammar.scan(data, lost=lost, final=final)

@@ -12,9 +12,9 @@ from msprof_agent.decode.folder import Folder
 from msprof_agent.decode.progress import RunProgress, StartOver, StreamProgress, Stretch, Undecoded
 from msprof_agent.decode.reader import Chunk, Reader
 from msprof_agent.decode.window import Sink
-from msprof_agent.records.framing import HEADER_BYTES
+from msprof_agent.disk.slices import why_bad
 from msprof_agent.records.layout import Meaning
-from msprof_agent.records.streams import LINES, TAGGED, base_name
+from msprof_agent.records.streams import LINES, base_name
 
 CHUNK_BYTES = 8 * 1024 * 1024
 _SMALL_STRETCH_BYTES = 64 * 1024
@@ -68,7 +68,7 @@ class Stream:
         for records in chunk.records:
             sink(records.kind.table, table_of(records, self._context), True)
         for span in chunk.bad:
-            self._report(*span, self._cause(*span))
+            self._report(*span, why_bad(self.reader, span[0]))
         for span in chunk.foreign:
             self._report(*span, "records of a kind that has no known layout")
         self._move_to(chunk.end, chunk.lost, at_end)
@@ -114,18 +114,6 @@ class Stream:
 
     def _place(self) -> tuple[str, int]:
         return self.reader.locate(max(self.progress.position - 1, 0))
-
-    def _cause(self, start: int, end: int) -> str:
-        head = self.reader.content(start, start + 64)
-        if (
-            self.reader.grammar is TAGGED
-            and start == 0
-            and head.isascii()
-            and b"\0" not in head
-            and b"ZZ" not in head
-        ):
-            return "not records: this looks like the text format that came before 2021"
-        return "a torn record" if b"ZZ" in head[:2] or b"\xd3\x6b" in head[2:HEADER_BYTES] else "not records"
 
     def _report(self, start: int, end: int, cause: str) -> None:
         file, offset = self.reader.locate(start)

@@ -48,24 +48,3 @@ def payload_of(whole: bytes) -> memoryview:
     if zlib.crc32(payload) != _HEAD.unpack_from(whole)[3]:
         raise BadFrame("a frame's checksum does not match")
     return payload
-
-
-class Splitter:
-    """Cuts a connection's bytes into frames."""
-
-    def __init__(self, limit: int = MAX_PAYLOAD_BYTES) -> None:
-        self.limit = limit
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> None:
-        self._buffer += data
-
-    def next_frame(self) -> bytes | None:
-        if len(self._buffer) < HEADER_BYTES:
-            return None
-        size = frame_size(bytes(self._buffer[:HEADER_BYTES]), self.limit)
-        if len(self._buffer) < size:
-            return None
-        whole = bytes(memoryview(self._buffer)[:size])
-        del self._buffer[:size]
-        return whole

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-
 MAX_SQL_CHARACTERS = 100_000
+HANG_SECONDS = 10.0
+DIFF_THRESHOLD = 0.1
 TRACE_BYTES = 200 * 10**6
 
 ExportFormat = Literal["raw", "parquet", "trace", "ascend"]
@@ -39,6 +40,13 @@ class Exported(msgspec.Struct):
     files: int
     bytes: int
     note: str = ""
+
+
+class Imported(msgspec.Struct):
+    runs: int = 0
+    known_runs: int = 0
+    """Those that the capture already held."""
+    skipped: list[str] = []
 
 
 class Receipt(msgspec.Struct):

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-import msgspec
-
 from msprof_agent.decode.folder import Folder
 from msprof_agent.disk.archives import unpack
 from msprof_agent.disk.folders import locked
@@ -18,6 +16,7 @@ from msprof_agent.protocol.commands import Command, Type
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Close, Gap, Open, Seal, digest_of
 from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.protocol.names import as_node_name, is_source_name
+from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import Plan
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.sidecars import done_size, has_ended
@@ -36,13 +35,6 @@ from msprof_agent.text import printable
 
 ROOT = "import"
 Progress = Callable[[str], None]
-
-
-class Imported(msgspec.Struct):
-    runs: int = 0
-    known_runs: int = 0
-    """Those that the capture already held."""
-    skipped: list[str] = []
 
 
 def import_runs(store: Store, capture: str, paths: Sequence[Path], progress: Progress) -> Imported:

@@ -88,6 +88,11 @@ class Ingest:
             self.journal.trim(self._applied)
         done.changed |= self._mirror.publish()
 
+    def delete(self, capture: str) -> None:
+        """Free the space first, for a full disk. Then trim, or a restart would bring the capture back."""
+        self._mirror.delete(capture)
+        self.apply(Round(), checkpoint=True)
+
     def _wants(self, close: Close) -> Iterator[Want]:
         sources = self._mirror.ledger(close.capture, close.node).sources
         lacking = (

@@ -154,8 +154,10 @@ class Store:
 
     def delete(self, capture: str) -> None:
         """It is moved first, so that a crash leaves all of it or none."""
-        with self.scratch() as bin:
-            self.folder(capture).rename(bin / capture)
+        bin = self.root / "deleted"
+        shutil.rmtree(bin, ignore_errors=True)
+        self.folder(capture).rename(bin)
+        shutil.rmtree(bin, ignore_errors=True)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

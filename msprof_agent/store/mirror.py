@@ -99,6 +99,14 @@ class Mirror:
         self._ledgers = {key: self._ledgers[key] for key in saved if not self._ledgers[key].closed}
         return saved
 
+    def delete(self, capture: str) -> None:
+        gone = {key for key in self._ledgers if key[0] == capture}
+        self._ledgers = {key: ledger for key, ledger in self._ledgers.items() if key not in gone}
+        self._unsaved -= gone
+        self._unpublished -= gone
+        self._unsynced = {p for p in self._unsynced if not p.is_relative_to(self._store.folder(capture))}
+        self._store.delete(capture)
+
     def _touch(self, capture: str, node: str) -> Ledger:
         ledger = self.ledger(capture, node)
         ledger.progress_at = self._clock()

@@ -52,12 +52,12 @@ class SharedStore:
         if found.kind != "shared" or found.version > VERSIONS["shared"]:
             raise Error(f"{self._root} has {found.kind} format {found.version}; upgrade, or choose another")
 
-    def push_plan(self, capture: str) -> None:
-        if plan := self._store.own_plan(capture):
-            self._announce(capture, EVERY_NODE, Published(plan=plan))
-
     def push(self, capture: str, node: str) -> None:
         """A node shows as closed to the others only when all its files are there."""
+        if node == EVERY_NODE:
+            if plan := self._store.own_plan(capture):
+                self._announce(capture, node, Published(plan=plan))
+            return
         folder, remote = self._store.node(capture, node), f"captures/{capture}/{node}/{self._name}"
         summary, manifest = folder.summary(), folder.manifest()
         ledger = folder.disk.load(folder.ledger_file, Ledger)

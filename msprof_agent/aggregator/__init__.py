@@ -1,0 +1,1 @@
+"""The central daemon: it receives data, steers agents, and answers over HTTP."""

@@ -1,0 +1,89 @@
+"""Keeps the tables in step with the mirror, on other processes or on Dask."""
+
+import asyncio
+import time
+from concurrent.futures import BrokenExecutor
+
+import structlog
+
+from msprof_agent.errors import Error
+from msprof_agent.service import Background, Bell, together
+from msprof_agent.settings import AggregatorSettings
+from msprof_agent.store.layout import Store
+from msprof_agent.store.mirror import Key
+from msprof_agent.store.tables import decode_node
+from msprof_agent.store.workers import pool
+
+log = structlog.get_logger()
+
+PAUSE_SECONDS = 0.3
+"""Between two passes over one node, so that each has something to do."""
+_RETRY_SECONDS = 3.0
+_SETTLE_SECONDS = 600.0
+
+
+class Decoding:
+    def __init__(self, settings: AggregatorSettings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self._pool = pool(settings.decode_workers, settings.dask_scheduler)
+        self._waiting: dict[Key, bool] = {}
+        """Oldest first, each with whether it is a rebuild."""
+        self._running: set[Key] = set()
+        self._bell, self._jobs = Bell(), Background()
+        self.changed: set[Key] = set()
+        """Nodes whose tables were written since the caller last cleared this."""
+
+    def __len__(self) -> int:
+        return len(self._waiting.keys() | self._running)
+
+    def request(self, key: Key, *, rebuild: bool = False) -> None:
+        self._waiting[key] = rebuild or self._waiting.get(key, False)
+        self._bell.ring()
+
+    def request_all(self, capture: str, *, rebuild: bool = False) -> None:
+        for node in self._store.own_nodes(capture):
+            if rebuild or self._store.node(capture, node).is_stale():
+                self.request((capture, node), rebuild=rebuild)
+
+    async def settled(self, capture: str) -> None:
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while any(name == capture for name, _ in (*self._waiting, *self._running)):
+            if time.monotonic() > deadline:
+                raise Error(f"{capture} is still being decoded; try again, or see the aggregator's log")
+            await asyncio.sleep(0.05)
+
+    async def run(self, recovered: asyncio.Event) -> None:
+        """After a power cut the mirror may hold torn bytes until the journal has been replayed."""
+        try:
+            await recovered.wait()
+            for capture in self._store.captures():
+                self.request_all(capture)
+                await asyncio.sleep(0)
+            await together(self._dispatch(), self._jobs.run())
+        finally:
+            self._pool.shutdown(wait=False)
+
+    async def _dispatch(self) -> None:
+        while True:
+            for key in [key for key in self._waiting if key not in self._running]:
+                self._running.add(key)
+                self._jobs.start(self._decode(key, self._waiting.pop(key)))
+            await self._bell.wait()
+
+    async def _decode(self, key: Key, rebuild: bool) -> None:
+        workers = self._pool
+        try:
+            await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
+            self.changed.add(key)
+            summary = self._store.node(*key).summary()
+            await asyncio.sleep(PAUSE_SECONDS if summary and not summary.closed else 0)
+        except Exception as error:
+            if self._store.node(*key).path.exists():
+                log.warning("decoding failed; trying again", capture=key[0], node=key[1], reason=repr(error))
+                if isinstance(error, BrokenExecutor) and workers is self._pool:
+                    self._pool = pool(self._settings.decode_workers)
+                await asyncio.sleep(_RETRY_SECONDS)
+                self.request(key, rebuild=rebuild)
+        finally:
+            self._running.discard(key)
+            self._bell.ring()

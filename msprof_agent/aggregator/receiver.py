@@ -1,0 +1,157 @@
+"""The data port."""
+
+import asyncio
+import hmac
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.errors import Error
+from msprof_agent.net import receive, server_tls
+from msprof_agent.protocol.entries import (
+    DEAD_SECONDS,
+    PING_SECONDS,
+    Ack,
+    Hello,
+    Message,
+    Rejected,
+    Want,
+    decode,
+    encode,
+)
+from msprof_agent.protocol.frames import BadFrame
+from msprof_agent.settings import AggregatorSettings, read_tokens
+from msprof_agent.store.ingest import Session, weight_of
+
+log = structlog.get_logger()
+
+MAX_HELLO_BYTES = 4096
+HELLO_SECONDS = 10.0
+_UNSENT_BYTES = 16 * 1024 * 1024
+_TWIN_SECONDS = 2 * PING_SECONDS + 1
+"""An agent that has been silent this long may be replaced: it was restarted, and its connection lingers."""
+
+
+@dataclass
+class Peer:
+    instance: str
+    session: Session
+    writer: asyncio.StreamWriter
+    heard_at: float
+    held_back: bool = False
+    told: int = 0
+
+    def send(self, message: Message) -> None:
+        if self.writer.transport.get_write_buffer_size() > _UNSENT_BYTES:
+            self.writer.transport.abort()
+        if not self.writer.is_closing():
+            self.writer.write(encode(message))
+
+
+class Receiver:
+    def __init__(self, settings: AggregatorSettings, keeper: Keeper) -> None:
+        self._settings, self._keeper = settings, keeper
+        self.peers: dict[str, Peer] = {}
+        self._connections: set[asyncio.StreamWriter] = set()
+        self._failed: asyncio.Queue[BaseException] = asyncio.Queue()
+        if settings.node_tokens_file:
+            read_tokens(settings.node_tokens_file)
+
+    async def open(self) -> None:
+        address, tls = self._settings.listen, server_tls(self._settings.tls_cert, self._settings.tls_key_file)
+        try:
+            self._server = await asyncio.start_server(
+                self._serve, address.host, address.port, ssl=tls, backlog=1024, limit=512 * 1024
+            )
+        except OSError as error:
+            raise Error(
+                f"cannot listen on {address}: {error.strerror}; choose another with --listen"
+            ) from None
+
+    async def run(self) -> None:
+        """Acks also serve as pings, and go on while a node is held back."""
+        try:
+            while True:
+                with suppress(asyncio.TimeoutError):
+                    raise await asyncio.wait_for(self._failed.get(), PING_SECONDS)
+                for peer in self.peers.values():
+                    peer.send(Ack(peer.session.acked()))
+                    if not peer.held_back and time.monotonic() - peer.heard_at > DEAD_SECONDS:
+                        peer.writer.transport.abort()
+        finally:
+            self._server.close()
+            for writer in self._connections:
+                writer.transport.abort()
+
+    def acknowledge(self) -> None:
+        for peer in self.peers.values():
+            if (acked := peer.session.acked()) > peer.told:
+                peer.told = acked
+                peer.send(Ack(acked))
+
+    def answer(self, node: str, want: Want) -> None:
+        if peer := self.peers.get(node):
+            peer.send(want)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections.add(writer)
+        try:
+            if len(self._connections) > self._settings.max_connections:
+                raise Error(
+                    f"it has its limit of {self._settings.max_connections} connections; raise max_connections"
+                )
+            hello = decode(await asyncio.wait_for(receive(reader, MAX_HELLO_BYTES), HELLO_SECONDS))
+            if not isinstance(hello, Hello):
+                raise BadFrame("a connection must begin with a hello")
+            self._check(hello)
+            writer.write(encode(Ack(0, time.time())))
+            if not hello.probe:
+                await self._take(hello, reader, writer)
+        except Error as error:
+            log.warning("refused a connection", peer=writer.get_extra_info("peername"), reason=str(error))
+            if not writer.is_closing():
+                writer.write(encode(Rejected(str(error))))
+        except (OSError, EOFError, asyncio.TimeoutError):
+            pass
+        finally:
+            self._connections.discard(writer)
+            writer.close()
+
+    def _check(self, hello: Hello) -> None:
+        if path := self._settings.node_tokens_file:
+            # The file is read each time, so a node can be added or shut out with no restart.
+            token = read_tokens(path).get(hello.node)
+            if token is None or not hmac.compare_digest(token.encode(), hello.token.encode()):
+                raise Error(f"wrong token for {hello.node}; its token_file must match node_tokens_file")
+        other = None if hello.probe else self.peers.get(hello.node)
+        if other and other.instance != hello.instance and time.monotonic() - other.heard_at < _TWIN_SECONDS:
+            raise Error(f"another agent is connected as {hello.node}; give each node its own name")
+        if other:
+            other.writer.transport.abort()
+
+    async def _take(self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = Peer(hello.instance, Session(self._keeper.journal, hello.node), writer, time.monotonic())
+        self.peers[hello.node] = peer
+        log.info("a node connected", node=hello.node)
+        try:
+            while not writer.is_closing():
+                frame = await receive(reader)
+                if entry := peer.session.check(frame):
+                    await self._admit(peer, frame, weight_of(entry))
+                peer.heard_at = time.monotonic()
+        finally:
+            if self.peers.get(hello.node) is peer:
+                del self.peers[hello.node]
+
+    async def _admit(self, peer: Peer, frame: bytes, weight: int) -> None:
+        peer.held_back = True
+        try:
+            await self._keeper.admit(peer.session, frame, weight)
+        except OSError as error:
+            self._failed.put_nowait(error)
+            raise
+        finally:
+            peer.held_back = False

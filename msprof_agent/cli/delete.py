@@ -1,0 +1,19 @@
+import click
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import show
+
+
+@click.command("delete")
+@click.argument("name")
+@options.as_json
+@options.with_backend
+def command(backend: options.Backend, name: str, as_json: bool) -> None:
+    """Delete a capture that has ended. The nodes' own files stay.
+
+    \b
+    Example:
+      msprof-agent delete run1
+    """
+    backend.delete(name)
+    show(as_json, {"capture": name, "deleted": True}, [f"Deleted {name}"])

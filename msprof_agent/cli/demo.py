@@ -1,0 +1,66 @@
+import random
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import msgspec
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import progress, say, show
+from msprof_agent.errors import Error
+from msprof_agent.protocol.requests import HANG_SECONDS
+from msprof_agent.reports import text
+from msprof_agent.simulate.job import Job, SlowRank
+
+_NODES = ("node0", "node1")
+
+
+@click.command("demo")
+@click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, and print the web page's address.")
+@options.as_json
+def command(keep: bool, as_json: bool) -> None:
+    """Capture a simulated 16-rank job on this machine, and find its slow rank.
+
+    A broker, an aggregator and two agents run as real processes on loopback, in a temporary folder.
+
+    \b
+    Example:
+      msprof-agent demo --keep
+    """
+    from msprof_agent.simulate.rig import Rig
+    from msprof_agent.simulate.run import simulate
+
+    def tell(*lines: str) -> None:
+        if not as_json:
+            say(lines)
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    slow = SlowRank(random.randrange(16), 1.3)
+    with tempfile.TemporaryDirectory(prefix="msprof-demo-") as folder, Rig(Path(folder)) as rig:
+        tell("Starting an aggregator with its broker, and two agents.")
+        rig.start_aggregator()
+        for node in _NODES:
+            rig.start_agent(node, devices="0-7")
+        rig.await_nodes(*_NODES)
+        tell(*text.receipts(rig.remote.command(type="start", capture="demo"), "started"))
+        simulate(Job(steps=60, slow_ranks=(slow,)), rig.folder / "prof", live=True, progress=progress)
+        tell(*text.receipts(rig.remote.command(type="stop", capture="demo"), "stopped"))
+        tell(*text.verdict(rig.remote.wait("demo")), "")
+        report = msgspec.json.decode(rig.remote.report("demo", HANG_SECONDS))
+        show(as_json, report, text.report(report))
+        if [finding["ranks"] for finding in report["findings"]] != [[slow.rank]]:
+            raise Error(f"the job was given a slow rank {slow.rank}, and the report does not name it alone")
+        tell(
+            "",
+            f"The job was given a slow rank {slow.rank}, and the report names it:",
+            next(text.findings(report)),
+        )
+        if keep:
+            click.echo(f"\nThe page is at http://{rig.http}/#demo until you press Ctrl-C.", err=as_json)
+            click.echo(
+                f"For another job: msprof-agent simulate --live --steps 500 --out {folder}/prof", err=as_json
+            )
+            signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
+            signal.pause()

@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import show
+from msprof_agent.errors import UsageError
+from msprof_agent.protocol.requests import Export, ExportFormat
+from msprof_agent.text import count, show_size
+
+
+@click.command("export")
+@click.argument("name")
+@click.option("--format", type=click.Choice(get_args(ExportFormat), case_sensitive=False), required=True)
+@click.option("--out", type=options.PATH, required=True, help="A new or empty folder; for a trace, a file.")
+@click.option("--ranks", metavar="LIST", help="Trace: only these, such as 0-7.")
+@click.option("--since", type=options.DURATION, help="Trace: from this long after the first task.")
+@click.option("--until", type=options.DURATION, help="Trace: up to this long after the first task.")
+@click.option(
+    "--max-size", "max_bytes", type=options.SIZE, help="Trace: end it at this size.  [default: 200MB]"
+)
+@options.as_json
+@options.with_backend
+def command(backend: options.Backend, name: str, out: Path, as_json: bool, **given: Any) -> None:
+    """Write a capture as raw files, Parquet, a trace, or msprof-analyze's folders.
+
+    \b
+    Example:
+      msprof-agent export run1 --format trace --ranks 8-15 --until 2s --out run1.json
+    """
+    given = {key: value for key, value in given.items() if value is not None}
+    try:
+        request = msgspec.convert(given, Export)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error)) from None
+    if request.format != "trace" and len(given) > 1:
+        raise UsageError("--ranks, --since, --until and --max-size are for --format trace")
+    if request.format != "trace" and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} is not an empty folder; choose another --out")
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    done = backend.export(name, request, out.absolute())
+    note = f"; {done.note}" if done.note else ""
+    show(as_json, done, [f"Wrote {count(done.files, 'file')}, {show_size(done.bytes)}, to {out}{note}"])

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import click
+import msgspec
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import show
+from msprof_agent.reports import text
+from msprof_agent.text import count, show_size
+
+
+@click.command("import")
+@click.argument("name")
+@click.argument("paths", nargs=-1, required=True, type=options.PATH)
+@options.as_json
+@options.with_backend
+def command(backend: options.Backend, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
+    """Store run folders, or .tar.gz and .zip files of them, found at any depth.
+
+    \b
+    Example:
+      msprof-agent import run1 ./prof node2.tar.gz --store ./store
+    """
+    imported = backend.import_runs(name, paths)
+    status = backend.status(name)
+    known = f"; {imported.known_runs} already stored" if imported.known_runs else ""
+    lines = [
+        f"Imported {count(imported.runs, 'run')}{known}",
+        *(f"Skipped: {why}" for why in imported.skipped),
+    ]
+    lines += text.verdict(status)
+    if status.undecoded:
+        lines += [
+            f"Stored, but not decoded or in doubt ({show_size(status.undecoded_bytes)}):",
+            *text.problems(status.undecoded),
+        ]
+    show(as_json, msgspec.to_builtins(status) | msgspec.to_builtins(imported), lines)

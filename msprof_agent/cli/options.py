@@ -1,0 +1,116 @@
+"""Options that commands share, and the choice between an aggregator and a store."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+from click.core import ParameterSource
+
+from msprof_agent.cli.output import progress
+from msprof_agent.errors import UsageError
+from msprof_agent.remote import DEFAULT_SERVER, Remote, Unreachable
+from msprof_agent.settings import ENVIRONMENT_PREFIX, AggregatorSettings, load, read_secret
+from msprof_agent.text import parse_duration, parse_size
+
+if TYPE_CHECKING:
+    from msprof_agent.reports.offline import Offline
+
+Backend: TypeAlias = "Remote | Offline"
+Function = Callable[..., Any]
+
+PATH = click.Path(path_type=Path)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config = click.option(
+    "--config", type=PATH, metavar="FILE", envvar=f"{ENVIRONMENT_PREFIX}CONFIG", help="A TOML settings file."
+)
+
+
+class Parsed(click.ParamType[Any]):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except (UsageError, ValueError) as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION, SIZE = Parsed("duration", parse_duration), Parsed("size", parse_size)
+
+
+def _variable(flag: str, **options: Any) -> Callable[[Function], Function]:
+    return click.option(f"--{flag}", envvar=ENVIRONMENT_PREFIX + flag.upper().replace("-", "_"), **options)
+
+
+def _server_options(function: Function) -> Function:
+    function = _variable("tls-ca", type=PATH, metavar="FILE", help="The CA certificate, for https.")(function)
+    function = _variable("token-file", type=PATH, metavar="FILE", help="Holds the HTTP token.")(function)
+    return _variable("server", metavar="URL", help=f"The aggregator.  [default: {DEFAULT_SERVER}]")(function)
+
+
+def _remote(server: str | None, token_file: Path | None, tls_ca: Path | None) -> Remote:
+    return Remote(server or DEFAULT_SERVER, read_secret(token_file), tls_ca, progress)
+
+
+def with_server(function: Function) -> Function:
+    """The command gets a `Remote` as its first argument."""
+
+    @wraps(function)
+    def call(server: str | None, token_file: Path | None, tls_ca: Path | None, **rest: Any) -> Any:
+        return function(_remote(server, token_file, tls_ca), **rest)
+
+    return _server_options(call)
+
+
+def with_backend(function: Function) -> Function:
+    """The command gets an aggregator or a store. Told neither, it tries the default of each in turn."""
+
+    @wraps(function)
+    def call(
+        server: str | None, token_file: Path | None, tls_ca: Path | None, store: Path | None, **rest: Any
+    ) -> Any:
+        context = click.get_current_context()
+        typed = {
+            key
+            for key in ("server", "store")
+            if context.get_parameter_source(key) is ParameterSource.COMMANDLINE
+        }
+        if len(typed) == 2:
+            raise UsageError("give --server or --store, not both")
+        if server and "store" not in typed:
+            return function(_remote(server, token_file, tls_ca), **rest)
+        settings = load(AggregatorSettings, flags={"store": store})
+        if store is None:
+            try:
+                (remote := _remote(None, token_file, tls_ca)).health()
+            except Unreachable as error:
+                if context.info_name != "import" and not settings.store.exists():
+                    raise Unreachable(f"{error}; or give --store") from None
+                click.echo(
+                    f"no aggregator at {DEFAULT_SERVER}, so using the store {settings.store}", err=True
+                )
+            else:
+                return function(remote, **rest)
+        return function(_offline(settings), **rest)
+
+    return _server_options(
+        _variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")(call)
+    )
+
+
+def _offline(settings: AggregatorSettings) -> "Offline":
+    from msprof_agent.reports.offline import Offline
+    from msprof_agent.service import configure_logs
+
+    configure_logs(settings)
+    return Offline(
+        settings.store,
+        settings.query_limits,
+        settings.shared_store,
+        settings.decode_workers,
+        settings.dask_scheduler,
+        progress=progress,
+    )

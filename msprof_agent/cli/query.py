@@ -1,0 +1,35 @@
+import click
+import msgspec
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import progress, say, show
+from msprof_agent.errors import UsageError
+from msprof_agent.protocol.requests import Query
+from msprof_agent.reports import text
+
+
+@click.command("query")
+@click.argument("name")
+@click.argument("sql")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header row.")
+@options.as_json
+@options.with_backend
+def command(backend: options.Backend, name: str, sql: str, as_csv: bool, as_json: bool) -> None:
+    """Run SQL over a capture's tables; SHOW TABLES lists them.
+
+    \b
+    Example:
+      msprof-agent query run1 'SELECT rank, sum(wait_ns) FROM collectives GROUP BY rank'
+    """
+    if as_csv and as_json:
+        raise UsageError("give --csv or --json, not both")
+    result = backend.query(name, Query(sql, "csv" if as_csv else "json" if as_json else "table"))
+    if as_csv:
+        progress("")
+        click.echo(result, nl=False)
+    elif as_json:
+        show(True, result, [])
+    else:
+        table = msgspec.json.decode(result)
+        left = (n for n, numeric in enumerate(table["numeric"]) if not numeric)
+        say(text.table(table["columns"], table["rows"], left))

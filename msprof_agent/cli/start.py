@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from msprof_agent.cli import options
+from msprof_agent.cli.output import PARTLY_DONE, progress, say, show
+from msprof_agent.cli.stop import exit_status
+from msprof_agent.errors import UsageError
+from msprof_agent.protocol.config_json import config_fields
+from msprof_agent.protocol.requests import HANG_SECONDS
+from msprof_agent.remote import Remote
+from msprof_agent.reports import text
+from msprof_agent.settings import read_text
+
+
+@click.command("start")
+@click.argument("name")
+@click.option("--nodes", metavar="LIST", help="Such as a,b or npu[01-16].  [default: all online]")
+@click.option("--devices", "devIdList", metavar="LIST", help="Such as 0-3,6.  [default: all]")
+@click.option(
+    "--switch", "profSwitch", metavar="LIST", help="Such as hccl,task-time or 0x1002.  [default: all]"
+)
+@click.option(
+    "--switch-layout", "switchLayout", type=click.Choice(["2020", "2021"]), help="Of a numeric --switch."
+)
+@click.option("--aicore-metrics", "aicoreMetrics", metavar="NAME", help="Such as PipeUtilization.")
+@click.option("--profiling", metavar="LIST", help="Any of cann-host,device,ge-host.  [default: all]")
+@click.option("--dump", metavar="LIST", help="Also ship dump files: data, exception.")
+@click.option("--model-id", "modelId", type=int, help="Subscribe: the tables show this model alone.")
+@click.option("--duration", "durationSeconds", type=options.DURATION, help="Such as 30s.  [default: 10m]")
+@click.option("--max-records", "maxRecords", type=int, help="Each node stops after this many.")
+@click.option("--existing", is_flag=True, help="Also take runs that have already finished.")
+@click.option("--config-json", type=options.PATH, metavar="FILE", help="An acl.json, or a startCfg config.")
+@click.option("--wait", is_flag=True, help="Wait for the end, then print the verdict and the report.")
+@options.as_json
+@options.with_server
+def command(
+    remote: Remote, name: str, config_json: Path | None, wait: bool, as_json: bool, **given: Any
+) -> int:
+    """Start a capture, and print each node's answer.
+
+    \b
+    Example:
+      msprof-agent start run1 --nodes 'npu[01-16]' --switch hccl --duration 30s --wait
+    """
+    fields = _configured(config_json) | {key: value for key, value in given.items() if value is not None}
+    progress("waiting for the nodes' answers")
+    receipts = remote.command(type="subscribe" if "modelId" in fields else "start", capture=name, **fields)
+    partly = 0 if receipts.all_accepted else PARTLY_DONE
+    if not (wait and receipts.running):
+        show(as_json, receipts, text.receipts(receipts, "started"))
+        return partly
+    if not as_json:
+        say(text.receipts(receipts, "started"))
+    status = remote.wait(name)
+    report = msgspec.json.decode(remote.report(name, HANG_SECONDS))
+    show(as_json, report | {"nodes": receipts.nodes}, ["", *text.report(report)])
+    return partly or exit_status(status)
+
+
+def _configured(path: Path | None) -> dict[str, Any]:
+    content = read_text(path) if path else None
+    try:
+        return {} if content is None else config_fields(content)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None

@@ -1,0 +1,203 @@
+"""Drive a cluster's profilers from Python, as `ge_prof.h` drives one process's.
+
+cluster = Cluster("http://127.0.0.1:7879")
+with cluster.capture("run1", create_config(devices=[0, 1], switches=["hccl"])):
+    ...  # let the job take a few steps
+table = cluster.query("run1", "SELECT * FROM collectives")
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from msprof_agent.errors import Error
+from msprof_agent.protocol.codes import Code
+from msprof_agent.protocol.commands import DEFAULT_DURATION, parse_command
+from msprof_agent.protocol.requests import HANG_SECONDS, Query, Receipt, Receipts
+from msprof_agent.protocol.status import NodeStatus
+from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.remote import DEFAULT_SERVER, Remote
+
+if TYPE_CHECKING:
+    import pyarrow
+
+__all__ = [
+    "AsyncCluster",
+    "CaptureStatus",
+    "Cluster",
+    "Code",
+    "Config",
+    "Error",
+    "NodeStatus",
+    "Receipt",
+    "Receipts",
+    "Refused",
+    "create_config",
+]
+
+Nodes = Iterable[str] | str | None
+"""Names, or a host list such as `npu[01-16]`; None for all that are online."""
+
+
+class Refused(Error):
+    """A node refused a start, or was silent."""
+
+    def __init__(self, receipts: Receipts) -> None:
+        failed = (f"{r.node}: {r.message}" for r in receipts.nodes if r.outcome != "accepted")
+        super().__init__("; ".join(failed))
+        self.receipts = receipts
+
+
+@dataclass(frozen=True)
+class Config:
+    """Made by `create_config`."""
+
+    fields: dict[str, Any]
+
+
+def create_config(
+    devices: Iterable[int] | None = None,
+    switches: Iterable[str] | str | int | None = None,
+    *,
+    aicore_metrics: str | int | None = None,
+    model_id: int | None = None,
+    duration: float = DEFAULT_DURATION,
+    max_records: int | None = None,
+    existing: bool = False,
+) -> Config:
+    """`aclgrphProfCreateConfig`. None means all. With `model_id`, the capture is a subscription."""
+    fields = {
+        "type": "start" if model_id is None else "subscribe",
+        "devIdList": None if devices is None else list(devices),
+        "profSwitch": switches if isinstance(switches, str | int | None) else list(switches),
+        "switchLayout": "2020",
+        "aicoreMetrics": aicore_metrics,
+        "modelId": model_id,
+        "durationSeconds": duration,
+        "maxRecords": max_records,
+        "existing": existing,
+    }
+    parse_command(fields, "2020")
+    return Config(fields)
+
+
+class Cluster:
+    def __init__(
+        self, server: str = DEFAULT_SERVER, *, token: str | None = None, tls_ca: str | Path | None = None
+    ) -> None:
+        self._remote = Remote(server, token, Path(tls_ca) if tls_ca else None)
+
+    def nodes(self) -> list[NodeStatus]:
+        return self._remote.nodes()
+
+    def init(self, nodes: Nodes = None) -> Receipts:
+        """`aclgrphProfInit`."""
+        return self._remote.command(type="init", nodes=_listed(nodes))
+
+    def finalize(self, nodes: Nodes = None) -> Receipts:
+        """`aclgrphProfFinalize`: it also stops every capture on these nodes."""
+        return self._remote.command(type="finalize", nodes=_listed(nodes))
+
+    def start(self, name: str, config: Config | None = None, nodes: Nodes = None) -> Receipts:
+        """`aclgrphProfStart`. Each node's code is in its receipt."""
+        return self._remote.command(**(config or create_config()).fields, capture=name, nodes=_listed(nodes))
+
+    def stop(self, name: str, devices: Iterable[int] | None = None) -> Receipts:
+        """`aclgrphProfStop`. It does not wait for the data; `wait` does."""
+        return self._remote.command(
+            type="stop", capture=name, devIdList=None if devices is None else list(devices)
+        )
+
+    def wait(self, name: str) -> CaptureStatus:
+        """Until the capture has ended, has its verdict, and can be queried."""
+        return self._remote.wait(name)
+
+    def status(self, name: str) -> CaptureStatus:
+        return self._remote.status(name)
+
+    def report(self, name: str) -> dict[str, Any]:
+        """What `report --json` prints."""
+        return msgspec.json.decode(self._remote.report(name, HANG_SECONDS), type=dict[str, Any])
+
+    def query(self, name: str, sql: str) -> "pyarrow.Table":
+        """This one call needs pyarrow."""
+        import pyarrow
+
+        return pyarrow.ipc.open_stream(self._remote.query(name, Query(sql, "arrow"))).read_all()
+
+    @contextmanager
+    def capture(self, name: str, config: Config | None = None, nodes: Nodes = None) -> Iterator[Receipts]:
+        """Start on every node or raise `Refused`; on the way out, stop and wait for the data."""
+        receipts = self._start_everywhere(name, config, nodes)
+        try:
+            yield receipts
+        finally:
+            self.stop(name)
+        self.wait(name)
+
+    def _start_everywhere(self, name: str, config: Config | None, nodes: Nodes) -> Receipts:
+        receipts = self.start(name, config, nodes)
+        if not receipts.all_accepted:
+            if receipts.running:
+                self.stop(name)
+            raise Refused(receipts)
+        return receipts
+
+
+class AsyncCluster:
+    """`Cluster`, for asyncio."""
+
+    def __init__(
+        self, server: str = DEFAULT_SERVER, *, token: str | None = None, tls_ca: str | Path | None = None
+    ) -> None:
+        self._cluster = Cluster(server, token=token, tls_ca=tls_ca)
+
+    async def nodes(self) -> list[NodeStatus]:
+        return await asyncio.to_thread(self._cluster.nodes)
+
+    async def init(self, nodes: Nodes = None) -> Receipts:
+        return await asyncio.to_thread(self._cluster.init, nodes)
+
+    async def finalize(self, nodes: Nodes = None) -> Receipts:
+        return await asyncio.to_thread(self._cluster.finalize, nodes)
+
+    async def start(self, name: str, config: Config | None = None, nodes: Nodes = None) -> Receipts:
+        return await asyncio.to_thread(self._cluster.start, name, config, nodes)
+
+    async def stop(self, name: str, devices: Iterable[int] | None = None) -> Receipts:
+        return await asyncio.to_thread(self._cluster.stop, name, devices)
+
+    async def wait(self, name: str) -> CaptureStatus:
+        """It polls from the event loop, so that it can be cancelled."""
+        while (status := await self.status(name)).verdict == "collecting" or not status.queryable:
+            await asyncio.sleep(0.2)
+        return status
+
+    async def status(self, name: str) -> CaptureStatus:
+        return await asyncio.to_thread(self._cluster.status, name)
+
+    async def report(self, name: str) -> dict[str, Any]:
+        return await asyncio.to_thread(self._cluster.report, name)
+
+    async def query(self, name: str, sql: str) -> "pyarrow.Table":
+        return await asyncio.to_thread(self._cluster.query, name, sql)
+
+    @asynccontextmanager
+    async def capture(
+        self, name: str, config: Config | None = None, nodes: Nodes = None
+    ) -> AsyncIterator[Receipts]:
+        receipts = await asyncio.to_thread(self._cluster._start_everywhere, name, config, nodes)
+        try:
+            yield receipts
+        finally:
+            await self.stop(name)
+        await self.wait(name)
+
+
+def _listed(nodes: Nodes) -> list[str] | str | None:
+    return nodes if isinstance(nodes, str | None) else list(nodes)

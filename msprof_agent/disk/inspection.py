@@ -1,0 +1,110 @@
+"""Reading record files with no store and no numpy."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from msprof_agent.disk.runs import files_below
+from msprof_agent.disk.slices import Slices, why_bad
+from msprof_agent.errors import Error
+from msprof_agent.records.fields import kind_of_record, read_record
+from msprof_agent.records.framing import Framer
+from msprof_agent.records.kernel_marks import kernel_marks
+from msprof_agent.records.sidecars import hash_entries, type_entries
+from msprof_agent.records.streams import (
+    KERNEL_LOG,
+    OPAQUE,
+    TAGGED,
+    Slice,
+    dictionary_of,
+    is_record_file,
+    slice_of,
+)
+
+MAX_LISTED = 100
+_CHUNK_BYTES = 1024 * 1024
+
+
+class Bad(msgspec.Struct):
+    file: str
+    offset: int
+    size: int
+    cause: str
+
+
+class Inspection(msgspec.Struct):
+    files: list[str]
+    bytes: int
+    records: int = 0
+    bad_bytes: int = 0
+    kinds: dict[str, int] = {}
+    bad: list[Bad] = []
+    shown: list[dict[str, Any]] = []
+
+
+def inspect_path(path: Path, limit: int) -> Iterator[Inspection]:
+    """In a folder, a stream's slices are read as one, since a record can lie across two."""
+    files = (
+        [str(path / name) for name in files_below(path) if is_record_file(name)]
+        if path.is_dir()
+        else [str(path)]
+    )
+    if not files:
+        raise Error(f"no record files below {path}; give a run folder, or files named *.slice_N")
+    ordered = sorted((slice_of(file) or Slice(file, 0), file) for file in files)
+    for _, pieces in groupby(ordered, lambda pair: pair[0].stream):
+        slices = Slices(Path(), [(file, Path(file).stat().st_size) for _, file in pieces])
+        found = Inspection([file for file, _ in slices.pieces], slices.size)
+        if slices.path.endswith(KERNEL_LOG) or dictionary_of(slices.path):
+            entries = list(_text_entries(slices))
+            found.records, found.shown = len(entries), entries[:limit]
+        elif slices.grammar is OPAQUE:
+            found.bad, found.bad_bytes = [Bad(slices.path, 0, slices.size, "no known layout")], slices.size
+        else:
+            _read_records(slices, found, limit)
+        yield found
+
+
+def _text_entries(slices: Slices) -> Iterator[dict[str, Any]]:
+    if slices.path.endswith(KERNEL_LOG):
+        with Path(slices.path).open("rb") as lines:
+            yield from ({"name": mark.name, **vars(mark)} for mark in kernel_marks(lines))
+        return
+    text = slices.content(0, slices.size)
+    yield from ({"hash": str(key % 2**64), "name": name} for key, name in hash_entries(text))
+    yield from ({"level": level, "type": type, "name": name} for level, type, name in type_entries(text))
+
+
+def _read_records(slices: Slices, found: Inspection, limit: int) -> None:
+    beside = Path(slices.path).parent.glob("*hash_dic*slice_*[0-9]")
+    names = {key: name for path in beside for key, name in hash_entries(path.read_bytes())}
+    framer, origin, kinds = Framer(slices.grammar), 0, Counter[str]()
+    for start in range(0, slices.size, _CHUNK_BYTES):
+        end = start + _CHUNK_BYTES
+        data, scan = framer.feed(slices.content(start, end), final=end >= slices.size)
+        spans = (span for good in scan.good for span in slices.grammar.walk(data, good))
+        one_kind = slices.kind is not None and slices.kind.stream != "ts_track"
+        for first, last in islice(spans, limit - len(found.shown) if one_kind else None):
+            kind = (
+                kind_of_record(data[first:last], slices.kind)
+                if slices.kind or slices.grammar is TAGGED
+                else None
+            )
+            kinds[kind.table if kind else "of no known layout"] += not one_kind
+            if kind and len(found.shown) < limit:
+                fields = read_record(kind, data[first:last], names)
+                found.shown.append({"offset": origin + first, "table": kind.table, **fields})
+        if one_kind and slices.kind:
+            kinds[slices.kind.table] += scan.records
+        for first, last in scan.bad:
+            found.bad_bytes += last - first
+            if len(found.bad) < MAX_LISTED:
+                found.bad.append(
+                    Bad(*slices.locate(origin + first), last - first, why_bad(slices, origin + first))
+                )
+        found.records, origin = found.records + scan.records, origin + len(data)
+    found.kinds = dict(kinds)

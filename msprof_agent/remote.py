@@ -1,0 +1,201 @@
+"""The aggregator's HTTP API, called with the standard library."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from msprof_agent.disk.archives import pack, unpack
+from msprof_agent.disk.runs import run_files, runs_and_archives
+from msprof_agent.errors import Error, NotFound, UsageError
+from msprof_agent.net import Address, client_tls
+from msprof_agent.protocol.names import check_name
+from msprof_agent.protocol.requests import Export, Exported, Imported, Query, Receipts
+from msprof_agent.protocol.status import NodeStatus
+from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.text import show_size
+
+T = TypeVar("T")
+
+DEFAULT_SERVER = "http://127.0.0.1:7879"
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 3600
+_POLL_SECONDS = 0.1
+_RESTART_SECONDS = 30
+
+
+class Unreachable(Error):
+    pass
+
+
+class Remote:
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        token: str | None = None,
+        ca: Path | None = None,
+        progress: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.address, self._progress = Address(server), progress
+        self._tls = client_tls(self.address, ca)
+        self._headers = {"Authorization": f"Bearer {quote(token)}"} if token else {}
+
+    def health(self) -> dict[str, Any]:
+        return self._get("/healthz", dict[str, Any])
+
+    def nodes(self) -> list[NodeStatus]:
+        return self._get("/api/nodes", list[NodeStatus])
+
+    def command(self, **fields: object) -> Receipts:
+        return msgspec.json.decode(self._read("POST", "/api/commands", fields), type=Receipts)
+
+    def captures(self) -> list[CaptureStatus]:
+        return self._get("/api/captures", list[CaptureStatus])
+
+    def status(self, capture: str) -> CaptureStatus:
+        return self._get(_path(capture), CaptureStatus)
+
+    def wait(self, capture: str) -> CaptureStatus:
+        """Until the capture has its verdict and can be queried. The aggregator may restart meanwhile."""
+        began = answered_at = time.monotonic()
+        while True:
+            try:
+                status, answered_at = self.status(capture), time.monotonic()
+                if status.verdict != "collecting" and status.queryable:
+                    return status
+                busy = sum(node.state in ("collecting", "waiting") for node in status.nodes)
+                doing = f"waiting for {busy} of {len(status.nodes)} nodes" if busy else "decoding"
+                self._progress(f"{show_size(status.bytes)} stored; {doing}")
+            except Unreachable:
+                if time.monotonic() - answered_at > _RESTART_SECONDS:
+                    raise
+            time.sleep(min(_POLL_SECONDS + (time.monotonic() - began) / 50, 1))
+
+    def report(self, capture: str, hang_seconds: float) -> bytes:
+        return self._read("GET", _path(capture, "/report", hang_seconds=hang_seconds))
+
+    def html(self, capture: str, hang_seconds: float) -> bytes:
+        return self._read("GET", _path(capture, "/report.html", hang_seconds=hang_seconds))
+
+    def query(self, capture: str, query: Query) -> bytes:
+        return self._read("POST", _path(capture, "/query"), query)
+
+    def diff(self, before: str, after: str, threshold: float) -> bytes:
+        return self._read("GET", _path(before, f"/diff/{quote(check_name(after))}", threshold=threshold))
+
+    def export(self, capture: str, request: Export, out: Path) -> Exported:
+        self._progress("the aggregator is preparing the export")
+        with (
+            self._call("GET", _path(capture, "/export", **msgspec.to_builtins(request))) as response,
+            tempfile.NamedTemporaryFile(dir=out.parent) as download,
+        ):
+            self._progress(f"downloading {show_size(response.length or 0)}")
+            while chunk := response.read(1024 * 1024):
+                download.write(chunk)
+            download.flush()
+            if response.length:
+                raise Unreachable("the download was cut short; export again")
+            if request.format == "trace":
+                shutil.copyfile(download.name, out)
+            else:
+                out.mkdir(exist_ok=True)
+                unpack(Path(download.name), out, "the download")
+            return msgspec.json.decode(response.headers["Msprof-Export"], type=Exported)
+
+    def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
+        total = Imported()
+        for shown, upload in (found for path in paths for found in _uploads(path, total.skipped)):
+            self._progress(f"uploading {shown}")
+            try:
+                part = msgspec.json.decode(
+                    self._read("POST", _path(capture, "/import"), upload), type=Imported
+                )
+            except Error as error:
+                raise type(error)(f"{shown}: {error}") from None
+            total = Imported(
+                total.runs + part.runs, total.known_runs + part.known_runs, total.skipped + part.skipped
+            )
+        self.wait(capture)
+        return total
+
+    def rebuild(self, capture: str) -> None:
+        self._read("POST", _path(capture, "/rebuild"), {})
+
+    def delete(self, capture: str) -> None:
+        self._read("DELETE", _path(capture))
+
+    def _get(self, path: str, model: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self._read("GET", path), type=model)
+        except msgspec.DecodeError:
+            raise Error(f"{self.address} is not an aggregator's HTTP port; check --server") from None
+
+    def _read(self, method: str, path: str, body: object = None) -> bytes:
+        with self._call(method, path, body) as response:
+            return response.read()
+
+    @contextmanager
+    def _call(self, method: str, path: str, body: Any = None) -> Iterator[HTTPResponse]:
+        host, port, headers = self.address.host, self.address.port, dict(self._headers)
+        connection = (
+            HTTPSConnection(host, port, timeout=_CONNECT_SECONDS, context=self._tls)
+            if self._tls
+            else HTTPConnection(host, port, timeout=_CONNECT_SECONDS)
+        )
+        if hasattr(body, "read"):
+            headers |= {"Content-Type": "application/octet-stream", "Content-Length": str(body.seek(0, 2))}
+            body.seek(0)
+        elif body is not None:
+            headers["Content-Type"], body = "application/json", json.dumps(msgspec.to_builtins(body))
+        try:
+            try:
+                connection.connect()
+                connection.sock.settimeout(_ANSWER_SECONDS)
+                connection.request(method, path, body, headers)
+                response = connection.getresponse()
+            except (OSError, HTTPException) as error:
+                raise Unreachable(
+                    f"no aggregator answers at {self.address} ({getattr(error, 'strerror', None) or 'no HTTP answer'}); "
+                    "start one, or check --server, its scheme and --tls-ca"
+                ) from None
+            if response.status != 200:
+                raise _failure(response, self.address)
+            yield response
+        except (ConnectionError, TimeoutError, HTTPException) as error:
+            raise Unreachable(f"the aggregator at {self.address} broke off ({error}); try again") from None
+        finally:
+            connection.close()
+
+
+def _path(capture: str, rest: str = "", **parameters: object) -> str:
+    return f"/api/captures/{quote(check_name(capture))}{rest}?{urlencode(parameters)}".rstrip("?")
+
+
+def _failure(response: HTTPResponse, address: Address) -> Error:
+    try:
+        message = msgspec.json.decode(response.read(), type=dict[str, str])["error"]
+    except (ValueError, KeyError):
+        return Error(f"{address} answered {response.status} {response.reason}; check --server, and its log")
+    hint = ", with --token-file" if response.status == 401 else ""
+    return {400: UsageError, 404: NotFound}.get(response.status, Error)(message + hint)
+
+
+def _uploads(path: Path, skipped: list[str]) -> Iterator[tuple[Path, IO[bytes]]]:
+    root, runs, archives = runs_and_archives(path, lambda error: skipped.append(str(error)))
+    if not runs and not archives:
+        raise Error(f"no run in {path}; give PROF_* or JOB* folders, or any above them")
+    if runs:
+        with tempfile.TemporaryFile() as packed:
+            pack(root, dict.fromkeys(file for run in runs for file in run_files(root, run)), packed)
+            yield path, packed
+    for archive in archives:
+        with archive.open("rb") as file:
+            yield archive, file

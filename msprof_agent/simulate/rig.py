@@ -1,0 +1,124 @@
+"""A small cluster of real processes on loopback."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msprof_agent.errors import Error
+from msprof_agent.remote import Remote, Unreachable
+from msprof_agent.settings import ENVIRONMENT_PREFIX
+
+T = TypeVar("T")
+
+PROGRAM = (sys.executable, "-m", "msprof_agent")
+_SET_PARENT_DEATH_SIGNAL = 1
+_LIBC = ctypes.CDLL(None)
+
+
+def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(Unreachable):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise Error(f"waited {seconds:g} s in vain for {what}")
+
+
+class Rig:
+    """Its processes log to `<folder>/<name>.log`, and end with the thread that started them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._launches: dict[str, tuple[Sequence[str], dict[str, str]]] = {}
+        self._reserved: list[socket.socket] = []
+        self.broker, self.data, self.http = (f"127.0.0.1:{self.free_port()}" for _ in range(3))
+        self.remote = Remote(f"http://{self.http}")
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in reversed(self.processes):
+            self.end(name, signal.SIGTERM)
+        for held in self._reserved:
+            held.close()
+
+    def free_port(self) -> int:
+        """It stays bound but not listening, so that nothing else is given it while a server restarts."""
+        self._reserved.append(held := socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        return int(held.getsockname()[1])
+
+    def start_aggregator(self, label: str = "aggregator", **settings: object) -> None:
+        usual = {
+            "store": self.folder / "store",
+            "embedded_broker": self.broker,
+            "listen": self.data,
+            "http": self.http,
+        }
+        self.launch(label, [*PROGRAM, "aggregator"], _variables(usual | settings))
+
+    def start_agent(self, node: str, **settings: object) -> None:
+        self.watched(node).mkdir(parents=True, exist_ok=True)
+        usual = {"node": node, "state": self.folder / "state" / node, "watch": self.watched(node)}
+        usual |= {"broker": f"mqtt://{self.broker}", "aggregator": self.data}
+        self.launch(node, [*PROGRAM, "agent"], _variables(usual | settings))
+
+    def watched(self, node: str) -> Path:
+        return self.folder / "prof" / node
+
+    def await_nodes(self, *nodes: str) -> None:
+        def ready() -> bool:
+            for name, process in self.processes.items():
+                if process.poll() is not None and name in ("aggregator", *nodes):
+                    raise Error(f"{name} has exited: {self.log(name).strip()}")
+            up = {node.node for node in self.remote.nodes() if node.online}
+            return up >= set(nodes) and bool(self.remote.health()["broker_connected"])
+
+        wait_for(ready, f"the aggregator and {', '.join(nodes) or 'its broker'}")
+
+    def launch(self, name: str, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
+        self._launches[name] = command, variables or {}
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT_PREFIX)
+        }
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=inherited | (variables or {}),
+                start_new_session=True,
+                preexec_fn=lambda: _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+            )
+
+    def end(self, name: str, how: signal.Signals = signal.SIGKILL) -> int:
+        process = self.processes[name]
+        process.send_signal(how)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+        return process.wait()
+
+    def restart(self, name: str) -> None:
+        self.end(name)
+        self.launch(name, *self._launches[name])
+
+    def log(self, name: str) -> str:
+        return (self.folder / f"{name}.log").read_text(errors="replace")
+
+
+def _variables(settings: dict[str, object]) -> dict[str, str]:
+    return {ENVIRONMENT_PREFIX + key.upper(): str(value) for key, value in settings.items()}
