@@ -162,8 +162,9 @@ class Remote:
                 connection.request(method, path, body, headers)
                 response = connection.getresponse()
             except (OSError, HTTPException) as error:
+                cause = getattr(error, "strerror", None) or "no HTTP answer"
                 raise Unreachable(
-                    f"no aggregator answers at {self.address} ({getattr(error, 'strerror', None) or 'no HTTP answer'}); "
+                    f"no aggregator answers at {self.address} ({cause}); "
                     "start one, or check --server, its scheme and --tls-ca"
                 ) from None
             if response.status != 200:

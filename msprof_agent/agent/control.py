@@ -120,9 +120,7 @@ class Control:
             self._release(capture, freed[capture])
         for capture in stopped:
             await self._collector.try_to_save(capture)
-        told = "; ".join(
-            f"stopped {capture.name} on devices {fold_numbers(freed[capture])}" for capture in stopped
-        )
+        told = "; ".join(f"{capture.name} on devices {self._listed(freed[capture])}" for capture in stopped)
         name = command.capture or (stopped[0].name if len(stopped) == 1 else None)
         idle = "it had already ended" if command.type.ends else command.type.name.lower()
         return self._accepted(command.id, name, told or idle)
@@ -142,6 +140,9 @@ class Control:
             )
         name = f"{self._settings.node[:24]}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         return replace(command, capture=name, nodes=(self._settings.node,))
+
+    def _listed(self, devices: frozenset[int]) -> str:
+        return "all" if devices == self.rules.devices else fold_numbers(devices)
 
     def _used_names(self) -> set[str]:
         return {*self._captures, *self._collector.state.ended}
@@ -182,7 +183,7 @@ class Control:
             self._on_change()
         capture.armed = self._memory.inited = True
         switches = ",".join(sorted(command.switches or ()))
-        devices = "all" if command.devices is None else fold_numbers(saved.devices)
+        devices = self._listed(saved.devices)
         log.info("capture started", capture=capture.name, devices=devices, switches=switches)
         return "; ".join(filter(None, (f"devices {devices}, switches {switches}", receipt)))
 
@@ -213,7 +214,7 @@ class Control:
 
     def _release(self, capture: Capture, devices: frozenset[int]) -> None:
         capture.saved.released |= devices
-        log.info("capture stopped", capture=capture.name, devices=fold_numbers(devices))
+        log.info("capture stopped", capture=capture.name, devices=self._listed(devices))
         self.background.start(self._halt(capture, devices))
 
     async def _halt(self, capture: Capture, devices: frozenset[int]) -> None:

@@ -78,7 +78,8 @@ def _long_wait(merged: Merged) -> Iterator[str]:
     if longest:
         wait, peer, name, seq = longest
         ranks = sorted(waiters[peer, name, seq])
-        yield f"{who(ranks)} waited up to {show_time(wait)} for rank {peer}, which was not captured, in {name} #{seq}"
+        waited = f"{who(ranks)} waited up to {show_time(wait)} for rank {peer}"
+        yield f"{waited}, which was not captured, in {name} #{seq}"
 
 
 def _blind_spots(merged: Merged, compared: list[Cohort]) -> Iterator[str]:

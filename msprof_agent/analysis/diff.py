@@ -21,7 +21,7 @@ _MEASURES = {
         WHERE end_ns IS NOT NULL AND op_name IS NOT NULL GROUP BY ALL""",
     "link": """
         SELECT format('{} to {} {}', src_rank, dst_rank, link), transit_ns, bytes / 1e6
-        FROM links WHERE transit_ns > 0 AND bytes > 0 AND unmapped_peer IS NULL AND src_rank + dst_rank >= 0""",
+        FROM links WHERE transit_ns > 0 AND bytes > 0 AND src_rank IS NOT NULL AND dst_rank IS NOT NULL""",
 }
 _PER = {"operator": "call", "collective": "call", "rank": "collective", "link": "MB"}
 

@@ -46,7 +46,7 @@ class Finding(msgspec.Struct):
     def about(cls, kind: Kind, ranks: list[int], cast: Cast) -> "Finding":
         workers = [cast.by_rank.get(rank) for rank in ranks]
         nodes = sorted({worker.node for worker in workers if worker})
-        return cls(kind, ranks, nodes, "", [worker and worker.device for worker in workers])
+        return cls(kind, ranks, nodes, "", [worker.device if worker else None for worker in workers])
 
 
 def who(ranks: list[int], cast: Cast | None = None) -> str:

@@ -18,8 +18,9 @@ _JOINS = "t JOIN members m USING (member) LEFT JOIN names o ON o.hash = t.op_nam
 
 _VIEWS = {
     "hccl_tasks": f"""
-        SELECT {_KEY}, plane_id, {spelt("name_hash", "n")} AS name, p.rank AS peer_rank, bytes, link, transport,
-               start_ns, end_ns, start_ns IS NOT NULL AS measured, stream_id, task_id, peer AS peer_place
+        SELECT {_KEY}, plane_id, {spelt("name_hash", "n")} AS name, p.rank AS peer_rank, bytes, link,
+               transport, start_ns, end_ns, start_ns IS NOT NULL AS measured, stream_id, task_id,
+               peer AS peer_place
         FROM stored_rank_tasks {_JOINS}
         LEFT JOIN names n ON n.hash = name_hash
         LEFT JOIN places p ON p.group_hash = m.group_hash AND p.place = peer""",
@@ -86,7 +87,8 @@ class Merged(Database):
         return dict(
             self.execute(
                 f"""SELECT op_name_hash, coalesce({spelt("op_name_hash", "n")}, '')
-                    FROM (SELECT DISTINCT op_name_hash FROM stored_rank_ops) LEFT JOIN names n ON hash = op_name_hash"""
+                    FROM (SELECT DISTINCT op_name_hash FROM stored_rank_ops)
+                    LEFT JOIN names n ON hash = op_name_hash"""
             ).fetchall()
         )
 

@@ -58,7 +58,8 @@ class Cast:
         groups: dict[int, Group] = {}
         self.members: list[Member] = []
         for id, run_id, device, hash, p2p, place, flagged, size in database.execute(
-            """SELECT member, run_id, device_id, group_hash, p2p, max(local_rank), max(global_rank), max(rank_size)
+            """SELECT member, run_id, device_id, group_hash, p2p, max(local_rank), max(global_rank),
+                      max(rank_size)
                FROM stored_rank_members GROUP BY ALL ORDER BY ALL"""
         ).fetchall():
             node, run = runs[run_id]

@@ -24,7 +24,8 @@ _SAMPLES = f"""
         SELECT *, CASE WHEN link LIKE '%ROCE' AND NOT p2p
                        THEN greatest(last_entry - (start_ns - clock_offset_ns), 0) ELSE 0 END AS early
         FROM transfers LEFT JOIN entries USING (group_hash, seq)
-        WHERE transit_ns > 0 AND bytes >= {LEAST_BYTES} * transfers AND rank NOT IN (SELECT unnest(?::BIGINT[]))
+        WHERE transit_ns > 0 AND bytes >= {LEAST_BYTES} * transfers
+          AND rank NOT IN (SELECT unnest(?::BIGINT[]))
     )
     SELECT src_rank, dst_rank, link, group_hash, op_name_hash, seq, plane_id, bytes,
            hash(link, op_name_hash, group_size, round(2 * log2(bytes / transfers))) AS class,
@@ -46,7 +47,8 @@ _SUSPECTS = f"""
         SELECT link, src_rank, dst_rank, count(*) AS n, quantile_cont(pace / usual, [0.25, 0.5]) AS ratio,
                median(spread) AS spread, median(noise) AS noise, 1 / median(usual) AS usual_gbps,
                count(*) FILTER (pace / usual >= {SLOWER}) AS slow, sum((pace - usual) * bytes) AS cost,
-               max_by((group_hash, op_name_hash, seq, plane_id, (pace - usual) * bytes), pace / usual, {MAX_EVIDENCE}) AS worst
+               max_by((group_hash, op_name_hash, seq, plane_id, (pace - usual) * bytes),
+                      pace / usual, {MAX_EVIDENCE}) AS worst
         FROM link_samples JOIN classes USING (class) JOIN pairs USING (class, link, src_rank, dst_rank)
         WHERE clean OR n_clean < 3 GROUP BY ALL
     )
@@ -73,7 +75,7 @@ def slow_links(merged: Merged, elapsed_ns: int) -> Iterator[Finding]:
             for group, name, seq, plane, cost in suspect["worst"]
         ]
         finding.summary = (
-            f"the {suspect['link']} link between {who(ends[:1], merged.cast)} and {who(ends[1:], merged.cast)} "
+            f"the {suspect['link']} link between {' and '.join(who([end], merged.cast) for end in ends)} "
             f"moves {suspect['usual_gbps'] / suspect['ratio'][1]:.1f} GB/s where others move "
             f"{suspect['usual_gbps']:.1f}, in {finding.occurrences} of {finding.out_of} transfers, "
             f"which costs {show_time(finding.cost_ns)}, {finding.cost_share:.0%} of step time"

@@ -201,7 +201,8 @@ def _waiting_planes(merged: Merged, culprit: Member, evidence: Evidence) -> list
         f"({m.id}, {evidence.seq - m.shift})" for m in culprit.group.members if m is not culprit and not m.p2p
     ]
     found = merged.execute(
-        f"""SELECT DISTINCT plane_id FROM stored_rank_planes JOIN (VALUES {", ".join(others[:64])}) m(member, own_seq)
+        f"""SELECT DISTINCT plane_id FROM stored_rank_planes
+            JOIN (VALUES {", ".join(others[:64])}) m(member, own_seq)
             USING (member, own_seq) WHERE wait_ns + transit_ns >= ? ORDER BY 1""",
         evidence.cost_ns // 2,
     )

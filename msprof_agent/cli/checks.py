@@ -182,12 +182,11 @@ async def _agent_on_broker(settings: AgentSettings) -> str:
     )
     heard = await _echoes(settings, settings.broker, settings.node, status, command)
     if status.topic not in heard:
-        raise Error(
-            f"the ACL keeps this node from {status.topic}; use config/mosquitto.acl, with the node's name as user"
-        )
+        raise Error(f"the ACL denies {status.topic}; use config/mosquitto.acl, with the node's name as user")
     if command.topic in heard and not settings.broker.is_loopback:
         raise Doubt("this node may publish commands; use config/mosquitto.acl, under which only operators do")
-    return f"connected to {settings.broker}; this node may {'' if command.topic in heard else 'not '}publish commands"
+    may = "may" if command.topic in heard else "may not"
+    return f"connected to {settings.broker}; this node {may} publish commands"
 
 
 async def _operator_on_broker(settings: AggregatorSettings) -> str:

@@ -31,10 +31,8 @@ def command(paths: tuple[Path, ...], limit: int, as_json: bool) -> None:
 
 def _lines(found: Inspection) -> list[str]:
     more = f" and {count(len(found.files) - 1, 'later slice')}" if len(found.files) > 1 else ""
-    kinds = ", ".join(f"{number:,} {kind}" for kind, number in found.kinds.items())
-    lines = [
-        f"{found.files[0]}{more}: {count(found.records, 'record')} in {show_size(found.bytes)}{kinds and f' ({kinds})'}"
-    ]
+    kinds = "".join(f", {number:,} {kind}" for kind, number in found.kinds.items())
+    lines = [f"{found.files[0]}{more}: {count(found.records, 'record')} in {show_size(found.bytes)}{kinds}"]
     lines += (
         f"  bad: {bad.size} bytes at offset {bad.offset} of {bad.file}: {bad.cause}" for bad in found.bad
     )

@@ -12,7 +12,8 @@ from msprof_agent.errors import Error
 from msprof_agent.store.database import spelt
 
 _OPS = f"""
-    SELECT rank, group_id, p2p, member, own_seq + shift AS seq, coalesce({spelt("op_name_hash", "n")}, '') AS name,
+    SELECT rank, group_id, p2p, member, own_seq + shift AS seq,
+           coalesce({spelt("op_name_hash", "n")}, '') AS name,
            start_ns - clock_offset_ns AS start, end_ns - start_ns AS elapsed, transit_ns, wait_ns, sync_ns,
            coalesce(moved, []) AS moved
     FROM stored_rank_ops JOIN members USING (member) LEFT JOIN names n ON hash = op_name_hash

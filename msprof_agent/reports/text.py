@@ -30,8 +30,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Iterabl
 
 
 def report(data: Data) -> Lines:
-    nodes = {rank["node"] for rank in data["ranks"]}
-    yield f"{data['capture']}: {data['verdict']}, {count(len(data['ranks']), 'rank')} on {count(len(nodes), 'node')}"
+    nodes = count(len({rank["node"] for rank in data["ranks"]}), "node")
+    yield f"{data['capture']}: {data['verdict']}, {count(len(data['ranks']), 'rank')} on {nodes}"
     yield ""
     yield from findings(data)
     yield from (f"Note: {note}." for note in data["notes"])
@@ -59,7 +59,8 @@ def findings(data: Data) -> Lines:
         yield f"{finding['kind']}: {finding['summary']}."
         for shown in finding["evidence"]:
             planes = f", planes {fold_numbers(shown['planes'])}" if shown["planes"] else ""
-            yield f"    {show_time(shown['cost_ns'])} in {shown['op_name']} #{shown['seq']} of group {shown['group_id']}{planes}"
+            collective = f"{shown['op_name']} #{shown['seq']} of group {shown['group_id']}"
+            yield f"    {show_time(shown['cost_ns'])} in {collective}{planes}"
     if len(data["findings"]) > MAX_PROBLEMS:
         yield f"and {len(data['findings']) - MAX_PROBLEMS} more findings, which --json lists"
 

@@ -18,7 +18,8 @@ _SPANS = f"""
            end_ns - start_ns AS length, group_id, seq, NULL AS peer, bytes, NULL AS link
     FROM collectives JOIN (SELECT DISTINCT rank, clock_offset_ns FROM ranks) USING (rank)
     UNION ALL
-    SELECT rank, 1, plane_id, name, start_ns - clock_offset_ns, end_ns - start_ns, NULL, seq, peer_rank, bytes, link
+    SELECT rank, 1, plane_id, name, start_ns - clock_offset_ns, end_ns - start_ns,
+           NULL, seq, peer_rank, bytes, link
     FROM hccl_tasks JOIN (SELECT DISTINCT rank, clock_offset_ns FROM ranks) USING (rank)
     UNION ALL
     SELECT rank, 2, stream_id, {spelt("name_hash", "n")}, start_ns - clock_offset_ns, end_ns - start_ns,

@@ -105,79 +105,31 @@ class Encoder:
         ids, groups = self._number(launches), self._groups(launches)
         called, is_hccl = BOOT_NS + launches["start"] - _QUEUED_NS, launches["tasks"] > 0
         ops, at, of = launches.take(is_hccl), called[is_hccl], tasks["launch"]
-        calls = np.concatenate(
-            [
-                records(
-                    "api_event",
-                    ops.size,
-                    level=5500,
-                    name=0x10001,
-                    thread_id=_THREAD,
-                    start_ns=at + 1000,
-                    end_ns=at + 5000,
-                    item=ops["hash"],
-                ).view("V40"),
-                records(
-                    "api_event",
-                    launches.size,
-                    level=10000,
-                    name=5,
-                    thread_id=_THREAD,
-                    start_ns=called,
-                    end_ns=called + 6000,
-                    item=launches["hash"],
-                ).view("V40"),
-            ]
-        )
+        masters = _calls(5500, 0x10001, at + 1000, at + 5000, ops["hash"])
+        calls = np.concatenate([masters, _calls(10000, 5, called, called + 6000, launches["hash"])])
         yield "aging.api_event.data", calls[np.argsort(np.append(at, called), kind="stable")].tobytes()
+        track = {"device_id": self.device, "stream_id": _STREAM, "task_id": ids, "batch_id": ids >> 16}
+        yield _stamped("compact.task_track", called + 4000, task_type=52 * is_hccl, **track)
+        operator = {"op_name": launches["hash"], "op_type": launches["hash"], "block_dims": 20 * ~is_hccl}
+        yield _stamped("compact.node_basic_info", called + 5500, task_type=9 * is_hccl, **operator)
+        yield _stamped("compact.hccl_op_info", at + 5600, data_type=3, group_name=groups[is_hccl], count=1)
         ranges = np.zeros((ops.size, 55), np.int64)
         ranges[:, 1] = ops["tasks"] - 1
-        streams = {
-            "compact.task_track": (
-                called + 4000,
-                dict(
-                    device_id=self.device,
-                    stream_id=_STREAM,
-                    task_id=ids,
-                    batch_id=ids >> 16,
-                    task_type=52 * is_hccl,
-                ),
-            ),
-            "compact.node_basic_info": (
-                called + 5500,
-                dict(
-                    op_name=launches["hash"],
-                    op_type=launches["hash"],
-                    task_type=9 * is_hccl,
-                    block_dims=20 * ~is_hccl,
-                ),
-            ),
-            "compact.hccl_op_info": (at + 5600, dict(data_type=3, group_name=groups[is_hccl], count=1 << 20)),
-            "additional.context_id_info": (
-                at + 2000,
-                dict(level=5500, op_name=ops["hash"], context_num=2, context_ids=ranges),
-            ),
-            "additional.hccl_info": (
-                called[of] + 3000,
-                dict(
-                    name=tasks["hash"],
-                    group_name=groups[of],
-                    local_rank=launches["place"][of],
-                    rank_size=launches["size"][of],
-                    context_id=tasks["context"],
-                    op=NONE,
-                    data_type=NONE,
-                    work_flow_mode=1,
-                    **_described(tasks),
-                ),
-            ),
-        }
-        for stream, (times, values) in streams.items():
-            table = stream.partition(".")[2]
-            yield (
-                f"aging.{stream}",
-                records(table, len(times), None, thread_id=_THREAD, time_ns=times, **values).tobytes(),
-            )
+        contexts = {"op_name": ops["hash"], "context_num": 2, "context_ids": ranges}
+        yield _stamped("additional.context_id_info", at + 2000, level=5500, **contexts)
+        yield _stamped(
+            "additional.hccl_info",
+            called[of] + 3000,
+            name=tasks["hash"],
+            group_name=groups[of],
+            local_rank=launches["place"][of],
+            rank_size=launches["size"][of],
+            context_id=tasks["context"],
+            op=NONE,
+            data_type=NONE,
+            work_flow_mode=1,
+            **_described(tasks),
+        )
         spans = Rows(
             start=np.append(launches["start"], tasks["start"]),
             end=np.append(launches["end"], tasks["end"]),
@@ -263,6 +215,16 @@ class Encoder:
         hashes = {name: name_hash(name) for name in set(names)}
         self.names |= {name for name in hashes if not name.startswith("_")}
         return np.array([hashes[name] for name in names], np.int64)
+
+
+def _calls(level: int, type: int, start: Array, end: Array, item: Array) -> Array:
+    fields = {"level": level, "name": type, "start_ns": start, "end_ns": end, "item": item}
+    return records("api_event", len(start), None, thread_id=_THREAD, **fields).view("V40")
+
+
+def _stamped(stream: str, times: Array, **values: object) -> tuple[str, bytes]:
+    made = records(stream.partition(".")[2], len(times), None, thread_id=_THREAD, time_ns=times, **values)
+    return f"aging.{stream}", made.tobytes()
 
 
 def _described(tasks: Rows) -> dict[str, Array]:

@@ -39,7 +39,8 @@ _VIEWS = {
                thread_id::BIGINT AS thread_id, start_ns, end_ns, item
         FROM api_event
         UNION ALL SELECT node, run, 'acl', api_name, thread_id, start_ns, end_ns, NULL FROM acl_api
-        UNION ALL SELECT node, run, 'runtime', api_name, thread_id, start_ns, end_ns, NULL FROM runtime_api""",
+        UNION ALL SELECT node, run, 'runtime', api_name, thread_id, start_ns, end_ns, NULL
+        FROM runtime_api""",
     "tasks": f"""
         SELECT node, run, device_id, stream_id, task_id, {spelt("name_hash", "n")} AS name, start_ns, end_ns,
                {spelt("task_type_hash", "k")} AS task_type, {spelt("op_type_hash", "o")} AS op_type,
@@ -54,7 +55,8 @@ _VIEWS = {
             SELECT node, run, NULL AS op_name, model_id, stream_id, task_id, cur_iter_num,
                    NULL::BIGINT AS time_ns, unnest(tensor_data) AS found FROM ge_tensor
             UNION ALL
-            SELECT node, run, op_name, NULL, NULL, NULL, NULL, time_ns, unnest(tensor_data) FROM tensor_info)""",
+            SELECT node, run, op_name, NULL, NULL, NULL, NULL, time_ns, unnest(tensor_data) FROM tensor_info
+        )""",
     "fusions": """
         SELECT node, run, model_id, fusion_name, flatten(list(fusion_op ORDER BY place)) AS fusion_op,
                input_mem_size, output_mem_size, weight_mem_size, workspace_mem_size, total_mem_size
@@ -138,14 +140,15 @@ class Database:
 def _resolved(table: str) -> str:
     """A kind's table with its hashes spelt out."""
     schema = kind_schemas()[table]
-    columns, joins = {}, []
+    columns, joins = dict[str, str](), []
     for field in schema:
         name = field.name.removesuffix(HASH_SUFFIX)
         if name == field.name:
             value = f't."{name}"'
         elif pa.types.is_list(field.type):
             value = f"""(SELECT coalesce(list({spelt("key", "n")} ORDER BY place), [])
-                FROM unnest(t.{field.name}) WITH ORDINALITY AS u(key, place) LEFT JOIN names n ON hash = key)"""
+                FROM unnest(t.{field.name}) WITH ORDINALITY AS u(key, place)
+                LEFT JOIN names n ON hash = key)"""
         else:
             value = spelt(f"t.{field.name}", f"{name}_of")
             joins.append(f"LEFT JOIN names {name}_of ON {name}_of.hash = t.{field.name}")

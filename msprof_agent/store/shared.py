@@ -141,7 +141,7 @@ class SharedStore:
         folder.disk.sync(folder.tables / file for file in new)
         if published.manifest:
             retired = sweep(folder, listed, old.retired if old else {})
-            state = DecoderState(*msgspec.structs.astuple(published.manifest), retired=retired)
+            state = DecoderState(**msgspec.structs.asdict(published.manifest), retired=retired)
             folder.disk.save(folder.manifest_file, state)
         folder.disk.save(folder.summary_file, published.summary)
 

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench accuracy soak fuzz
+
+demo: .venv/aggregator.installed
+	@$(BIN)/msprof-agent demo
+
+test: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+lint: .venv/ci.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+bench: .venv/test.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+accuracy: .venv/test.installed
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+soak: .venv/test.installed
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/fuzz.installed
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
+	@touch $@
