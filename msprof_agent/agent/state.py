@@ -109,12 +109,11 @@ class StateFolder:
                 f"{disk.root} belongs to node {self.memory.node}, not {node}; "
                 "keep that name, or choose another state folder"
             )
-        by_age = sorted(self._ended.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
-        self.ended = [path.stem for path in by_age]
+        self.ended = [path.stem for path in sorted(self._saved_in(self._ended), key=disk.modified)]
         """Oldest first."""
 
     def active(self) -> list[Saved]:
-        found = (self.disk.load(path, Saved) for path in self._active.glob("*.json"))
+        found = (self.disk.load(path, Saved) for path in self._saved_in(self._active))
         return sorted(filter(None, found), key=lambda saved: saved.started_at)
 
     def load_ended(self, name: str) -> Saved | None:
@@ -136,6 +135,9 @@ class StateFolder:
 
     def forget(self, name: str) -> None:
         self.disk.remove(self._path(name))
+
+    def _saved_in(self, folder: Path) -> list[Path]:
+        return [folder / name for name in self.disk.names(folder) if name.endswith(".json")]
 
     def _path(self, name: str) -> Path:
         return self._active / f"{name}.json"

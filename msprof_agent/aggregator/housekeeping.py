@@ -63,8 +63,9 @@ class Housekeeping:
             self._unshared |= decoded
             self._unswept |= dict.fromkeys(decoded, time.monotonic() + RETIRED_SECONDS + 1)
             with suppress(FileNotFoundError, NotFound):  # It was deleted meanwhile.
-                await asyncio.to_thread(self._measure, {capture for capture, _ in decoded})
-                self._keeper.used = sum(self._sizes.values()) + self._keeper.backlog
+                for capture, _ in decoded:
+                    self._sizes.pop(capture, None)
+                await self._keeper.remeasure(self._measure)
                 await self._apply_retention()
                 for key in [key for key, due in self._unswept.items() if due < time.monotonic()]:
                     del self._unswept[key]
@@ -115,13 +116,14 @@ class Housekeeping:
         self._created.pop(capture, None)
         log.info("capture deleted", capture=capture)
 
-    def _measure(self, changed: set[str]) -> None:
+    def _measure(self, changed: set[str]) -> int:
         stored = self._store.captures()
         known = {name: size for name, size in dict(self._sizes).items() if name not in changed}
         self._sizes = {name: known[name] if name in known else self._store.size(name) for name in stored}
         self._created = {
             name: self._created.get(name) or self._store.status(name).created_at for name in stored
         }
+        return sum(self._sizes.values())
 
     async def _apply_retention(self) -> None:
         """The oldest go first. The newest is never deleted for size, nor one that is collecting."""

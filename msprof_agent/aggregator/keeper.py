@@ -34,6 +34,8 @@ class Keeper:
         """The weight of what is journalled and not yet applied."""
         self.used = 0
         """The store's size when it was last measured, and what was admitted since."""
+        self._admitted = 0
+        self._grown: set[str] = set()
         self._disk_full = False
         self.recovered = asyncio.Event()
 
@@ -48,6 +50,7 @@ class Keeper:
                 await self._applied.wait(_RETRY_SECONDS)
             self.backlog += weight
             self.used += weight
+            self._admitted += weight
             self._appended.ring()
 
     async def keep_synced(self, on_synced: Callable[[], None]) -> None:
@@ -67,6 +70,7 @@ class Keeper:
             except OSError as error:
                 self._note_full_disk(error)
             self.backlog = max(self.backlog - done.weight, 0)
+            self._grown |= {capture for capture, _ in done.changed}
             self._applied.ring()
             self._on_round(done)
             if self._disk_full:
@@ -75,6 +79,11 @@ class Keeper:
                 self.recovered.set()
                 await asyncio.sleep(_GATHER_SECONDS)
                 await self._synced.wait(CHECKPOINT_SECONDS)
+
+    async def remeasure(self, measure: Callable[[set[str]], int]) -> None:
+        """`measure` is told which captures have grown. What it cannot have seen yet is added."""
+        grown, self._grown, seen = self._grown, set(), self._admitted - self.backlog
+        self.used = await asyncio.to_thread(measure, grown) + self._admitted - seen
 
     async def delete(self, capture: str) -> None:
         await self._in_turn(partial(self._ingest.delete, capture))

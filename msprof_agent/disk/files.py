@@ -37,6 +37,9 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def modified(self, path: Path) -> int:
+        return path.stat().st_mtime_ns
+
     def read(self, path: Path, offset: int, size: int) -> bytes:
         with path.open("rb", buffering=0) as file:
             return os.pread(file.fileno(), size, offset)

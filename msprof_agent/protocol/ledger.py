@@ -126,7 +126,8 @@ class Ledger(msgspec.Struct):
         problems = list(self._problems())
         unfinished = []
         if self.close:
-            cut = (name for name, source in self.sources.items() if not source.finished)
+            cut = {name for name, source in self.sources.items() if not source.finished}
+            cut -= {gap.source for gap in self.gaps}
             unfinished = [*self.close.unfinished, *sorted(cut)]
         return Summary(
             node=self.node,

@@ -69,7 +69,7 @@ class Rig:
         }
         self.launch(label, [*PROGRAM, "aggregator"], _variables(usual | settings))
 
-    def start_agent(self, node: str, **settings: object) -> None:
+    def start_agent(self, node: str, /, **settings: object) -> None:
         self.watched(node).mkdir(parents=True, exist_ok=True)
         usual = {"node": node, "state": self.folder / "state" / node, "watch": self.watched(node)}
         usual |= {"broker": f"mqtt://{self.broker}", "aggregator": self.data}

@@ -1,0 +1,38 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+import structlog
+from hypothesis import HealthCheck, settings
+
+from tests.support.cluster import Cluster
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+structlog.configure(
+    logger_factory=structlog.ReturnLoggerFactory(), processors=[lambda _logger, _level, event: ""]
+)
+
+
+def _cluster():
+    """Its folder has a short path, since a socket's is limited."""
+    with tempfile.TemporaryDirectory(prefix="msprof-") as folder, Cluster(Path(folder)) as cluster:
+        yield cluster
+        logs = {name: cluster.log(name) for name in cluster.processes}
+    print(*(f"--- {name}\n{text[-3000:]}" for name, text in logs.items()), sep="\n")
+    assert not [name for name, text in logs.items() if "Traceback" in text and not name.startswith("dask")]
+
+
+@pytest.fixture
+def rig():
+    """A cluster in which nothing runs yet."""
+    yield from _cluster()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Mosquitto, an aggregator, and the agents node0 and node1, shared by a file's tests."""
+    for made in _cluster():
+        yield made.up("node0", "node1")

@@ -1,0 +1,27 @@
+"""Real data and outside programs. A test skips without them, and fails if CI has said that all are there."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parents[2]
+_TOOLS = [PROJECT / ".tools/conda/bin", PROJECT / ".tools/peer/bin", "/usr/sbin"]
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("MSPROF_TESTS_NEED_ALL") else pytest.skip)(reason)
+
+
+def shared(path):
+    found = PROJECT.parent / "shared" / path
+    return found if found.exists() else lacking(f"the reference material {path} is not beside the project")
+
+
+def find_program(name):
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, _TOOLS)]))
+
+
+def program(name):
+    return find_program(name) or lacking(f"{name} is not installed")

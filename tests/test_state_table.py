@@ -1,0 +1,56 @@
+"""The state table against a plain model of who holds which device."""
+
+import copy
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+
+from msprof_agent.protocol.codes import Refusal
+from msprof_agent.protocol.commands import parse_command
+from msprof_agent.protocol.states import Rules, Table, transition
+
+DEVICES = frozenset(range(4))
+
+
+class Node(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.table, self.used, self.owners = Table(), set(), {}
+
+    @rule(
+        kind=st.sampled_from(
+            ["init", "start", "start", "stop", "stop", "finalize", "subscribe", "unsubscribe"]
+        ),
+        name=st.sampled_from("abcdefg"),
+        devices=st.none() | st.lists(st.integers(0, 4), min_size=1, max_size=3, unique=True),
+        switch=st.sampled_from([None, "hccl", "aicpu"]),
+    )
+    def send(self, kind, name, devices, switch):
+        fields = {"type": kind, "capture": name, "devIdList": devices, "profSwitch": switch, "modelId": 1}
+        before, named = copy.deepcopy((self.table, self.used)), set(devices or DEVICES)
+        try:
+            self.table = transition(self.table, parse_command(fields, "2020"), Rules(DEVICES), self.used)
+        except Refusal:
+            assert (self.table, self.used) == before
+            free = named <= DEVICES - self.owners.keys()
+            assert not (kind in ("start", "subscribe") and free and name not in self.used)
+            return
+        if kind in ("start", "subscribe") and name not in self.used:
+            assert named <= DEVICES - self.owners.keys()
+            self.owners |= dict.fromkeys(named, name)
+            self.used.add(name)
+        elif kind in ("stop", "unsubscribe"):
+            self.owners = {
+                d: owner for d, owner in self.owners.items() if (owner, d in named) != (name, True)
+            }
+        elif kind == "finalize":
+            self.owners = {}
+
+    @invariant()
+    def the_table_agrees(self):
+        assert {device: start.capture for device, start in self.table.holders.items()} == self.owners
+
+
+TestNode = Node.TestCase
+TestNode.settings = settings(max_examples=100, stateful_step_count=25)
