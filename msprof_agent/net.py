@@ -36,6 +36,9 @@ class Address:
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def __repr__(self) -> str:
+        return f"Address('{'tls://' * self.tls}{self}')"
+
     @property
     def is_loopback(self) -> bool:
         return is_loopback(self.host)

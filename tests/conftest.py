@@ -16,7 +16,7 @@ structlog.configure(
 )
 
 
-def _cluster():
+def new_cluster():
     """Its folder has a short path, since a socket's is limited."""
     with tempfile.TemporaryDirectory(prefix="msprof-") as folder, Cluster(Path(folder)) as cluster:
         yield cluster
@@ -28,11 +28,11 @@ def _cluster():
 @pytest.fixture
 def rig():
     """A cluster in which nothing runs yet."""
-    yield from _cluster()
+    yield from new_cluster()
 
 
 @pytest.fixture(scope="module")
 def cluster():
     """Mosquitto, an aggregator, and the agents node0 and node1, shared by a file's tests."""
-    for made in _cluster():
+    for made in new_cluster():
         yield made.up("node0", "node1")

@@ -111,4 +111,7 @@ async def _embedded_broker(address: Address) -> AsyncIterator[None]:
         raise Error(
             f"cannot run the embedded broker on {address}; if a broker runs there, use --broker mqtt://{address}"
         ) from None
-    yield
+    try:
+        yield
+    finally:
+        await broker.shutdown()

@@ -28,8 +28,7 @@ def run_query(root: Path, capture: str, query: Query, limits: QueryLimits) -> by
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise UsageError("give one SELECT statement; tables cannot be changed")
         merged.need(" ".join(TABLES if _CATALOGUE.search(query.sql) else _named_in(query.sql)))
-        merged.connection.execute("SET allowed_paths = ?", [[f for fs in merged.files.values() for f in fs]])
-        merged.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        merged.confine()
         result = _fetch(merged.connection.sql(query.sql).to_arrow_reader(10_000), limits)
     except duckdb.OutOfMemoryException:
         raise out_of_memory(limits.memory) from None

@@ -15,14 +15,17 @@ _MAX_FINDINGS = 100
 
 # An RDMA transfer includes a handshake, so one that began before the last member came may have waited in it.
 # Such a sample is not `clean`. Less that wait, it still bounds the link's own time from below.
+# Where a member's entry was not captured, nothing can be said.
 _SAMPLES = f"""
     CREATE OR REPLACE TEMP TABLE link_samples AS
     WITH entries AS (
-        SELECT group_hash, own_seq + shift AS seq, max(start_ns - clock_offset_ns) AS last_entry
+        SELECT group_hash, own_seq + shift AS seq, max(start_ns - clock_offset_ns) AS last_entry,
+               count(start_ns) AS entered
         FROM stored_rank_ops JOIN members USING (member) WHERE NOT p2p GROUP BY ALL
     ), timed AS (
-        SELECT *, CASE WHEN link LIKE '%ROCE' AND NOT p2p
-                       THEN greatest(last_entry - (start_ns - clock_offset_ns), 0) ELSE 0 END AS early
+        SELECT *, CASE WHEN p2p OR link NOT LIKE '%ROCE' THEN 0
+                       WHEN entered >= group_size THEN greatest(last_entry - start_ns + clock_offset_ns, 0)
+                  END AS early
         FROM transfers LEFT JOIN entries USING (group_hash, seq)
         WHERE transit_ns > 0 AND bytes >= {LEAST_BYTES} * transfers
           AND rank NOT IN (SELECT unnest(?::BIGINT[]))
@@ -31,7 +34,7 @@ _SAMPLES = f"""
            hash(link, op_name_hash, group_size, round(2 * log2(bytes / transfers))) AS class,
            early < transit_ns / 20 AS clean,
            CASE WHEN early < transit_ns THEN transit_ns - early ELSE transit_ns END / bytes AS pace
-    FROM timed"""
+    FROM timed WHERE early IS NOT NULL"""
 
 _SUSPECTS = f"""
     WITH pairs AS (

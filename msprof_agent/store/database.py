@@ -3,6 +3,7 @@
 A table is defined when a statement first names it, so a query pays only for what it reads.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +16,7 @@ from msprof_agent.decode.columns import HASH_SUFFIX, kind_schemas
 from msprof_agent.decode.derived import stored_schemas
 from msprof_agent.decode.joined import SHAPE_COLUMNS
 from msprof_agent.decode.progress import RunInfo
+from msprof_agent.errors import Error
 from msprof_agent.store.layout import Store
 
 Definition = str | Callable[[], pa.Table | str]
@@ -58,7 +60,8 @@ _VIEWS = {
             SELECT node, run, op_name, NULL, NULL, NULL, NULL, time_ns, unnest(tensor_data) FROM tensor_info
         )""",
     "fusions": """
-        SELECT node, run, model_id, fusion_name, flatten(list(fusion_op ORDER BY place)) AS fusion_op,
+        SELECT node, run, model_id, fusion_name,
+               flatten(list(fusion_op ORDER BY place))[:least(max(fusion_op_num), 65536)::INT] AS fusion_op,
                input_mem_size, output_mem_size, weight_mem_size, workspace_mem_size, total_mem_size
         FROM (SELECT *, row_number() OVER () AS place
               FROM (FROM ge_fusion UNION ALL BY NAME FROM fusion_op_info))
@@ -125,16 +128,28 @@ class Database:
         while rows := result.fetchmany(10_000):
             yield from (dict(zip(names, row, strict=True)) for row in rows)
 
+    def confine(self) -> None:
+        """From here on the connection can open these tables' files and no others."""
+        files = [file for files in self.files.values() for file in files]
+        self.connection.execute("SET allowed_paths = ?", [[*files, *map(_pattern, files)]])
+        self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+
     def _stored(self, table: str) -> pa.Table | str:
         schema = stored_schemas()[table]
         if not self.files[table]:
             return schema.empty_table()
-        # DuckDB takes a path for a pattern, so its wildcards are each put in a class of their own.
-        patterns = (re.sub(r"[*?[]", r"[\g<0>]", file).replace("'", "''") for file in self.files[table])
+        if gone := next((file for file in self.files[table] if not os.path.exists(file)), None):
+            raise Error(f"{gone} is gone; run `msprof-agent rebuild {self.capture}`")
+        patterns = (_pattern(file).replace("'", "''") for file in self.files[table])
         listed = ", ".join(f"'{pattern}'" for pattern in patterns)
         one_model = self._model_id is not None and "model_id" in schema.names
         condition = f"model_id = {self._model_id}" if one_model else "true"
         return f"SELECT * FROM read_parquet([{listed}], hive_partitioning = false) WHERE {condition}"
+
+
+def _pattern(path: str) -> str:
+    """DuckDB takes a path for a pattern, so each wildcard is put in a class of its own."""
+    return re.sub(r"[*?[]", r"[\g<0>]", path)
 
 
 def _resolved(table: str) -> str:
