@@ -27,10 +27,12 @@ class _Job(msgspec.Struct):
     deviceID: str | int = "all"
 
 
-def config_fields(config: str | dict[str, Any]) -> dict[str, Any]:
+def config_fields(config: object) -> dict[str, Any]:
     """The command fields that ask for the same as this configuration."""
     try:
-        document = msgspec.json.decode(config, type=dict[str, Any]) if isinstance(config, str) else config
+        document = msgspec.convert(
+            msgspec.json.decode(config) if isinstance(config, str) else config, dict[str, Any]
+        )
         if "startCfg" in document:
             return _from_sample(msgspec.convert(document["startCfg"], list[_Job]))
         return _from_acl(msgspec.convert(document.get("profiler", document), dict[str, Any]))

@@ -1,7 +1,7 @@
 """A rank's launches as records, laid out by the same table that decodes them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,6 +26,7 @@ TYPE_NAMES = {
     "10000_5": "launch",
     "10000_10": "hccl_op_info",
 }
+_ALGORITHM = "MESH-RING"
 _QUEUED_NS = 200_000
 _THREAD, _STREAM = 1000, 2
 
@@ -96,9 +97,8 @@ class Encoder:
     device: int
     launched: int = 0
     hccl_tasks: int = 0
-
-    def __post_init__(self) -> None:
-        self.names: set[str] = set()
+    names: set[str] = field(default_factory=lambda: {_ALGORITHM})
+    """Those that its records use, beside the launches' own."""
 
     def today(self, launches: Rows, tasks: Rows, horizon: float) -> Streams:
         """A collective is one FFTS+ task, whose sub-tasks are told apart by context."""
@@ -112,7 +112,14 @@ class Encoder:
         yield _stamped("compact.task_track", called + 4000, task_type=52 * is_hccl, **track)
         operator = {"op_name": launches["hash"], "op_type": launches["hash"], "block_dims": 20 * ~is_hccl}
         yield _stamped("compact.node_basic_info", called + 5500, task_type=9 * is_hccl, **operator)
-        yield _stamped("compact.hccl_op_info", at + 5600, data_type=3, group_name=groups[is_hccl], count=1)
+        yield _stamped(
+            "compact.hccl_op_info",
+            at + 5600,
+            data_type=3,
+            group_name=groups[is_hccl],
+            count=1,
+            algorithm=name_hash(_ALGORITHM),
+        )
         ranges = np.zeros((ops.size, 55), np.int64)
         ranges[:, 1] = ops["tasks"] - 1
         contexts = {"op_name": ops["hash"], "context_num": 2, "context_ids": ranges}
@@ -128,6 +135,7 @@ class Encoder:
             op=NONE,
             data_type=NONE,
             work_flow_mode=1,
+            ccl_tag=launches["hash"][of],
             **_described(tasks),
         )
         spans = Rows(

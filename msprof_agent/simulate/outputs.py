@@ -9,10 +9,28 @@ import msgspec
 
 from msprof_agent.errors import Error
 from msprof_agent.protocol.producer import Producer
+from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.simulate.encode import BOOT_NS, FIRST_TICK, TICK_NS
 from msprof_agent.simulate.job import Job
 
 SLICE_BYTES = 2 * 1024 * 1024
+# Huawei's parser refuses a run whose sidecar files lack these keys.
+_INFO = {"version": "1.0", "drvVersion": 467731, "hostUid": "1", "memoryTotal": 0, "netCard": []}
+_SAMPLE = {
+    "profLevel": "l1",
+    "llc_profiling": "",
+    "aicore_sampling_interval": 10,
+    "aiv_sampling_interval": 10,
+} | {
+    f"{core}_{key}": value
+    for core in ("ai_core", "aiv")
+    for key, value in (
+        ("profiling", "off"),
+        ("profiling_mode", "task-based"),
+        ("metrics", ""),
+        ("profiling_events", ""),
+    )
+}
 _DEVICE_STREAMS = ("stars_soc", "hwts", "HCCL", "Framework")
 
 
@@ -44,7 +62,7 @@ class RunFolder:
             "platform_version": "5",
             "rank_id": -1,
         }
-        common = {**info, "version": "1.0", "drvVersion": 467731, "CPU": [{"Frequency": ""}], "hostUid": "1"}
+        common = {**_INFO, **info, "CPU": [{"Frequency": ""}]}
         self._sidecar(
             "info.json",
             {**common, "devices": "", "DeviceInfo": []},
@@ -56,6 +74,10 @@ class RunFolder:
             f"[Device{self._device}]\n{clocks}cntvct_diff: 0\n"
         )
         (self._own / f"dev_start.log.{self._device}").write_text(clocks)
+        for folder, device in ((self._host, HOST_DEVICE), (self._own, self._device)):
+            (folder / "sample.json").write_bytes(
+                msgspec.json.encode(_SAMPLE | {"devices": str(device), "job_id": str(device)})
+            )
         self._moment("start_info", "Begin", 0)
 
     def write(self, stream: str, data: bytes) -> None:

@@ -1,0 +1,80 @@
+"""What the agent costs a node."""
+
+import time
+
+from benchmarks.measure import cluster, cpu_seconds, decoding_held, peak_bytes, row
+from msprof_agent.simulate.encode import Batch, Encoder
+from msprof_agent.simulate.job import Job
+from msprof_agent.simulate.outputs import RunFolder
+from msprof_agent.simulate.timeline import Timeline
+from tests.support.cluster import plant
+from tests.support.stores import finished_run, steps
+
+BYTES_PER_SECOND = 16 * 10**6
+SECONDS = 20
+JOB = Job(nodes=1)
+
+
+def write_load(root, seconds):
+    """Eight ranks append to all their streams about ten times a second."""
+    timeline = Timeline(JOB)
+    batch = Batch([launch for step in range(4) for launch in timeline.step(step)[0]])
+    shares = [list(Encoder(rank, rank).today(*batch.share(rank, 1e14), 1e14)) for rank in range(JOB.ranks)]
+    outputs = [RunFolder(root, JOB, rank, time.time_ns()) for rank in range(JOB.ranks)]
+    began, written = time.monotonic(), 0
+    while time.monotonic() - began < seconds:
+        for output, streams in zip(outputs, shares, strict=True):
+            for stream, data in streams:
+                output.write(stream, data)
+                written += len(data)
+        time.sleep(max(began + written / BYTES_PER_SECOND - time.monotonic(), 0))
+    return written
+
+
+def under_load(old_files=0, seconds=SECONDS):
+    """The agent's share of a core, and its peak memory."""
+    with cluster() as rig:
+        for number in range(old_files // 20):
+            plant(
+                finished_run(
+                    {f"Framework.step_info.0.slice_{n}": steps(1) for n in range(9)}, f"job{number}/PROF_1"
+                ),
+                rig.watched("n0"),
+            )
+        rig.up("n0", poll=0.25).start("c")
+        with decoding_held(rig, "c", "n0"):
+            cpu, began = cpu_seconds(rig, "n0"), time.monotonic()
+            rig.await_bytes("c", write_load(rig.watched("n0"), seconds))
+            share = (cpu_seconds(rig, "n0") - cpu) / (time.monotonic() - began)
+            rig.end("aggregator")
+        return share, peak_bytes(rig.processes["n0"].pid)
+
+
+def run(_options):
+    share, memory = under_load()
+    row("agent, 8 devices writing 16 MB/s", f"{share:.1%} of a core", target="8%", met=share <= 0.08)
+    row("the same, peak memory", f"{memory / 1e6:.0f} MB", target="60 MB", met=memory <= 60e6)
+    crowded, _ = under_load(old_files=10_000)
+    row(
+        "the same, beside 10,000 old files",
+        f"{crowded:.1%}",
+        f"without: {share:.1%}",
+        f"{crowded - share:+.1%}",
+        "under +1%",
+        crowded - share < 0.01,
+    )
+    _, longer = under_load(seconds=10 * SECONDS)
+    row(
+        "ten times the records, peak memory",
+        f"{longer / 1e6:.0f} MB",
+        f"{memory / 1e6:.0f} MB",
+        f"{longer / memory:.2f}x",
+        "no growth",
+        round(longer / 1e6) <= round(memory / 1e6),
+    )
+    with cluster() as rig:
+        rig.up("n0", poll=0.25)
+        cpu = cpu_seconds(rig, "n0")
+        time.sleep(SECONDS)
+        idle = (cpu_seconds(rig, "n0") - cpu) / SECONDS
+    row("agent, no capture", f"{idle:.2%} of a core", target="0.5%", met=idle <= 0.005)
