@@ -13,50 +13,53 @@ LEAST_BYTES = 256 * 1024
 _SIGMAS = 4.5
 _MAX_FINDINGS = 100
 
-# An RDMA transfer includes a handshake, so one that began before the last member came may have waited in it.
-# Such a sample is not `clean`. Less that wait, it still bounds the link's own time from below.
-# Where a member's entry was not captured, nothing can be said.
+# An RDMA transfer includes a handshake, so one that began before its peer came may have waited in it. That
+# wait is taken off, and such a sample is not `clean`: it does not set the standard. `last` is how far into
+# the transfer the group's last member came. Where the peer's entry was not captured, nothing can be said.
 _SAMPLES = f"""
     CREATE OR REPLACE TEMP TABLE link_samples AS
     WITH entries AS (
-        SELECT group_hash, own_seq + shift AS seq, max(start_ns - clock_offset_ns) AS last_entry,
-               count(start_ns) AS entered
-        FROM stored_rank_ops JOIN members USING (member) WHERE NOT p2p GROUP BY ALL
-    ), timed AS (
-        SELECT *, CASE WHEN p2p OR link NOT LIKE '%ROCE' THEN 0
-                       WHEN entered >= group_size THEN greatest(last_entry - start_ns + clock_offset_ns, 0)
-                  END AS early
-        FROM transfers LEFT JOIN entries USING (group_hash, seq)
+        SELECT group_hash, own_seq + shift AS seq, rank AS dst_rank, start_ns - clock_offset_ns AS entry,
+               max(entry) OVER (PARTITION BY group_hash, own_seq + shift) AS last_entry
+        FROM stored_rank_ops JOIN members USING (member) WHERE NOT p2p
+    ), large AS (
+        SELECT *, link LIKE '%ROCE' AND NOT p2p AS shakes_hands, start_ns - clock_offset_ns AS began
+        FROM transfers
         WHERE transit_ns > 0 AND bytes >= {LEAST_BYTES} * transfers
           AND rank NOT IN (SELECT unnest(?::BIGINT[]))
+    ), timed AS (
+        SELECT *, CASE WHEN NOT shakes_hands THEN 0 WHEN entry < began THEN 0 ELSE entry - began END AS early,
+               CASE WHEN shakes_hands THEN last_entry - began ELSE 0 END AS last
+        FROM large LEFT JOIN entries USING (group_hash, seq, dst_rank)
     )
     SELECT src_rank, dst_rank, link, group_hash, op_name_hash, seq, plane_id, bytes,
            hash(link, op_name_hash, group_size, round(2 * log2(bytes / transfers))) AS class,
-           early < transit_ns / 20 AS clean,
+           early < transit_ns / 50 AS clean, last / bytes AS last, transit_ns / bytes AS raw_pace,
            CASE WHEN early < transit_ns THEN transit_ns - early ELSE transit_ns END / bytes AS pace
     FROM timed WHERE early IS NOT NULL"""
 
+# A straggler elsewhere in a ring can hold a handshake up too. Then it ends a usual time after that one came.
 _SUSPECTS = f"""
     WITH pairs AS (
-        SELECT class, link, src_rank, dst_rank, count(*) AS n, count(*) FILTER (clean) AS n_clean,
-               quantile_cont(pace, [0.25, 0.5, 0.75]) FILTER (clean) AS of_clean
-        FROM link_samples GROUP BY ALL
+        SELECT class, src_rank, dst_rank, quantile_cont(pace, [0.25, 0.5, 0.75]) AS paces
+        FROM link_samples WHERE clean GROUP BY ALL
     ), classes AS (
-        SELECT class, median(of_clean[2]) AS usual, 1.48 * mad(of_clean[2]) / median(of_clean[2]) AS spread,
-               median((of_clean[3] - of_clean[1]) / of_clean[2]) / 1.35 AS noise
-        FROM pairs WHERE n_clean > 0 GROUP BY ALL
+        SELECT class, median(paces[2]) AS usual, median((paces[3] - paces[1]) / paces[2]) / 1.35 AS noise,
+               1.48 * mad(paces[2]) / median(paces[2]) AS spread
+        FROM pairs GROUP BY ALL
         HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) >= 3
     ), ratios AS (
-        SELECT link, src_rank, dst_rank, count(*) AS n, quantile_cont(pace / usual, [0.25, 0.5]) AS ratio,
-               median(spread) AS spread, median(noise) AS noise, 1 / median(usual) AS usual_gbps,
+        SELECT link, src_rank, dst_rank, count(*) AS n, avg(spread) AS spread, avg(noise) AS noise,
+               quantile_disc(pace / usual, [0.25, 0.5]) AS ratio, 1 / avg(usual) AS usual_gbps,
                count(*) FILTER (pace / usual >= {SLOWER}) AS slow, sum((pace - usual) * bytes) AS cost,
-               max_by((group_hash, op_name_hash, seq, plane_id, (pace - usual) * bytes),
-                      pace / usual, {MAX_EVIDENCE}) AS worst
-        FROM link_samples JOIN classes USING (class) JOIN pairs USING (class, link, src_rank, dst_rank)
-        WHERE clean OR n_clean < 3 GROUP BY ALL
+               max_by((group_hash, op_name_hash, seq, plane_id, (pace - usual) * bytes), pace / usual,
+                      {MAX_EVIDENCE}) AS worst
+        FROM link_samples JOIN classes USING (class)
+        WHERE last < usual / 2 OR abs(raw_pace - last - usual) > usual / 8
+        GROUP BY ALL
     )
     SELECT * FROM ratios
-    WHERE n >= 2 AND ratio[1] >= 1 + ({SLOWER} - 1) / 2
+    WHERE n >= 3 AND src_rank + dst_rank IS NOT NULL AND ratio[1] >= 1 + ({SLOWER} - 1) / 2
       AND ratio[2] >= greatest({SLOWER}, 1 + {_SIGMAS} * greatest(spread, noise / sqrt(n)))
     ORDER BY cost DESC, src_rank, dst_rank"""
 

@@ -1,9 +1,7 @@
 """Ranks whose own time is longer than their peers', steadily or again and again."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,139 +9,48 @@ from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, Oper
 from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.own_time import Cohort
 from msprof_agent.analysis.ranks import Member
-from msprof_agent.decode.arrays import Array
+from msprof_agent.analysis.scores import SLOWER, Score, compare
 from msprof_agent.store.database import spelt
 from msprof_agent.text import show_time
 
-SLOWER = 0.10
-"""The least excess of own time that counts."""
 LEAST_COST = 0.01
 """The least share of the elapsed time that a finding must cost."""
-_SIGMAS = 4.0
-_CHANCE = 0.002
-"""That a job's random stalls fall on one rank as often as they did."""
 _MAX_EXPLAINED = 16
 
 
-@dataclass
-class Score:
-    """One member against its cohort."""
-
-    cohort: Cohort
-    index: int
-    excess: Array
-    """In each interval, over a healthy member's own time."""
-    healthy_ns: float
-    slowdown: float
-    steady: bool
-    stalls: Array
-    episodes: int
-    elapsed_ns: int
-
-    @property
-    def member(self) -> Member:
-        return self.cohort.members[self.index]
-
-    @property
-    def cost_ns(self) -> int:
-        return int(self.excess.sum() if self.steady else self.excess[self.stalls].sum())
-
-
 def slow_ranks(merged: Merged, cohorts: list[Cohort]) -> Iterator[Finding]:
-    families: dict[tuple[int, int], list[Score]] = defaultdict(list)
-    for cohort in cohorts:
-        families[cohort.own.shape] += _scores(cohort, merged)
-    worst: dict[int, Score] = {}
+    worst: dict[int, float] = {}
     guilty: dict[int, Score] = {}
-    for scores in families.values():
-        for score in sorted(scores, key=lambda score: score.slowdown):
-            rank = score.member.worker.rank
-            if rank not in worst or score.slowdown > worst[rank].slowdown:
-                worst[rank] = score
-            if score.cost_ns >= LEAST_COST * score.elapsed_ns and (score.steady or _recurs(score, scores)):
-                guilty[rank] = max(guilty.get(rank, score), score, key=lambda s: (s.steady, len(s.excess)))
+    for found in compare(cohorts):
+        rank = found.member.worker.rank
+        worst[rank] = max(worst.get(rank, 0), found.slowdown)
+        if (found.steady or found.recurring) and found.cost_ns >= LEAST_COST * _elapsed_ns(merged, found):
+            guilty[rank] = max(guilty.get(rank, found), found, key=lambda s: (s.steady, len(s.excess)))
     on_node: dict[str, list[int]] = defaultdict(list)
     for rank in sorted(worst):
         on_node[merged.cast.by_rank[rank].node].append(rank)
     culprits = []
     for ranks in on_node.values():
-        found = [rank for rank in ranks if rank in guilty]
+        named = [rank for rank in ranks if rank in guilty]
         # Noise can hold some of a slow node's ranks just under the threshold.
-        nearly = [rank for rank in ranks if rank in guilty or worst[rank].slowdown >= SLOWER * 0.6]
-        if len(ranks) > 1 and nearly == ranks and 2 * len(found) >= len(ranks):
-            culprits.append((ranks, max((guilty[rank] for rank in found), key=lambda score: score.cost_ns)))
+        nearly = [rank for rank in ranks if rank in guilty or worst[rank] >= SLOWER * 0.6]
+        if len(ranks) > 1 and nearly == ranks and 2 * len(named) >= len(ranks):
+            culprits.append((ranks, max((guilty[rank] for rank in named), key=lambda score: score.cost_ns)))
         else:
-            culprits += (([rank], guilty[rank]) for rank in found)
+            culprits += (([rank], guilty[rank]) for rank in named)
     for n, (ranks, score) in enumerate(sorted(culprits, key=lambda pair: -pair[1].cost_ns)):
         yield _finding(merged, ranks, score, explain=n < _MAX_EXPLAINED)
 
 
-def _scores(cohort: Cohort, merged: Merged) -> Iterator[Score]:
-    """Healthy is the lower quartile, so that up to three quarters of a group can be slow at once."""
-    own, (members, intervals) = cohort.own, cohort.own.shape
-    usual = np.sort(own, axis=0)[(members - 1) // 4]
-    above = own - usual
-    quiet = np.argsort(above.sum(axis=1))[: (members + 1) // 2]
-    above -= np.median(above[quiet])
-    scale = np.maximum(usual, max(usual.mean(), 1))
-    relative = above / scale
-    centred = relative - np.median(relative, axis=1, keepdims=True)
-    noise = 1.48 * float(np.median(np.abs(centred if members > 3 else np.ptp(centred, axis=0))))
-    healthy_ns = max(float(own[quiet].sum(axis=1).mean()), 1)
-    excess = own - own[quiet].mean(axis=0)
-    slowdown = excess.sum(axis=1) / healthy_ns
-    # A steady fault still shows without its worst intervals; a stall or two does not.
-    trimmed = (
-        np.sort(above, axis=1)[:, : intervals - max(intervals // 4, 1)].mean(axis=1) * intervals / healthy_ns
-    )
-    steady = (slowdown >= max(SLOWER, _SIGMAS * noise / math.sqrt(intervals))) & (trimmed >= SLOWER * 0.7)
-    stalls = relative > max(SLOWER, _SIGMAS * noise)
-    episodes = (np.diff(stalls.astype(np.int8), axis=1, prepend=0) == 1).sum(axis=1)
-    start, end = merged.ops["start"], merged.ops["end"]
-    elapsed = np.maximum(end[cohort.rows[:, -1]], start[cohort.rows[:, -1]]) - start[cohort.rows[:, 0] - 1]
-    for n in range(members):
-        yield Score(
-            cohort,
-            n,
-            excess[n],
-            healthy_ns,
-            float(slowdown[n]),
-            bool(steady[n]),
-            stalls[n],
-            int(episodes[n]),
-            int(elapsed[n]),
-        )
-
-
-def _recurs(score: Score, family: list[Score]) -> bool:
-    """Whether this member stalls too often for the rate at which the others do."""
-    if score.episodes < 2:
-        return False
-    others = [other for other in family if other.member.worker.node != score.member.worker.node]
-    others = others if len(others) >= 4 else [other for other in family if other is not score]
-    counts = np.array([min(int(other.stalls.sum()), 2 * other.episodes) for other in others])
-    # The share that stall at all gives a rate which a few other culprits do not inflate.
-    touched = float((counts > 0).mean())
-    rate = min(counts.mean(), -math.log(1 - touched)) if touched < 0.8 else counts.mean()
-    own, p = min(int(score.stalls.sum()), 2 * score.episodes), 1 / (len(others) + 1)
-    total = own + round(rate * len(others))
-    if own <= total * p:
-        return False
-    terms = (
-        math.lgamma(total + 1)
-        - math.lgamma(k + 1)
-        - math.lgamma(total - k + 1)
-        + k * math.log(p)
-        + (total - k) * math.log(1 - p)
-        for k in range(own, min(total, own + 200) + 1)
-    )
-    return sum(map(math.exp, terms)) * len(family) < _CHANCE
+def _elapsed_ns(merged: Merged, found: Score) -> int:
+    rows, start = found.cohort.rows[found.index], merged.ops["start"]
+    return max(int(max(merged.ops["end"][rows[-1]], start[rows[-1]]) - start[rows[0] - 1]), 1)
 
 
 def _finding(merged: Merged, ranks: list[int], score: Score, *, explain: bool) -> Finding:
     finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, merged.cast)
     late = score.excess > SLOWER / 2 * score.healthy_ns / len(score.excess) if score.steady else score.stalls
-    finding.cost_ns, finding.cost_share = score.cost_ns, score.cost_ns / max(score.elapsed_ns, 1)
+    finding.cost_ns, finding.cost_share = score.cost_ns, score.cost_ns / _elapsed_ns(merged, score)
     finding.occurrences, finding.out_of = int(late.sum()), len(late)
     slowdown = score.slowdown if score.steady else score.cost_ns / late.mean() / score.healthy_ns
     subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, merged.cast)
