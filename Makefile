@@ -16,8 +16,11 @@ lint: .venv/ci.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
-bench: .venv/test.installed
-	$(BIN)/python -m benchmarks $(ARGS)
+# In an environment of its own, since pyarrow would spend time importing the tests' pandas.
+bench:
+	$(PYTHON) -m venv .tools/bench
+	.tools/bench/bin/pip install --quiet --disable-pip-version-check --editable '.[aggregator]' psutil pytest
+	.tools/bench/bin/python -m benchmarks $(ARGS)
 
 accuracy: .venv/test.installed
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

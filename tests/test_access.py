@@ -6,9 +6,7 @@ import json
 import re
 import shlex
 import socket
-import struct
 import subprocess
-import zlib
 
 import pytest
 import zstandard
@@ -17,7 +15,7 @@ from playwright.sync_api import expect
 from msprof_agent.agent.uplink import TurnedAway, connect
 from msprof_agent.net import Address
 from msprof_agent.protocol import frames
-from msprof_agent.protocol.entries import Ack, Data, Hello, compress, decode, encode
+from msprof_agent.protocol.entries import Data, Hello, compress, encode
 from msprof_agent.remote import Remote
 from msprof_agent.settings import AgentSettings
 from msprof_agent.simulate.job import Job, SlowRank

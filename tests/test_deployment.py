@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from msprof_agent.cli import COMMANDS, program as commands
+from msprof_agent.cli import COMMANDS
+from msprof_agent.cli import program as commands
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import plant
 from tests.support.needs import PROJECT, program

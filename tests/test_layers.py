@@ -10,8 +10,8 @@ PURE = {"errors", "text", "records", "protocol"}
 GROUND = PURE | {"disk", "net", "settings", "mqtt", "service", "__version__"}
 STOREYS = ["decode", "store", "analysis", "reports", "aggregator"]
 MAY_IMPORT = {
-    **{name: GROUND for name in (*GROUND, "agent", "remote", "__init__")},
-    **{name: PURE for name in PURE},
+    **dict.fromkeys((*GROUND, "agent", "remote", "__init__"), GROUND),
+    **dict.fromkeys(PURE, PURE),
     **{name: GROUND | set(STOREYS[:n]) for n, name in enumerate(STOREYS)},
     "simulate": GROUND | {"decode", "remote"},
     "client": GROUND | {"remote"},

@@ -10,7 +10,7 @@ from random import Random
 import psutil
 
 from msprof_agent.simulate.rig import wait_for
-from tests.support.cluster import Operator, plant, tree, write_in_pieces
+from tests.support.cluster import Operator, plant, write_in_pieces
 from tests.support.stores import finished_run, steps
 
 STREAM = "Framework.step_info.0.slice_"

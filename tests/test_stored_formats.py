@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from msprof_agent.protocol.entries import Hello, encode
 from msprof_agent.disk.files import Disk
 from msprof_agent.disk.log import Log
+from msprof_agent.protocol.entries import Hello, encode
 from msprof_agent.protocol.frames import HEADER_BYTES, NewerFrame
 from tests.support.cluster import cli, plant, tree
 from tests.support.stores import finished_run, steps

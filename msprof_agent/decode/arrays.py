@@ -1,6 +1,6 @@
 """Records as numpy arrays, and the few array operations that the joins are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,7 +26,8 @@ class Rows(dict[str, Array]):
         return len(next(iter(self.values()), ()))
 
     def take(self, index: Array) -> "Rows":
-        return Rows({name: column[index] for name, column in self.items()})
+        places = np.flatnonzero(index) if index.dtype == bool else index
+        return Rows({name: column.take(places, axis=0) for name, column in self.items()})
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
@@ -103,6 +104,13 @@ def ordinals(keys: Array) -> Array:
     return result
 
 
+def groups_of(keys: Array) -> Iterator[tuple[int, Array]]:
+    """Each key, and its rows."""
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(starts_of(keys[order]))
+    return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+
+
 class Index:
     """Rows grouped by key, in their given order within each group."""
 
@@ -117,6 +125,9 @@ class Index:
 
     def nth(self, wanted: Array, n: Array | int = 0) -> Array:
         """Each key's n-th row, or its last if it has fewer, or NONE."""
+        if isinstance(n, int) and n == 0:
+            first = np.searchsorted(self.keys, wanted)
+            return np.where(at(self.keys, first) == wanted, at(self.order, first), NONE)
         first, rows = self.bounds(wanted)
         return at(self.order, np.where(rows > 0, first + np.minimum(n, rows - 1), NONE))
 
@@ -141,10 +152,6 @@ class Timeline:
             self._places, first * self._stride + np.searchsorted(self._times, times, "right")
         )
         return first, np.where(at(self._keys, first) == keys, last, first) - 1
-
-    def latest(self, keys: Array, times: Array) -> Array:
-        first, last = self.places(keys, times)
-        return at(self.order, np.where(last >= first, last, NONE))
 
 
 def reduce_by(operation: np.ufunc, groups: Array, values: Array, size: int, initial: int) -> Array:

@@ -30,7 +30,10 @@ class Clock(msgspec.Struct, frozen=True):
         else:
             whole, rest = np.divmod(ticks, per_tick.denominator)
             elapsed = whole * per_tick.numerator + rest * per_tick.numerator // per_tick.denominator
-        return np.where(stamps > 0, np.clip(elapsed + self.ns, 0, NEVER // 2), NONE)
+        elapsed += self.ns
+        times: Array = elapsed.clip(0, NEVER // 2, out=elapsed)
+        times[stamps <= 0] = NONE
+        return times
 
 
 def megahertz(text: object) -> Fraction | None:

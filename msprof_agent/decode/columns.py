@@ -15,12 +15,13 @@ from msprof_agent.decode.arrays import NONE, Array, distinct, dtype_of, mix
 from msprof_agent.decode.clocks import Clock
 from msprof_agent.decode.reader import Records
 from msprof_agent.records import enums
-from msprof_agent.records.kinds import KINDS
+from msprof_agent.records.kinds import KINDS, kind_of
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
 from msprof_agent.records.sidecars import fixed_text, mixed_text, name_hash
 
 HASH_SUFFIX = "_hash"
-TEXT = pa.dictionary(pa.int32(), pa.string())
+_SMALL_ENUM = 64
+"""Numbers below this serve as their own places in a column's dictionary."""
 
 
 @dataclass
@@ -39,11 +40,13 @@ class Context:
 
     def type_hashes(self, levels: Array | int, types: Array) -> Array:
         """A type's name holds for one run only, so its hash includes the run."""
-        keys = np.asarray(levels, np.int64) << 32 | types.astype(np.int64) & 0xFFFFFFFF
-        known = np.unique(keys)
+        keys = numbers(
+            np.asarray(levels, np.int64) << 32 | types.astype(np.int64) & 0xFFFFFFFF
+        ).dictionary_encode()
+        known = keys.dictionary.to_numpy()
         guesses = (f"{key >> 32}_{key & 0xFFFFFFFF}" for key in known.tolist())
-        self.guesses.update(zip(mix(self.run_id, known).tolist(), guesses, strict=True))
-        return mix(self.run_id, keys)
+        self.guesses.update(zip((hashes := mix(self.run_id, known)).tolist(), guesses, strict=True))
+        return np.asarray(hashes[keys.indices.to_numpy()])
 
     def text_hashes(self, texts: Sequence[str]) -> Array:
         hashes = [_hash_of(text) for text in texts]
@@ -78,7 +81,7 @@ def optional(values: Array) -> pa.Array:
 
 def texts(index: Array, values: Iterable[str], absent: Array | None = None) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
-        numbers(index.astype(np.int32), absent), pa.array(values, pa.string())
+        numbers(index.astype(np.int32, copy=False), absent), pa.array(values, pa.string()), safe=False
     )
 
 
@@ -87,8 +90,12 @@ def constant(text: str, rows: int) -> pa.Array:
 
 
 def named(values: Array, names: Names, absent: Array | None = None) -> pa.Array:
-    known = np.unique(values)
-    return texts(np.searchsorted(known, values), [names.get(n, str(n)) for n in known.tolist()], absent)
+    index = values if absent is None else values * ~absent
+    if index.min(initial=0) >= 0 and (top := int(index.max(initial=0))) < _SMALL_ENUM:
+        return texts(index, [names.get(number, str(number)) for number in range(top + 1)], absent)
+    encoded = numbers(values, absent).dictionary_encode()
+    labels = [names.get(number, str(number)) for number in encoded.dictionary.to_pylist()]
+    return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(labels, pa.string()), safe=False)
 
 
 def table_of(records: Records, context: Context) -> pa.Table:
@@ -124,9 +131,23 @@ def kind_schemas() -> Mapping[str, pa.Schema]:
             found.setdefault(kind.table, []).append(
                 _table(nothing, nothing, kind, kind.fields + arm, Context()).schema
             )
-    return {
+    shared = {
         table: pa.unify_schemas(schemas, promote_options="permissive") for table, schemas in found.items()
     }
+    return {
+        table: _narrowed(schema, table) if len(found[table]) == 1 else schema
+        for table, schema in shared.items()
+    }
+
+
+def _narrowed(schema: pa.Schema, table: str) -> pa.Schema:
+    """A column that cannot be null is written a third faster."""
+    optional = {
+        "device_id",
+        "file_device_id",
+        *(spec.name for spec in kind_of(table).fields if spec.optional),
+    }
+    return pa.schema(f.with_nullable(f.name in optional or f.name.endswith("_ns")) for f in schema)
 
 
 def conform(columns: pa.Table, table: str) -> pa.Table:

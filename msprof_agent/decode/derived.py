@@ -67,7 +67,7 @@ def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Mapping[int,
         }
 
     def nullable(rows: Rows, **columns: str) -> dict[str, pa.Array]:
-        return {name: optional(rows[source]) for name, source in columns.items()}
+        return {name: optional(rows[source].astype(np.int64, copy=False)) for name, source in columns.items()}
 
     def enum(values: Array, names: Mapping[int, str]) -> pa.Array:
         return named(values, names, values == NONE)
@@ -80,7 +80,7 @@ def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Mapping[int,
             "group_hash": numbers(members["group"]),
             "p2p": numbers(members["p2p"]),
             **nullable(members, device_id="device", local_rank="local_rank", global_rank="global_rank"),
-            "rank_size": numbers(members["rank_size"]),
+            "rank_size": numbers(members["rank_size"].astype(np.int64)),
         },
         "rank_ops": {
             **keys(np.arange(ops.size)),

@@ -15,7 +15,7 @@ from msprof_agent.decode.columns import Context, arms_of
 from msprof_agent.decode.reader import Records
 from msprof_agent.records import enums
 from msprof_agent.records.kinds import KINDS
-from msprof_agent.records.layout import UNSET, plain
+from msprof_agent.records.layout import plain
 from msprof_agent.records.sidecars import fixed_text
 from msprof_agent.records.streams import base_name
 
@@ -56,7 +56,8 @@ def _wide(values: Array, *names: str) -> dict[str, Array]:
 
 
 def _unset_as_none(values: Array) -> Array:
-    return np.where(values == UNSET, NONE, values.astype(np.int64))
+    """Read as signed, all ones is NONE."""
+    return values.view(np.int32).copy()
 
 
 def _stamp(values: Array, context: Context) -> dict[str, Array]:
@@ -119,7 +120,8 @@ def _hccl(values: Array, context: Context) -> Facts:
         "hccl",
         Rows(
             _stamp(values, context),
-            **_wide(values, "name", "group_name", "local_rank", "rank_size", "plane_id"),
+            **_wide(values, "name", "plane_id"),
+            **{name: values[name].copy() for name in ("group_name", "local_rank", "rank_size")},
             **{name: _unset_as_none(values[name]) for name in unsettable},
             size=np.maximum(values["size"].astype(np.int64), 0),
         ),
@@ -127,7 +129,7 @@ def _hccl(values: Array, context: Context) -> Facts:
 
 
 def _device_log(values: Array, context: Context) -> Facts:
-    event, stream, task = values["event"] & 0x3F, values["stream_word"], values["task_word"]
+    event, stream, task = values["event"] & 0x3F, values["stream_word"].copy(), values["task_word"].copy()
     widened = stream & 0x1000 != 0
     swapped = ~widened & (stream & 0x2000 != 0)
     key = task_key(

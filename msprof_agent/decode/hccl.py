@@ -12,6 +12,10 @@ from msprof_agent.records.layout import plain
 from msprof_agent.records.sidecars import name_hash
 
 WAIT, COPY, SEND, POINT_TO_POINT = "wait", "copy", "send", "p2p"
+TASK_COLUMNS = (
+    *("op", "key", "plane_id", "name", "remote_rank", "role", "link_type", "transport_type", "type"),
+    *("size", "start", "end"),
+)
 
 _ON_CHIP, _ROCE = number_of(enums.LINK, "ON_CHIP"), number_of(enums.LINK, "ROCE")
 _SDMA = number_of(enums.TRANSPORT, "SDMA")
@@ -52,27 +56,14 @@ class Sums:
 
 
 def add_up(ops: Rows, tasks: Rows, meanings: Mapping[int, str]) -> Sums:
-    used = (
-        "op",
-        "plane_id",
-        "name",
-        "remote_rank",
-        "role",
-        "link_type",
-        "transport_type",
-        "type",
-        "size",
-        "start",
-        "end",
-    )
-    tasks = Rows({name: tasks[name] for name in used})
     tasks = tasks.take(np.argsort(tasks["op"] << 32 | tasks["plane_id"], kind="stable"))
     op, is_first = tasks["op"], starts_of(tasks["op"], tasks["plane_id"])
     tasks["plane"] = np.cumsum(is_first) - 1
     sends, inside = _rdma_transfers(tasks, ops["p2p"], meanings)
     over_a_link = (tasks["transport_type"] == _SDMA) & (tasks["link_type"] > _ON_CHIP)
     transfers = Rows.concat([sends, tasks.take(means(tasks["name"], COPY, meanings) & over_a_link & ~inside)])
-    waits = tasks.take(means(tasks["name"], WAIT, meanings) & ~inside)
+    waits = Rows({name: tasks[name] for name in ("op", "plane", "remote_rank", "start", "end")})
+    waits = waits.take(means(tasks["name"], WAIT, meanings) & ~inside)
 
     start = reduce_by(
         np.minimum, op, np.where(tasks["start"] == NONE, NEVER, tasks["start"]), ops.size, NEVER

@@ -14,6 +14,7 @@ from msprof_agent.decode.arrays import (
     Rows,
     Timeline,
     at,
+    groups_of,
     mix,
     ordinals,
     reduce_by,
@@ -36,10 +37,15 @@ class Calls:
 
     def __init__(self, calls: Rows) -> None:
         self.rows = calls.take(np.argsort(calls["time"], kind="stable"))
-        self._timeline = Timeline(self.rows["thread"], self.rows["time"])
+        self._by_thread = dict(groups_of(self.rows["thread"]))
 
     def around(self, records: Rows) -> Array:
-        call = self._timeline.latest(records["thread"], records["time"])
+        call = np.full(records.size, NONE)
+        for thread, rows in groups_of(records["thread"]):
+            if (own := self._by_thread.get(thread)) is not None:
+                call[rows] = at(
+                    own, np.searchsorted(self.rows["time"][own], records["time"][rows], "right") - 1
+                )
         return np.where(records["time"] <= at(self.rows["end"], call), call, NONE)
 
 
@@ -133,13 +139,12 @@ class TodayJoin:
         unlaunched = hccl["time"][launch == NONE]
         if len(unlaunched):
             hccl, launch = hccl.take(launch != NONE), launch[launch != NONE]
-        call = calls.around(hccl)
-        track = np.where(call == NONE, NONE, Index(calls.around(self._tracks)).nth(call))
+        track = at(Index(calls.around(self._tracks)).nth(np.arange(calls.rows.size)), calls.around(hccl))
         by_task = Index(spans["track"] << 20 | split_key(spans["key"])[3] + 1)
-        span, parent = (
-            np.where(track == NONE, NONE, by_task.nth(track << 20 | context))
-            for context in (np.minimum(hccl["context_id"], 0xFFFF) + 1, 0)
+        span = np.where(
+            track == NONE, NONE, by_task.nth(track << 20 | hccl["context_id"].clip(NONE, 0xFFFF) + 1)
         )
+        parent = at(by_task.nth(np.arange(self._tracks.size) << 20), track)
         launches, first, hccl["op"] = np.unique(launch, return_index=True, return_inverse=True)
         hccl.update(
             key=at(self._tracks["key"], track), start=at(spans["start"], span), end=at(spans["end"], span)

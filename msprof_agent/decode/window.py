@@ -17,6 +17,7 @@ from msprof_agent.decode.arrays import NEVER, NONE, Array, Rows, ordinals
 from msprof_agent.decode.columns import Context
 from msprof_agent.decode.derived import identify, rank_tables, shape_table, task_table
 from msprof_agent.decode.facts import FactSet
+from msprof_agent.decode.hccl import TASK_COLUMNS
 from msprof_agent.decode.join_2021 import join_2021
 from msprof_agent.decode.join_today import TodayJoin
 from msprof_agent.decode.joined import Joined
@@ -97,7 +98,8 @@ class Window:
             )
             self._sink("shapes", shape_table(joined.shapes), settled)
         if ops.any():
-            hccl = Rows(joined.hccl) if ops.all() else joined.hccl.take(ops[joined.hccl["op"]])
+            hccl = Rows({name: joined.hccl[name] for name in TASK_COLUMNS})
+            hccl = hccl if ops.all() else hccl.take(ops[hccl["op"]])
             hccl["op"] = (np.cumsum(ops) - 1)[hccl["op"]]
             hccl = hccl if self._traits.hccl_timed else _untimed(hccl)
             for name, table in rank_tables(joined.ops.take(ops), hccl, self._context, self._meanings).items():

@@ -55,7 +55,8 @@ class Disk:
     def sync(self, paths: Iterable[Path]) -> None:
         """Make these files durable, and their names too."""
         files = set(paths)
-        folders = {folder for path in files for folder in path.parents if folder.is_relative_to(self.root)}
+        homes = {path.parent for path in files}
+        folders = {f for home in homes for f in (home, *home.parents) if f.is_relative_to(self.root)}
         for path in (*files, *folders):
             _fsync(path)
 

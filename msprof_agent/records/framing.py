@@ -17,6 +17,7 @@ from msprof_agent.records.kinds import BY_TAG
 CHAIN = 3
 HEADER_BYTES = 4
 MAX_RECORD_BYTES = 64 * 1024
+_COLUMN_RECORDS = 1024
 
 Span = tuple[int, int]
 
@@ -102,6 +103,7 @@ class Marked:
     def __init__(self, header: tuple[bytes, bytes, bytes, bytes], size: int = 0) -> None:
         self.size = size
         self._header = re.compile(b"".join(header), re.DOTALL)
+        self._columns = [(n, re.compile(byte + b"*")) for n, byte in enumerate(header) if byte != b"."]
         beginnings = (b"".join(header[:length]) + rb"\Z" for length in range(1, HEADER_BYTES))
         self._possible_header = re.compile(b"|".join((self._header.pattern, *beginnings)), re.DOTALL)
 
@@ -110,11 +112,11 @@ class Marked:
         return self.size
 
     def _record_pattern(self) -> bytes | None:
-        return self._header.pattern + b".{%d}" % (self.size - HEADER_BYTES) if self.size else None
+        return None
 
     @cached_property
     def _blocks(self) -> list[tuple[int, re.Pattern[bytes]]]:
-        """Patterns that pass many records in one call: this is what makes validation cheap."""
+        """Patterns that pass many records of mixed kinds in one call."""
         if not (record := self._record_pattern()):
             return []
         return [
@@ -142,7 +144,25 @@ class Marked:
         while at < end:
             yield at, (at := at + self.size_at(data, at))
 
+    def _stride(self, data: bytes, at: int) -> tuple[int, list[tuple[int, re.Pattern[bytes]]]]:
+        """The size of records like the one at `at`, or 0, and what each byte of their headers must match."""
+        return self.size, self._columns
+
+    def _take_alike(self, scan: Scan, data: bytes) -> None:
+        """Most streams hold one kind, so each byte of the header can be checked down a column."""
+        size, columns = self._stride(data, scan.end)
+        records = 16
+        while size:
+            end = scan.end + (records + 1) * size
+            found = (pattern.match(data[scan.end + n : end : size]) for n, pattern in columns)
+            if (followed := min(match.end() if match else 0 for match in found) - 1) > 0:
+                scan.take(scan.end + followed * size, followed)
+            if followed < records:
+                return
+            records = min(records * 8, _COLUMN_RECORDS)
+
     def _advance(self, scan: Scan, data: bytes, final: bool) -> None:
+        self._take_alike(scan, data)
         for records, block in self._blocks:
             while match := block.match(data, scan.end):
                 scan.take(match.end(), records)
@@ -218,6 +238,15 @@ class Tagged(Marked):
 
     def size_at(self, data: bytes, at: int) -> int:
         return self._sizes[data[at + 2]] if data[at + 2] else self._acl_size(data, at)
+
+    def _stride(self, data: bytes, at: int) -> tuple[int, list[tuple[int, re.Pattern[bytes]]]]:
+        if not self._header.match(data, at) or not (tag := data[at + 2]):
+            return 0, []
+        return self._sizes[tag], [
+            *self._columns[:2],
+            (2, re.compile(_any_of([tag]) + b"*")),
+            self._columns[3],
+        ]
 
     def _acl_size(self, data: bytes, at: int) -> int:
         """Tag 0 has two sizes. The next header tells which; failing that, where the times lie."""

@@ -141,7 +141,7 @@ class _Importer:
 
     def _copy(self, run: Folder, path: str, name: str, ledger: Ledger, framers: dict[str, Framer]) -> None:
         piece = None if dictionary_of(path) else slice_of(path)
-        offset = crc = records = bad_bytes = 0
+        is_new, offset, crc, records, bad_bytes = name not in ledger.sources, 0, 0, 0, 0
         with (run.root / path).open("rb", buffering=0) as file:
             while data := file.read(MAX_DATA_BYTES):
                 self._mirror.write(ledger, name, offset, data)
@@ -156,9 +156,11 @@ class _Importer:
         if piece and vouched is not None and vouched > offset:
             self._gap(ledger, name, "it is shorter than its .done says", offset, vouched)
         finished = vouched == offset or not slice_of(path)
-        self._mirror.apply(Seal(self._capture, ledger.node, name, offset, crc, finished))
-        ledger.sources[name].records = max(ledger.sources[name].records, records)
-        ledger.sources[name].bad_bytes = bad_bytes
+        source, seal = ledger.source(name), Seal(self._capture, ledger.node, name, offset, crc, finished)
+        source.seal(seal)
+        source.records, source.bad_bytes = records, bad_bytes
+        source.intact = True if is_new and offset else None  # What was just written whole is not read back.
+        self._mirror.apply(seal)
 
     def _gap(self, ledger: Ledger, name: str, reason: str, start: int = 0, end: int | None = None) -> None:
         self._mirror.apply(Gap(self._capture, ledger.node, name, reason, start, end))

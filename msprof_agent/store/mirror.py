@@ -2,7 +2,7 @@
 
 - A saved ledger never claims bytes that are not synced: `checkpoint` syncs the files first.
 - Stored bytes are overwritten only in a file that has failed its checksum.
-- A file counts as intact only after it has been read back.
+- A file that arrived in pieces counts as intact only after it has been read back.
 """
 
 import zlib

@@ -22,14 +22,14 @@ class PartWriter:
         self._path, schema = folder / self.part.file, stored_schemas()[table]
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
-        # Deltas suit times and ids, and cost less than a dictionary. Hashes repeat, so they keep theirs.
-        deltas = [f.name for f in schema if pa.types.is_integer(f.type) and not f.name.endswith("_hash")]
+        # Of the encodings that every engine reads, these cost the least time to write.
+        times = [name for name in schema.names if name.endswith("_ns")]
         self._writer = pq.ParquetWriter(
             self._path,
             schema,
-            compression="zstd",
-            use_dictionary=[name for name in schema.names if name not in deltas],
-            column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
+            compression="snappy",
+            use_dictionary=[field.name for field in schema if pa.types.is_dictionary(field.type)],
+            column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in ("member", "run_id", "start_ns") if name in schema.names],
         )
 
