@@ -135,7 +135,7 @@ def main():
             by_fault[fault].append((truth, named))
             if truth != named:
                 print(
-                    f"seed {seed}: missed {truth - named or 'none'}, wrongly named {named - truth or 'none'}: {job}"
+                    f"seed {seed}: missed {list(truth - named)}, wrongly named {list(named - truth)}: {job}"
                 )
         print(f"ranks in a job: {sorted(Counter(job.ranks for _, _, job, *_ in results).items())}")
         print("| Fault | Jobs | Culprits | Wrongly named | Precision | Recall |")

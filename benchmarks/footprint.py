@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.measure import cluster, cpu_seconds, decoding_held, peak_bytes, row
+from benchmarks.measure import POLL, cluster, cpu_seconds, decoding_held, peak_bytes, row
 from msprof_agent.simulate.encode import Batch, Encoder
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.outputs import RunFolder
@@ -11,7 +11,7 @@ from tests.support.cluster import plant
 from tests.support.stores import finished_run, steps
 
 BYTES_PER_SECOND = 16 * 10**6
-SECONDS = 20
+SECONDS = 15
 JOB = Job(nodes=1)
 
 
@@ -41,7 +41,7 @@ def under_load(old_files=0, seconds=SECONDS):
                 ),
                 rig.watched("n0"),
             )
-        rig.up("n0", poll=0.25).start("c")
+        rig.up("n0", poll=POLL).start("c")
         with decoding_held(rig, "c", "n0"):
             cpu, began = cpu_seconds(rig, "n0"), time.monotonic()
             rig.await_bytes("c", write_load(rig.watched("n0"), seconds))
@@ -70,10 +70,10 @@ def run(_options):
         f"{memory / 1e6:.0f} MB",
         f"{longer / memory:.2f}x",
         "no growth",
-        round(longer / 1e6) <= round(memory / 1e6),
+        longer <= memory,
     )
     with cluster() as rig:
-        rig.up("n0", poll=0.25)
+        rig.up("n0", poll=POLL)
         cpu = cpu_seconds(rig, "n0")
         time.sleep(SECONDS)
         idle = (cpu_seconds(rig, "n0") - cpu) / SECONDS

@@ -3,7 +3,7 @@
 import time
 from statistics import median
 
-from benchmarks.measure import cluster, row
+from benchmarks.measure import POLL, cluster, row
 from msprof_agent.simulate.rig import PROGRAM, wait_for
 from tests.support.cluster import plant
 from tests.support.stores import step_record
@@ -27,7 +27,7 @@ def delays(rig, first):
 
 def run(options):
     with cluster() as rig:
-        rig.up("node0", poll=0.25).start("c", durationSeconds=86_400)
+        rig.up("node0", poll=POLL).start("c", durationSeconds=86_400)
         began = time.monotonic()
         rig.launch(
             "job",
@@ -49,7 +49,8 @@ def run(options):
         for minute in (1, options.minutes):
             time.sleep(max(began + 60 * (minute - 1) + 10 - time.monotonic(), 0))
             found = list(delays(rig, minute * SAMPLES))
-            work = f"write until queried, minute {minute}, {rig.remote.status('c').records / 1e6:.0f} M records stored"
+            stored = rig.remote.status("c").records / 1e6
+            work = f"write until queried, minute {minute}, {stored:.0f} M records stored"
             row(
                 work,
                 f"median {median(found):.1f} s, worst {max(found):.1f} s",

@@ -12,7 +12,11 @@ from pathlib import Path
 
 import psutil
 
+from msprof_agent.settings import AgentSettings
 from tests.support.cluster import Cluster
+
+POLL = AgentSettings().poll
+"""Tests poll faster than the default; benchmarks must not."""
 
 
 def row(work, ours, peer="", ratio="", target="", met=None):

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
-from benchmarks.measure import absent, cluster, cpu_seconds, decoding_held, row, scratch
+from benchmarks.measure import POLL, absent, cluster, cpu_seconds, decoding_held, row, scratch
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.rig import wait_for
 from msprof_agent.simulate.run import simulate
@@ -42,7 +42,7 @@ def shipped(data, *, over_socket=False):
         }
         plant(files := {} if over_socket else finished_run(slices), rig.folder / "staged")
         os.sync()
-        rig.up("n0", poll=0.25).start("c")
+        rig.up("n0", poll=POLL).start("c")
         wait_for(
             lambda: (
                 rig.remote.status("c").queryable and rig.remote.status("c").nodes[0].state == "collecting"
@@ -104,16 +104,16 @@ def syslog_lines_per_cpu_second(program, lines=400_000):
         buffer = (
             f'disk-buffer(reliable(yes) disk-buf-size(1073741824) mem-buf-size(163840000) dir("{folder}"))'
         )
+        lines_only = 'template("$MSG\\n") flush-lines(1000)'
+        preamble = "@version: 3.38\noptions { use-dns(no); time-reopen(1); };"
         paths = {
             "receiver": f'source {{ network(ip("127.0.0.1") port({port}) flags(no-parse) {window}); }}; '
-            f'destination {{ file("{folder}/out" template("$MSG\\n") flush-lines(1000)); }};',
+            f'destination {{ file("{folder}/out" {lines_only}); }};',
             "sender": f'source {{ file("{folder}/in" flags(no-parse) {window}); }}; '
-            f'destination {{ network("127.0.0.1" port({port}) template("$MSG\\n") flush-lines(1000) {buffer}); }};',
+            f'destination {{ network("127.0.0.1" port({port}) {lines_only} {buffer}); }};',
         }
         for name, path in paths.items():
-            (folder / f"{name}.conf").write_text(
-                f"@version: 3.38\noptions {{ use-dns(no); time-reopen(1); }};\nlog {{ {path} flags(flow-control); }};\n"
-            )
+            (folder / f"{name}.conf").write_text(f"{preamble}\nlog {{ {path} flags(flow-control); }};\n")
             own = [f"--{flag}={folder}/{name}.{flag}" for flag in ("persist-file", "pidfile", "control")]
             rig.launch(name, [program, "-F", "--no-caps", "-f", f"{folder}/{name}.conf", *own])
         wait_for(

@@ -48,6 +48,7 @@ def devices_of(cluster, node):
         ([{"type": "init"}], {"type": 0}, "REPEAT_INIT"),
         ([start(profSwitch="hccl")], {"type": "stop", "profSwitch": "aicpu"}, "CONFIG_INVALID"),
         ([], start(config="{not json"), "CONFIG_INVALID"),
+        ([], start(config=2020), "CONFIG_INVALID"),
         ([start(capture="used"), {"type": "stop"}], start(capture="used"), "CONFIG_INVALID"),
         ([], start(dump="data"), "DIR_NO_ACCESS"),
         ([start()], {"type": "subscribe", "modelId": 1}, "FAILURE"),
@@ -218,12 +219,11 @@ def test_dump_files_are_shipped_when_asked_for(rig):
     ],
 )
 def test_config_json_takes_settings_that_people_have(cluster, tmp_path, content, answer):
+    name = next(NAMES)
     (tmp_path / "acl.json").write_text(content)
     assert (
         answer
-        in cluster.cli(
-            "start", name := next(NAMES), "--nodes", "node0", "--config-json", tmp_path / "acl.json"
-        ).stdout
+        in cluster.cli("start", name, "--nodes", "node0", "--config-json", tmp_path / "acl.json").stdout
     )
     cluster.stop(name)
 

@@ -323,6 +323,6 @@ def test_torch_npus_list_of_groups_maps_a_peer_that_was_not_captured(tmp_path):
         json.dumps({"parallel_group_info": {"dp_0": {"global_ranks": [0, 2]}}})
     )
     links = Imported(tmp_path, tmp_path / "prof").rows(
-        "SELECT src_rank, dst_rank, link FROM links WHERE src_rank = 0 OR unmapped_peer NOT NULL ORDER BY ALL"
+        "SELECT src_rank, dst_rank, link FROM links WHERE src_rank = 0 OR src_rank IS NULL ORDER BY ALL"
     )
     assert [tuple(link.values()) for link in links] == [(0, 1, "HCCS"), (0, 2, "ROCE"), (None, 3, "HCCS")]

@@ -31,9 +31,11 @@ def test_two_real_workers_arrive_whole_and_match_huaweis_numbers(cluster, tmp_pa
         time.sleep(0.01)
     assert "real: complete" in cluster.cli("stop", "real").stdout
 
-    sql = """SELECT rank, seq, (SELECT count(*) FROM hccl_tasks t WHERE (t.rank, t.seq) = (c.rank, c.seq)) AS tasks,
+    sql = """SELECT rank, seq,
+                    (SELECT count(*) FROM hccl_tasks t WHERE (t.rank, t.seq) = (c.rank, c.seq)) AS tasks,
                     start_ns, end_ns, p.transit_ns AS plane1_transit_ns, p.wait_ns AS plane1_wait_ns
-             FROM collectives c JOIN planes p USING (group_id, seq, rank) WHERE plane_id = 1 ORDER BY rank, seq"""
+             FROM collectives c JOIN planes p USING (group_id, seq, rank)
+             WHERE plane_id = 1 ORDER BY rank, seq"""
     found = list(csv.DictReader(cluster.cli("query", "real", sql, "--csv").stdout.splitlines()))
     expected = list(csv.DictReader(shared("data/hccl-2rank/expected.csv").read_text().splitlines()))
     assert len(found) == len(expected) == 8
@@ -43,7 +45,8 @@ def test_two_real_workers_arrive_whole_and_match_huaweis_numbers(cluster, tmp_pa
     moved = cluster.rows(
         "real",
         """SELECT sum(bytes) AS bytes, sum(end_ns - start_ns) AS ns FROM hccl_tasks
-           WHERE link = 'HCCS' AND name IN ('Memcpy', 'Reduce_Inline') GROUP BY rank, seq ORDER BY rank, seq""",
+           WHERE link = 'HCCS' AND name IN ('Memcpy', 'Reduce_Inline')
+           GROUP BY rank, seq ORDER BY rank, seq""",
     )
     for ours, theirs in zip(moved, expected, strict=True):
         assert ours["bytes"] == int(theirs["hccs_bytes"])

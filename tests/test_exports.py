@@ -48,8 +48,10 @@ def test_clickhouse_reads_the_stores_own_parquet_in_place(store):
         lacking("chdb is not installed")
     tables = f"{store.root}/captures/c/nodes/*/tables"
     theirs = chdb.query(
-        f"""SELECT name, count(), sum(end_ns - start_ns), toString(any(name_hash)) FROM file('{tables}/rank_tasks.*.parquet') t
-            JOIN (SELECT DISTINCT hash, name FROM file('{tables}/names.*.parquet')) n ON name_hash = hash GROUP BY name ORDER BY name
+        f"""SELECT name, count(), sum(end_ns - start_ns), toString(any(name_hash))
+            FROM file('{tables}/rank_tasks.*.parquet') t
+            JOIN (SELECT DISTINCT hash, name FROM file('{tables}/names.*.parquet')) n ON name_hash = hash
+            GROUP BY name ORDER BY name
             SETTINGS output_format_json_quote_64bit_integers = 0""",
         "JSONCompact",
     )

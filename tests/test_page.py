@@ -83,9 +83,10 @@ def test_another_site_cannot_start_or_delete_a_capture(cluster, page):
         page.evaluate(
             """(api) => {
                 const body = JSON.stringify({type: "start", capture: "forged"});
+                const headers = {"Content-Type": "application/json"};
                 return Promise.allSettled([
                     fetch(`${api}/commands`, {method: "POST", mode: "no-cors", body}),
-                    fetch(`${api}/commands`, {method: "POST", headers: {"Content-Type": "application/json"}, body}),
+                    fetch(`${api}/commands`, {method: "POST", headers, body}),
                     fetch(`${api}/captures/kept`, {method: "DELETE"}),
                 ]);
             }""",

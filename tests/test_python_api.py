@@ -69,7 +69,8 @@ def test_the_reporter_hears_start_and_stop_and_its_records_become_tables(cluster
         {"message": "forward", "event_type": "PUSH_POP"},
         {"message": "é" * 63, "event_type": "MARK"},
     ]
-    sql = "SELECT step, end_ns > start_ns AS ordered, abs(start_ns / 1e9 - epoch(now())) < 600 AS dated FROM steps"
+    sql = """SELECT step, end_ns > start_ns AS ordered, abs(start_ns / 1e9 - epoch(now())) < 600 AS dated
+             FROM steps"""
     assert cluster.rows("marks", sql) == [{"step": 7, "ordered": True, "dated": True}]
     assert cluster.report("marks")["steps"][0]["step"] == "7"
 

@@ -74,7 +74,8 @@ def test_tasks_agree_with_huaweis_parser(tmp_path, chip, start_within_ns):
 @pytest.mark.parametrize("chip", ["910b", "310b"])
 def test_api_counts_and_totals_agree_with_huaweis_parser(tmp_path, chip):
     rows = Imported(tmp_path, shared(f"data/cann8/{chip}")).rows(
-        "SELECT level, name, count(*) AS n, sum(end_ns - start_ns) AS ns FROM api_calls WHERE start_ns NOT NULL GROUP BY ALL"
+        """SELECT level, name, count(*) AS n, sum(end_ns - start_ns) AS ns FROM api_calls
+           WHERE start_ns NOT NULL GROUP BY ALL"""
     )
     ours = {(row["level"], row["name"]): row for row in rows}
     theirs = [

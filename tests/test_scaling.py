@@ -107,7 +107,8 @@ def test_s3_and_dask_give_the_tables_and_findings_of_one_machine(rig, tmp_path, 
     assert wait_for(lambda: second.wait("c"), "the second aggregator").verdict == "complete"
     second.rebuild("c")
     assert [path.name for path in (rig.folder / "store/captures/c/nodes").iterdir()] == ["node0"]
-    for rig.remote in (rig.remote, second):
+    for asked in (rig.remote, second):
+        rig.remote = asked
         for table in ("tasks", "hccl_tasks", "planes", "collectives", "links"):
             assert rig.rows("c", sql := f"SELECT * FROM {table} ORDER BY ALL") == alone.rows(sql)
         assert rig.report("c")["findings"] == alone.report()["findings"] != []

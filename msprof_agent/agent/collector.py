@@ -24,6 +24,9 @@ log = structlog.get_logger()
 
 CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.003
+_SLICE_SECONDS = 0.005
+_SYNC_BYTES = 2 * 1024 * 1024
+"""The spool is synced after each turn, and within one whenever this much waits."""
 
 
 class Collector:
@@ -40,7 +43,8 @@ class Collector:
     def put(self, batch: Batch) -> None:
         if batch:
             self.spool.put(batch)
-            self._unsynced.ring()
+            if self.spool.log.end - self.spool.log.synced >= _SYNC_BYTES:
+                self._unsynced.ring()
 
     def note_everywhere(self, text: str) -> None:
         for capture in self.captures.values():
@@ -51,8 +55,7 @@ class Collector:
         saved_at = time.monotonic()
         while True:
             each_turn()
-            if self.spool.full and self.spool.put():
-                self._unsynced.ring()
+            self.spool.put()
             checkpoint = time.monotonic() - saved_at > CHECKPOINT_SECONDS and self._checkpoints.due
             saved_at = time.monotonic() if checkpoint else saved_at
             for capture in list(self.captures.values()):
@@ -60,8 +63,11 @@ class Collector:
                     await self._step(capture)
                     if capture.must_save or checkpoint:
                         await self.try_to_save(capture)
+            self._unsynced.ring()
             if self.spool.full or not any(capture.hurry for capture in self.captures.values()):
                 await self.bell.wait(self._poll_seconds if self.captures else None)
+            else:
+                await asyncio.sleep(0)
 
     async def keep_synced(self, on_synced: Callable[[], None]) -> None:
         while True:
@@ -95,10 +101,12 @@ class Collector:
     async def _step(self, capture: Capture) -> None:
         if capture.must_save:
             return
-        batches = capture.step(time.time())
+        batches, yielded_at = capture.step(time.time()), time.monotonic()
         while not self.spool.full and (batch := next(batches, None)) is not None:
             self.put(batch)
-            await asyncio.sleep(0)
+            if time.monotonic() - yielded_at > _SLICE_SECONDS:
+                await asyncio.sleep(0)
+                yielded_at = time.monotonic()
 
     async def _sync(self) -> None:
         async with self._syncing:

@@ -8,7 +8,7 @@ from msprof_agent.disk.log import Log
 from msprof_agent.protocol.entries import Entry, encode
 from msprof_agent.protocol.frames import BadFrame
 
-WINDOW_BYTES = 8 * 1024 * 1024
+WINDOW_BYTES = 4 * 1024 * 1024
 
 
 class Spool:
@@ -61,7 +61,6 @@ class Outbox:
     def acked(self, entries: int) -> None:
         if not 0 <= entries - self._acked <= len(self._in_flight):
             raise BadFrame("the aggregator acked entries that were not sent")
-        for _ in range(entries - self._acked):
-            position = self._in_flight.popleft()
-            self._log.trim(position if self._in_flight else self._sent)
+        if positions := [self._in_flight.popleft() for _ in range(entries - self._acked)]:
+            self._log.trim(positions[-1] if self._in_flight else self._sent)
         self._acked = entries

@@ -108,8 +108,8 @@ class Uplink:
     async def _send(self, channel: Channel, outbox: Outbox) -> None:
         last_ping = time.monotonic()
         while True:
-            for frame in outbox.frames():
-                await self._write(channel, frame)
+            while frames := b"".join(outbox.frames()):
+                await self._write(channel, frames)
             if time.monotonic() - last_ping >= PING_SECONDS:
                 await self._write(channel, entries.encode(Ping()))
                 last_ping = time.monotonic()

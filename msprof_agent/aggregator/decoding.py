@@ -73,9 +73,10 @@ class Decoding:
     async def _decode(self, key: Key, rebuild: bool) -> None:
         workers = self._pool
         try:
-            await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
-            self.changed.add(key)
             summary = self._store.node(*key).summary()
+            if summary and summary.total.bytes:
+                await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
+            self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS if summary and not summary.closed else 0)
         except Exception as error:
             if self._store.node(*key).path.exists():

@@ -111,6 +111,7 @@ class Merged(Database):
                 m.worker.rank,
                 m.shift,
                 offsets.get(m.worker.node, 0),
+                not m.worker.run.unsupported,
             )
             for m in self.cast.members
         ]
@@ -124,6 +125,7 @@ class Merged(Database):
             rank=int,
             shift=int,
             clock_offset_ns=int,
+            judged=bool,
         )
 
     def _places(self) -> pa.Table:

@@ -20,6 +20,10 @@ from msprof_agent.records import enums
 from msprof_agent.records.kernel_marks import Mark
 
 Tables = dict[str, pa.Table]
+DERIVED = (
+    *("tasks", "shapes", "names", "kernel_marks"),
+    *("rank_members", "rank_ops", "rank_planes", "rank_links", "rank_tasks"),
+)
 
 
 def identify(ops: Rows, context: Context, meanings: Mapping[int, str]) -> None:
@@ -155,7 +159,7 @@ def stored_schemas() -> Mapping[str, pa.Schema]:
         "kernel_marks": mark_table([], "", context),
         **rank_tables(nothing.ops, nothing.hccl, context, {}),
     }
-    return {**kind_schemas(), **{name: table.schema for name, table in tables.items()}}
+    return {**kind_schemas(), **{name: tables[name].schema for name in DERIVED}}
 
 
 def _whose(context: Context, rows: int) -> dict[str, pa.Array]:

@@ -41,21 +41,30 @@ class Disk:
         return path.stat().st_mtime_ns
 
     def read(self, path: Path, offset: int, size: int) -> bytes:
-        with path.open("rb", buffering=0) as file:
-            return os.pread(file.fileno(), size, offset)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
 
     def write(self, path: Path, offset: int, data: bytes) -> None:
         """Not durable until `sync`."""
-        if not offset or not path.parent.is_dir():
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.seek(offset)
-            file.write(data)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            written = 0
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], offset + written)
+        finally:
+            os.close(descriptor)
 
-    def sync(self, paths: Iterable[Path]) -> None:
-        """Make these files durable, and their names too."""
+    def sync(self, paths: Iterable[Path], *, names: bool = True) -> None:
+        """Make these files durable, and their names too unless those are already."""
         files = set(paths)
-        homes = {path.parent for path in files}
+        homes = {path.parent for path in files if names}
         folders = {f for home in homes for f in (home, *home.parents) if f.is_relative_to(self.root)}
         for path in (*files, *folders):
             _fsync(path)

@@ -10,6 +10,7 @@ One thread may append while a second syncs and a third reads and trims.
 
 import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import structlog
@@ -22,6 +23,11 @@ log = structlog.get_logger()
 
 SEGMENT_BYTES = 16 * 1024 * 1024
 _SEARCH_BYTES = 64 * 1024
+
+
+@lru_cache(maxsize=16)
+def _segment_path(folder: Path, start: int) -> Path:
+    return folder / f"{start:020}.log"
 
 
 class Log:
@@ -52,7 +58,7 @@ class Log:
         with self._lock:
             end = self.end
             unsynced = [start for start, stop in self._segments() if stop > self.synced]
-        self._disk.sync(map(self._path, unsynced))
+        self._disk.sync(map(self._path, unsynced), names=any(start >= self.synced for start in unsynced))
         self.synced = end
 
     def read(self, position: int) -> Iterator[tuple[bytes | None, int]]:
@@ -79,7 +85,7 @@ class Log:
         return zip(self._starts, [*self._starts[1:], self.end], strict=False)
 
     def _path(self, start: int) -> Path:
-        return self._folder / f"{start:020}.log"
+        return _segment_path(self._folder, start)
 
     def _read_frame(self, path: Path, offset: int, available: int) -> tuple[bytes | None, int]:
         size = 0

@@ -22,6 +22,8 @@ PING_SECONDS = 3.0
 DEAD_SECONDS = 20.0
 """A connection that has been silent this long is half-open."""
 
+_COMPRESSOR = zstandard.ZstdCompressor(level=1)
+
 Offset = Annotated[int, Meta(ge=0, le=MAX_SOURCE_BYTES)]
 Range = tuple[Offset, Offset]
 
@@ -143,7 +145,8 @@ def decode(whole: bytes) -> Message:
 
 
 def compress(data: bytes) -> bytes:
-    return zstandard.compress(data, level=1)
+    """From one thread only."""
+    return _COMPRESSOR.compress(data)
 
 
 def declared_size(payload: bytes) -> int:

@@ -17,7 +17,7 @@ from msprof_agent.records.kinds import BY_TAG
 CHAIN = 3
 HEADER_BYTES = 4
 MAX_RECORD_BYTES = 64 * 1024
-_COLUMN_RECORDS = 1024
+_COLUMN_RECORDS = 4096
 
 Span = tuple[int, int]
 
@@ -151,7 +151,7 @@ class Marked:
     def _take_alike(self, scan: Scan, data: bytes) -> None:
         """Most streams hold one kind, so each byte of the header can be checked down a column."""
         size, columns = self._stride(data, scan.end)
-        records = 16
+        records = 64
         while size:
             end = scan.end + (records + 1) * size
             found = (pattern.match(data[scan.end + n : end : size]) for n, pattern in columns)
@@ -159,7 +159,7 @@ class Marked:
                 scan.take(scan.end + followed * size, followed)
             if followed < records:
                 return
-            records = min(records * 8, _COLUMN_RECORDS)
+            records = min(records * 16, _COLUMN_RECORDS)
 
     def _advance(self, scan: Scan, data: bytes, final: bool) -> None:
         self._take_alike(scan, data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from msprof_agent.records.framing import Grammar, Lines, Marked, Opaque, SelfSized, Tagged, Unmarked
@@ -37,6 +38,8 @@ _RUN_FOLDER = re.compile(r"PROF_|JOB")
 _RANK_FILE = re.compile(r"profiler_(info(_\d+)?|metadata)\.json")
 _PARSER_OUTPUT = re.compile(r"sqlite|mindstudio_profiler_.*|.*\.complete")
 _GENERATION = re.compile(r"(.+)\.~(\d+)~")
+_remembered = lru_cache(maxsize=1024)
+"""The same few names are asked about at every poll."""
 
 
 class Slice(NamedTuple):
@@ -47,6 +50,7 @@ class Slice(NamedTuple):
         return f"{self.stream}.slice_{self.number}"
 
 
+@_remembered
 def slice_of(path: str) -> Slice | None:
     match = _SLICE.fullmatch(path)
     return Slice(match[1], int(match[2])) if match else None
@@ -56,6 +60,7 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+@_remembered
 def dictionary_of(path: str) -> str | None:
     """`hash`, `type_info` or `data_format`, if this is a dictionary."""
     match = _DICTIONARY.search(base_name(path))
@@ -85,6 +90,7 @@ def kind_in(path: str) -> Kind | None:
     return BY_STREAM.get(name.partition(".")[0])
 
 
+@_remembered
 def device_of(path: str) -> int | None:
     """The device that a path inside a run belongs to; None for the host's files."""
     match = _DEVICE_FOLDER.search(path) or (not path.startswith("host/") and _DEVICE_SUFFIX.search(path))

@@ -13,10 +13,11 @@ import duckdb
 import pyarrow as pa
 
 from msprof_agent.decode.columns import HASH_SUFFIX, kind_schemas
-from msprof_agent.decode.derived import stored_schemas
+from msprof_agent.decode.derived import DERIVED, stored_schemas
 from msprof_agent.decode.joined import SHAPE_COLUMNS
 from msprof_agent.decode.progress import RunInfo
 from msprof_agent.errors import Error
+from msprof_agent.records.kinds import KINDS
 from msprof_agent.store.layout import Store
 
 Definition = str | Callable[[], pa.Table | str]
@@ -75,7 +76,8 @@ _VIEWS = {
         FROM msproftx WHERE regexp_full_match(message, 'step \\d{1,18}')""",
     "kernel_marks": "FROM stored_kernel_marks",
 }
-PUBLIC = (*(name for name in _VIEWS if name != "names"), *kind_schemas())
+_KIND_TABLES = dict.fromkeys(kind.table for kind in KINDS)
+PUBLIC = (*(name for name in _VIEWS if name != "names"), *_KIND_TABLES)
 
 
 class Database:
@@ -87,7 +89,7 @@ class Database:
         self.runs: list[tuple[str, RunInfo]] = []
         """With the node of each."""
         self.open_nodes: set[str] = set()
-        self.files: dict[str, list[str]] = {table: [] for table in stored_schemas()}
+        self.files: dict[str, list[str]] = {table: [] for table in (*_KIND_TABLES, *DERIVED)}
         self._model_id: int | None = None
         for node, (folder, summary) in store.nodes(capture).items():
             if summary.opening and summary.opening.command.model_id is not None:
@@ -99,7 +101,7 @@ class Database:
                     self.files[part.table].append(str(folder.tables / part.file))
         self.undefined: dict[str, Definition] = {
             **{f"stored_{table}": partial(self._stored, table) for table in self.files},
-            **{table: partial(_resolved, table) for table in kind_schemas()},
+            **{table: partial(_resolved, table) for table in _KIND_TABLES},
             **_VIEWS,
         }
 
@@ -135,14 +137,13 @@ class Database:
         self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
     def _stored(self, table: str) -> pa.Table | str:
-        schema = stored_schemas()[table]
         if not self.files[table]:
-            return schema.empty_table()
+            return stored_schemas()[table].empty_table()
         if gone := next((file for file in self.files[table] if not os.path.exists(file)), None):
             raise Error(f"{gone} is gone; run `msprof-agent rebuild {self.capture}`")
         patterns = (_pattern(file).replace("'", "''") for file in self.files[table])
         listed = ", ".join(f"'{pattern}'" for pattern in patterns)
-        one_model = self._model_id is not None and "model_id" in schema.names
+        one_model = self._model_id is not None and "model_id" in stored_schemas()[table].names
         condition = f"model_id = {self._model_id}" if one_model else "true"
         return f"SELECT * FROM read_parquet([{listed}], hive_partitioning = false) WHERE {condition}"
 

@@ -22,7 +22,7 @@ from msprof_agent.errors import Error, NotFound
 from msprof_agent.protocol.ledger import MAX_LISTED, Problem, Summary
 from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.verdict import CaptureStatus, Patience, Plan, judge
-from msprof_agent.store.manifest import Manifest, Stamp
+from msprof_agent.store.manifest import Manifest, is_current
 
 PLAN_FILE = "capture.json"
 
@@ -64,7 +64,7 @@ class NodeFolder:
 
     def is_stale(self) -> bool:
         summary, manifest = self.summary(), self.manifest()
-        return summary is not None and (manifest is None or manifest.stamp != Stamp.of(summary))
+        return summary is not None and not is_current(manifest, summary)
 
 
 class Store:
@@ -135,7 +135,7 @@ class Store:
         status.queryable = True
         for node, (folder, summary) in nodes.items():
             manifest = folder.manifest()
-            status.queryable &= manifest is not None and manifest.stamp == Stamp.of(summary)
+            status.queryable &= is_current(manifest, summary)
             for run in manifest.runs.values() if manifest else ():
                 status.undecoded_bytes += run.undecoded_bytes
                 status.undecoded += (

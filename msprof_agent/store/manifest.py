@@ -40,6 +40,10 @@ class Manifest(msgspec.Struct):
     runs: dict[str, RunInfo] = {}
 
 
+def is_current(manifest: Manifest | None, summary: Summary) -> bool:
+    return manifest.stamp == Stamp.of(summary) if manifest else not summary.total.bytes
+
+
 class DecoderState(Manifest):
     """The manifest, with what only the next pass needs."""
 

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # A fork server holds no threads, locks or sockets of its parent, and has the heavy imports ready.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["msprof_agent.store.tables", "msprof_agent.store.database"])
+_PROCESSES.set_forkserver_preload(["msprof_agent.store.preload"])
 _STACKS_BYTES = 512 * 1024 * 1024
 
 

@@ -39,7 +39,8 @@ def listens(address):
 class Cluster(Rig):
     def start_broker(self, config=None):
         host, _, port = self.broker.partition(":")
-        plain = f"listener {port} {host}\nallow_anonymous true\nset_tcp_nodelay true\nmax_inflight_messages 1000\n"
+        plain = f"listener {port} {host}\nallow_anonymous true\n"
+            "set_tcp_nodelay true\nmax_inflight_messages 1000\n"
         # As root, Mosquitto would change user, and so outlive a test run that is killed.
         (self.folder / "mosquitto.conf").write_text((config or plain) + "user root\n")
         self.launch("broker", [program("mosquitto"), "-c", str(self.folder / "mosquitto.conf")])

@@ -50,7 +50,7 @@ class FakeDisk(Disk):
         self.dirty.setdefault(str(path), []).append((offset, data))
         self._fail(dies, self.full)
 
-    def sync(self, paths):
+    def sync(self, paths, *, names=True):
         for path in sorted(map(str, paths)):
             self._fail(self._burn())
             if self.skips_sync_of and self.skips_sync_of in path:
@@ -60,6 +60,9 @@ class FakeDisk(Disk):
                 # As in Linux, the pages stay readable and count as clean, but never reach the disk.
                 self.sync_fails = False
                 raise SyncFailed(path)
+            if path not in self.durable and not names:
+                self.dirty[path] = writes
+                continue
             self.durable.setdefault(path, b"")
             for offset, data in writes:
                 self.durable[path] = _patched(self.durable[path], offset, data)
