@@ -7,6 +7,8 @@ import re
 import shlex
 import socket
 import subprocess
+import threading
+from contextlib import suppress
 
 import pytest
 import zstandard
@@ -23,8 +25,9 @@ from msprof_agent.simulate.rig import PROGRAM, wait_for
 from msprof_agent.simulate.run import simulate
 from tests.conftest import new_cluster
 from tests.support.browser import browser_page
-from tests.support.cluster import cli
+from tests.support.cluster import cli, plant
 from tests.support.needs import PROJECT, program
+from tests.support.stores import finished_run, steps
 from tests.support.wire import exchange, header
 
 NODES = ("node0", "node1")
@@ -242,8 +245,32 @@ REFUSED = {
 
 @pytest.mark.parametrize("cause", REFUSED)
 def test_the_data_port_refuses_and_goes_on(cluster, cause):
-    assert cause in exchange(cluster.data, *REFUSED[cause])
+    with cluster.memory_capped("aggregator"):
+        assert cause in exchange(cluster.data, *REFUSED[cause])
     assert cluster.remote.captures() == []
+
+
+def test_a_flooding_node_and_a_stalled_one_do_not_starve_a_third(rig):
+    def flood():
+        megabyte = compress(bytes(2**20))
+        with suppress(OSError):
+            while True:
+                flooder.sendall(data("flood", payload=megabyte) * 1000)
+
+    rig.up("n0")
+    with (
+        socket.create_connection(rig.data.split(":")) as flooder,
+        socket.create_connection(rig.data.split(":")) as stalled,
+    ):
+        stalled.sendall(encode(Hello("slow", "x")) + header(length=2**20) + b"half")
+        flooder.sendall(HELLO)
+        (flooding := threading.Thread(target=flood, daemon=True)).start()
+        wait_for(rig.remote.captures, "the flood to arrive")
+        rig.start("c")
+        plant(finished_run({"Framework.step_info.0.slice_0": steps(50_000)}), rig.watched("n0"))
+        status = rig.stop("c")
+        assert (status.verdict, status.records, flooding.is_alive()) == ("complete", 50_000, True)
+        flooder.shutdown(socket.SHUT_RDWR)
 
 
 def test_connections_are_limited(rig):

@@ -110,8 +110,9 @@ def test_require_init_and_the_2021_layout_are_settings(rig):
     ],
     ids=range(12),
 )
-def test_junk_is_refused_and_the_agent_goes_on(operator, junk):
-    assert operator.ask("node0", junk)["code"] == 1
+def test_junk_is_refused_and_the_agent_goes_on(cluster, operator, junk):
+    with cluster.memory_capped("node0"):
+        assert operator.ask("node0", junk)["code"] == 1
     assert operator.ask("node0", type="init")["code"] == 0
 
 
@@ -185,6 +186,13 @@ def test_a_named_node_that_brings_nothing_makes_it_incomplete(cluster):
     cluster.start("named", nodes=["node0", "node1"])
     plant(finished_run({"Framework.step_info.0.slice_0": steps(5)}, "PROF_n"), cluster.watched("node0"))
     assert "node1: no run appeared or grew" in cluster.cli("stop", "named", status=3).stdout
+
+
+def test_the_same_start_again_is_harmless_while_it_runs_and_refused_afterwards(cluster):
+    assert cluster.cli("start", "twice").stdout == cluster.cli("start", "twice").stdout
+    assert "has been used" in cluster.cli("start", "twice", "--devices", "1", status=2).stderr
+    cluster.stop("twice")
+    assert "has been used" in cluster.cli("start", "twice", status=2).stderr
 
 
 def test_max_records_ends_a_capture(cluster):

@@ -127,6 +127,23 @@ def test_any_content_behind_a_valid_header_decodes(records):
     assert decoded({"JOB1/Framework.any.0.slice_0": b"".join(records) + steps(3)})["ge_step"]
 
 
+def test_the_size_of_an_acl_record_is_not_guessed_before_the_next_header_can_tell():
+    looks_short = struct.pack("<HHIQQ104x", 0x5A5A, 0, 1, 9, 5)
+    data = looks_short + looks_short[:64] + steps(3)
+    for cut in range(len(data)):
+        framer, sizes = Framer(grammar_of("records")), []
+        for read, final in ((data[:cut], False), (data[cut:], True)):
+            whole, scan = framer.feed(read, final=final)
+            sizes += (end - start for span in scan.good for start, end in framer.grammar.walk(whole, span))
+        assert sizes == [128, 64, 64, 64, 64]
+
+
+def test_a_record_between_garbage_and_a_last_few_bytes_counts_however_the_end_is_learnt():
+    data, framer = b"junk" + steps(1) + bytes(3), Framer(grammar_of("records"))
+    in_two_reads = framer.feed(data)[1].records + framer.feed(b"", final=True)[1].records
+    assert in_two_reads == framer.grammar.scan(data, final=True).records == 1
+
+
 def test_a_long_run_joined_in_windows_gives_the_rows_of_one_joined_whole(monkeypatch):
     files = one_run("today", steps=400)
     whole = decoded(files)
@@ -303,7 +320,8 @@ def test_in_graph_mode_one_set_of_hccl_records_serves_every_iteration(tmp_path):
 
 def test_kernel_marks_nest_and_are_named():
     def mark(tick, value):
-        return f"[info] [{tick}] (PC: 0x1) SCALAR : (Binary: 0x2) (ID: 7) MOV_SPR_XN  SPR:COND, XN:X6={value:#x},".encode()
+        line = b"[info] [%d] (PC: 0x1) SCALAR : (Binary: 0x2) (ID: 7) MOV_SPR_XN  SPR:COND, XN:X6=%#x,"
+        return line % (tick, value)
 
     lines = [
         mark(10, 0x80008002),

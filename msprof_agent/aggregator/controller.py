@@ -141,6 +141,8 @@ class Controller:
     async def _start(
         self, name: str, command: Command, named: list[str] | None, fields: dict[str, Any]
     ) -> Receipts:
+        if (plan := self._active.get(name)) and plan.request and self._repeats(name, plan, named, fields):
+            return Receipts(name, (await self._ask(name, plan.nodes, plan.request)).nodes, running=True)
         if self._store.disk.names(self._store.folder(name)):
             raise Refusal(Code.CONFIG_INVALID, f"the name {name} has been used; choose another")
         nodes = self._or_online(named)
@@ -149,12 +151,20 @@ class Controller:
         self._unsaved.add(name)
         self._save()
         receipts = await self._ask(name, nodes, fields)
+        plan.duration += time.time() - plan.created_at  # It counts from the hooks' receipts.
+        self._unsaved.add(name)
         if len(plan.refused) == len(nodes):
             self.forget(name)
             self._store.delete(name)
         self._save()
         log.info("capture started", capture=name, nodes=len(nodes), refused=len(plan.refused))
         return Receipts(name, receipts.nodes, running=name in self._active)
+
+    def _repeats(self, name: str, plan: Plan, named: list[str] | None, fields: dict[str, Any]) -> bool:
+        same = (plan.request or {}) | {"id": fields["id"]} == fields and sorted(
+            named or plan.nodes
+        ) == plan.nodes
+        return same and not self._store.status(name).stopped
 
     async def _stop(self, name: str, command: Command, fields: dict[str, Any]) -> Receipts:
         status = self._store.status(name)

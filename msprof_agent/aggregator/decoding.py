@@ -45,6 +45,14 @@ class Decoding:
             if rebuild or self._store.node(capture, node).is_stale():
                 self.request((capture, node), rebuild=rebuild)
 
+    async def cancel(self, capture: str) -> None:
+        """A pass that is running is waited for: it would write into the deleted folder."""
+        while True:
+            self._waiting = {key: rebuild for key, rebuild in self._waiting.items() if key[0] != capture}
+            if not any(name == capture for name, _ in self._running):
+                return
+            await asyncio.sleep(0.05)
+
     async def settled(self, capture: str) -> None:
         deadline = time.monotonic() + _SETTLE_SECONDS
         while any(name == capture for name, _ in (*self._waiting, *self._running)):

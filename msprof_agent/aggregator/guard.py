@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Awaitable, Callable
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 from aiohttp import web
@@ -35,8 +35,11 @@ def guard(settings: AggregatorSettings) -> Middleware:
     def objection(request: web.Request) -> tuple[int, str] | None:
         if not request.path.startswith(("/api/", "/metrics")):
             return None
-        given = unquote(request.headers.get("Authorization", "").removeprefix("Bearer "))
-        if token and not hmac.compare_digest(given.encode(errors="replace"), token.encode()):
+        sent = request.headers.get("Authorization", "").removeprefix("Bearer ").encode(errors="replace")
+        # A browser can only send a token that is not ASCII percent-encoded.
+        if token and not any(
+            hmac.compare_digest(form, token.encode()) for form in (sent, unquote_to_bytes(sent))
+        ):
             return 401, "the token is missing or wrong; give the one in the aggregator's http_token_file"
         # Another site can point its own name at this machine's loopback address.
         if not token and settings.http.is_loopback and not is_loopback(request.url.host or ""):

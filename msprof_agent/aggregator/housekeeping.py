@@ -111,6 +111,7 @@ class Housekeeping:
 
     async def _delete_here(self, capture: str) -> None:
         self._controller.forget(capture)
+        await self._decoding.cancel(capture)
         await self._keeper.delete(capture)
         self._keeper.used -= self._sizes.pop(capture, 0)
         self._created.pop(capture, None)

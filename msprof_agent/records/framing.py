@@ -111,6 +111,10 @@ class Marked:
         """The size of the record whose header is at `at`; it may reach past the data."""
         return self.size
 
+    def _bytes_to_decide(self, data: bytes, at: int, size: int) -> int:
+        """How many bytes from `at` on must be there for `size` to stand."""
+        return size
+
     def _record_pattern(self) -> bytes | None:
         return None
 
@@ -206,8 +210,10 @@ class Marked:
 
     def _chain_at(self, data: bytes, at: int, final: bool) -> bool:
         for link in range(CHAIN):
-            if final and at + HEADER_BYTES > len(data):
-                return link > 0 and at <= len(data)
+            if at + HEADER_BYTES > len(data):
+                if not final:
+                    raise _Undecided
+                return link > 0
             if (end := self._record_end(data, at, final)) is None:
                 return False
             if end > len(data):
@@ -224,7 +230,7 @@ class Marked:
         size = self.size_at(data, at)
         if size > MAX_RECORD_BYTES:
             return None
-        if not final and at + size > len(data):
+        if not final and at + self._bytes_to_decide(data, at, size) > len(data):
             raise _Undecided
         return at + size
 
@@ -247,6 +253,17 @@ class Tagged(Marked):
             (2, re.compile(_any_of([tag]) + b"*")),
             self._columns[3],
         ]
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        """The header that told the last record's size may have been cut off, but its end is known."""
+        at, end = span
+        while at < end:
+            is_last = end - at == 64 or (end - at == 128 and not self._header.match(data, at + 64))
+            yield at, (at := end if is_last and not data[at + 2] else at + self.size_at(data, at))
+
+    def _bytes_to_decide(self, data: bytes, at: int, size: int) -> int:
+        is_guess = size == 64 and not data[at + 2] and not self._header.match(data, at + size)
+        return 128 + HEADER_BYTES if is_guess else size
 
     def _acl_size(self, data: bytes, at: int) -> int:
         """Tag 0 has two sizes. The next header tells which; failing that, where the times lie."""

@@ -6,6 +6,7 @@ import resource
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, TypeVar
@@ -65,7 +66,8 @@ def _serve(work: Callable[[], Any], memory: int | None, pipe: Connection) -> Non
     _end_with_parent()
     if memory:
         in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory + _STACKS_BYTES,) * 2)
+        with suppress(ValueError):  # A lower limit is already in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory + _STACKS_BYTES,) * 2)
     try:
         pipe.send(work())
     except MemoryError:

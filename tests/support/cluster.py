@@ -5,9 +5,10 @@ import os
 import queue
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import paho.mqtt.client as paho
+import psutil
 
 from msprof_agent.protocol.requests import Query
 from msprof_agent.simulate.rig import PROGRAM, Rig, wait_for
@@ -40,7 +41,7 @@ class Cluster(Rig):
     def start_broker(self, config=None):
         host, _, port = self.broker.partition(":")
         plain = f"listener {port} {host}\nallow_anonymous true\n"
-            "set_tcp_nodelay true\nmax_inflight_messages 1000\n"
+        plain += "set_tcp_nodelay true\nmax_inflight_messages 1000\n"
         # As root, Mosquitto would change user, and so outlive a test run that is killed.
         (self.folder / "mosquitto.conf").write_text((config or plain) + "user root\n")
         self.launch("broker", [program("mosquitto"), "-c", str(self.folder / "mosquitto.conf")])
@@ -60,6 +61,16 @@ class Cluster(Rig):
             self.start_agent(node, **settings)
         self.await_nodes(*nodes)
         return self
+
+    @contextmanager
+    def memory_capped(self, name, spare=80 * 10**6):
+        process = psutil.Process(self.processes[name].pid)
+        before = process.rlimit(psutil.RLIMIT_DATA)
+        process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + spare, before[1]))
+        try:
+            yield
+        finally:
+            process.rlimit(psutil.RLIMIT_DATA, before)
 
     def socket(self, node):
         return self.folder / f"{node}.sock"

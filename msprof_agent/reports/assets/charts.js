@@ -101,7 +101,10 @@ function heatMap(heat, measure, culprits, openCollective) {
   return chart("ranks by collectives", CHART.width, CHART.top + heat.ranks.length * rowHeight + 8, draw, describe);
 }
 
-function linkMatrix(allLinks, culprits) {
+// A link into a late rank looks slow too, so only those that a finding names are red.
+function linkMatrix(allLinks, findings) {
+  const named = findings.filter((finding) => finding.kind === "slow_link").map((finding) => finding.ranks);
+  const blamed = (link) => named.some((ends) => ends.includes(link.src_rank) && ends.includes(link.dst_rank));
   const known = allLinks.filter((link) => link.gbps && link.src_rank !== null && link.dst_rank !== null);
   if (!known.length) return hint("No measured transfer has both its ends known.");
   const ranks = [...new Set(known.flatMap((link) => [link.src_rank, link.dst_rank]))].sort((a, b) => a - b);
@@ -117,14 +120,14 @@ function linkMatrix(allLinks, culprits) {
   const draw = (pen) => {
     pen.fillStyle = CHART.empty;
     pen.fillRect(CHART.left, CHART.top, ranks.length * side, ranks.length * side);
-    for (const link of known.toSorted((a, b) => loss(a) - loss(b))) {
-      const [slow, [x, y]] = [loss(link) > 0.1, centre(link)];
+    for (const link of known.toSorted((a, b) => blamed(a) - blamed(b) || loss(a) - loss(b))) {
+      const [slow, [x, y]] = [blamed(link), centre(link)];
       const size = Math.max(side - 1, slow ? 7 : 1.5);
-      pen.fillStyle = slow ? warmth(0.4 + loss(link) * 1.5) : "#9dc0ee";
+      pen.fillStyle = slow ? warmth(1) : loss(link) > 0.1 ? warmth(0.35) : "#9dc0ee";
       pen.fillRect(x - size / 2, y - size / 2, size, size);
-      if (side >= 24) write(pen, link.gbps.toFixed(0), x, y, "center", loss(link) > 0.25 ? "#fff" : "#17202b");
+      if (side >= 24) write(pen, link.gbps.toFixed(0), x, y, "center", slow ? "#fff" : "#17202b");
     }
-    labelRanks(pen, ranks, side, culprits);
+    labelRanks(pen, ranks, side, new Set(named.flat()));
     const every = 2 ** Math.max(Math.ceil(Math.log2(30 / side)), 0);
     ranks.forEach((rank, n) => n % every || write(pen, rank, CHART.left + (n + 0.5) * side, 12, "center"));
   };
@@ -145,7 +148,7 @@ function planeTimeline(timeline) {
   const tasks = timeline.tasks.map(([rank, plane, name, start, end, peer, bytes, link]) =>
     ({ rank, plane, name: name ?? "unnamed", start, end, peer, bytes, link }));
   const lanes = [...Map.groupBy(tasks, (task) => `${task.rank}/${task.plane}`).values()];
-  const laneHeight = Math.min(16, Math.max(480 / lanes.length, 3));
+  const laneHeight = Math.min(16, Math.max(720 / lanes.length, 3));
   const length = Math.max(...tasks.map((task) => task.end ?? task.start * 1.25), 1000);
   const xOf = (time) => CHART.left + ((time ?? length) / length) * (CHART.width - CHART.left - 30);
   const kindOf = (task) => {

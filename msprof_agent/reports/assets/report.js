@@ -75,8 +75,9 @@ function reportView(report, loadTimeline, view = {}) {
   if (report.heat.columns) showHeat(view.measure ?? "own");
   const charts = report.measured && [
     report.heat.columns > 0 && section("Ranks by collectives", heatBox),
-    section("Links", hint("GB/s from the row's rank to the column's. Warm is slower than others of its type."),
-      el("div", { id: "links" }, linkMatrix(report.links, culprits))),
+    section("Links", hint("GB/s from the row's rank to the column's. Red is a finding. ",
+      "Amber is low too, but within the noise, or from waiting for a late peer."),
+      el("div", { id: "links" }, linkMatrix(report.links, report.findings))),
     section("Timeline by rank and plane", timelineBox),
   ];
   return el(
