@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ from msprof_agent.settings import Settings
 from msprof_agent.text import printable
 
 Job = Coroutine[Any, Any, object]
+_CLEAN_UP_SECONDS = 3.0
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 
@@ -46,11 +47,18 @@ async def together(*jobs: Job) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await _cancel(tasks)
     for task in done:
         task.result()
+
+
+async def _cancel(tasks: Collection[asyncio.Task[object]]) -> None:
+    """Until it takes: `wait_for` swallows a cancellation that comes as its work ends, before Python 3.12."""
+    ended = asyncio.gather(*tasks, return_exceptions=True)
+    while not ended.done():
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait([ended], timeout=_CLEAN_UP_SECONDS)
 
 
 class Background:
@@ -72,9 +80,7 @@ class Background:
         try:
             raise await self._failed.get()
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await _cancel(list(self._tasks))
 
     def _finished(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)

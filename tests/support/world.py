@@ -77,6 +77,8 @@ class World:
     def time(self):
         return self.now
 
+    monotonic = time
+
     @property
     def capture(self):
         return self.collector.captures.get(NAME)
