@@ -119,7 +119,7 @@ def score(label, pairs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=300)
+    parser.add_argument("--jobs", type=int, default=345)
     parser.add_argument("--weaker-jobs", type=int, default=30, help="for each size below 20%%")
     parser.add_argument(
         "--first-seed", type=int, default=100_000, help="the thresholds were set on seeds below this"

@@ -11,7 +11,7 @@ from msprof_agent.simulate.run import simulate
 from msprof_agent.store.layout import Store
 from tests.support.stores import Imported
 
-RECORDS_PER_STEP = 8 * 492
+RECORDS_PER_STEP = 8 * 460
 
 
 def imported(folder, job):
@@ -49,14 +49,19 @@ def run(options):
     costs = []
     for millions in (1, 10):
         with scratch() as folder:
-            records, cost = imported(folder, Job(nodes=1, steps=millions * 10**6 // RECORDS_PER_STEP))
-        rate = records / cost.cpu_seconds
-        row(
-            f"import, {records / 1e6:.1f} M records, per CPU-second",
-            f"{rate / 1e6:.2f} M",
-            target="1 M",
-            met=rate >= 1e6,
-        )
+            records, cost = imported(folder, Job(nodes=1, steps=millions * 10**6 // RECORDS_PER_STEP + 1))
+            again = cost_of(*PROGRAM, "rebuild", "c", "--store", folder / "store")
+        for work, spent in (
+            ("files to tables (`rebuild`)", again),
+            ("with the copy into the store (`import`)", cost),
+        ):
+            rate = records / spent.cpu_seconds
+            row(
+                f"{work}, {records / 1e6:.1f} M records, per CPU-second",
+                f"{rate / 1e6:.2f} M",
+                target="1 M",
+                met=rate >= 1e6,
+            )
         row("the same, peak memory", f"{cost.memory / 1e6:.0f} MB", target="1 GB", met=cost.memory < 1e9)
         costs.append(cost.seconds)
     row(

@@ -70,7 +70,7 @@ class AgentSettings(Settings, kw_only=True, frozen=True):
     devices: Devices = Devices(range(HOST_DEVICE))
     require_init: bool = False
     switch_layout: Layout = "2020"
-    poll: Seconds = Seconds(0.4)
+    poll: Seconds = Seconds(0.3)
     drain: Seconds = Seconds(DRAIN_SECONDS)
     drain_limit: Seconds = Seconds(60)
     spool_limit: Size = Size(2 * 1024**3)

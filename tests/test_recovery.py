@@ -11,6 +11,7 @@ import psutil
 
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator, plant, write_in_pieces
+from tests.support.needs import program
 from tests.support.stores import finished_run, steps
 
 STREAM = "Framework.step_info.0.slice_"
@@ -26,6 +27,7 @@ def node_status(rig, node):
 
 
 def test_kill_9_of_each_process_in_mid_capture_leaves_every_byte_stored_once(rig):
+    program("mosquitto")
     rig.up("n0").start("c")
     files = finished_run({f"{STREAM}{n}": steps(2000, 2000 * n) for n in range(10)})
     writes = write_in_pieces(files, rig.watched("n0"), 10_007)

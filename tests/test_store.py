@@ -50,6 +50,14 @@ def test_another_run_of_the_same_name_is_kept_apart_and_a_grown_one_is_continued
     ]
 
 
+@pytest.mark.parametrize("given", ["worker{}", "worker{}/PROF_1"])
+def test_workers_given_one_by_one_keep_their_ranks_even_if_their_files_are_identical(tmp_path, given):
+    for rank in (4, 9):
+        plant(RUN | {f"profiler_info_{rank}.json": b"{}"}, tmp_path / f"worker{rank}")
+    store = Imported(tmp_path, *(tmp_path / given.format(rank) for rank in (4, 9, 4)))
+    assert (store.column("SELECT rank FROM ranks"), store.status.records) == ([4, 9], 20)
+
+
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [

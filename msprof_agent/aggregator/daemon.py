@@ -15,6 +15,7 @@ from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.aggregator.fleet import Fleet
 from msprof_agent.aggregator.housekeeping import Housekeeping
 from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.receiver import Receiver
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
@@ -49,12 +50,13 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
             silent_seconds=float(settings.silent),
         )
         fleet, keeper = Fleet(settings), Keeper(store, settings.store_limit, applied)
+        plans = Plans(store, fleet.online)
         controller, receiver, decoding = (
-            Controller(store, fleet),
+            Controller(store, fleet, plans),
             Receiver(settings, keeper),
             Decoding(settings, store),
         )
-        housekeeping = Housekeeping(settings, offline, keeper, decoding, controller)
+        housekeeping = Housekeeping(settings, offline, keeper, decoding, plans)
         api = Api(settings, store, offline, fleet, controller, receiver, keeper, decoding, housekeeping)
         if settings.broker is None:
             await stack.enter_async_context(_embedded_broker(settings.embedded_broker))
@@ -74,7 +76,7 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
             keeper.keep_synced(receiver.acknowledge),
             keeper.keep_applied(),
             decoding.run(keeper.recovered),
-            fleet.run(controller.on_command, controller.on_reply),
+            fleet.run(plans.on_command, plans.on_reply),
             controller.run(),
             housekeeping.keep_bounds(),
             housekeeping.keep_shared(),

@@ -50,7 +50,8 @@ class Fleet:
                 kind, node, capture = self._topics.split(message.topic)
                 if len(message.payload) > MAX_MESSAGE_BYTES or (message.retained and kind != "status"):
                     continue
-                with suppress(ValueError, RecursionError, UsageError):
+                # Anyone may publish junk; and a plan that a full disk refuses is saved later.
+                with suppress(ValueError, RecursionError, UsageError, OSError):
                     if kind == "status":
                         self._take_status(check_name(node, "node"), message.payload)
                     elif kind == "cmd":

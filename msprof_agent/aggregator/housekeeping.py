@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import structlog
 
-from msprof_agent.aggregator.controller import Controller
 from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.plans import Plans
 from msprof_agent.errors import Error, NotFound
 from msprof_agent.protocol.names import EVERY_NODE
 from msprof_agent.reports.offline import Offline
@@ -32,10 +32,10 @@ class Housekeeping:
         offline: Offline,
         keeper: Keeper,
         decoding: Decoding,
-        controller: Controller,
+        plans: Plans,
     ) -> None:
         self._settings, self._offline, self._store = settings, offline, Store.open(settings.store)
-        self._keeper, self._decoding, self._controller = keeper, decoding, controller
+        self._keeper, self._decoding, self._plans = keeper, decoding, plans
         self._shared = (
             SharedStore(self._store, settings.shared_store, settings.name) if settings.shared_store else None
         )
@@ -97,8 +97,8 @@ class Housekeeping:
         for capture, deleted_at in (await asyncio.to_thread(shared.deleted)).items():
             if self._created.get(capture, deleted_at) < deleted_at:
                 await self._delete_here(capture)
-        self._unshared |= {(capture, EVERY_NODE) for capture in self._controller.changed}
-        self._controller.changed.clear()
+        self._unshared |= {(capture, EVERY_NODE) for capture in self._plans.changed}
+        self._plans.changed.clear()
         for key in sorted(self._unshared):
             self._unshared.discard(key)
             try:
@@ -110,7 +110,7 @@ class Housekeeping:
             self._sizes.pop(capture, None)
 
     async def _delete_here(self, capture: str) -> None:
-        self._controller.forget(capture)
+        self._plans.forget(capture)
         await self._decoding.cancel(capture)
         await self._keeper.delete(capture)
         self._keeper.used -= self._sizes.pop(capture, 0)

@@ -21,7 +21,7 @@ from msprof_agent.records.kernel_marks import kernel_marks
 from msprof_agent.records.sidecars import done_size, hash_entries, name_hash, type_entries
 from msprof_agent.records.streams import DONE, KERNEL_LOG, PRODUCER_FILE, base_name, dictionary_of
 
-WINDOW_ROWS = 400_000
+WINDOW_ROWS = 600_000
 SMALL_ROWS = 20_000
 """A run with fewer facts in hand is simply joined whole each time."""
 _WIDER = 8

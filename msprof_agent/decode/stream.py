@@ -16,7 +16,7 @@ from msprof_agent.disk.slices import why_bad
 from msprof_agent.records.layout import Meaning
 from msprof_agent.records.streams import LINES, base_name
 
-CHUNK_BYTES = 8 * 1024 * 1024
+CHUNK_BYTES = 4 * 1024 * 1024
 _SMALL_STRETCH_BYTES = 64 * 1024
 
 Found = list[tuple[str, Rows]]

@@ -20,7 +20,7 @@ from msprof_agent.protocol.verdict import SILENT_SECONDS, CaptureStatus, Patienc
 from msprof_agent.records.streams import latest_first
 from msprof_agent.reports.ascend import export_ascend
 from msprof_agent.reports.html import render_html
-from msprof_agent.reports.report import build_report
+from msprof_agent.reports.report import Report, build_report
 from msprof_agent.reports.trace import export_trace
 from msprof_agent.reports.views import timeline
 from msprof_agent.store.importing import import_runs
@@ -58,12 +58,10 @@ class Offline:
         return self._decoded(capture).status(capture, self._patience())
 
     def report(self, capture: str, hang_seconds: float, *, heat: bool = False) -> bytes:
-        status = self.status(capture)
-        return msgspec.json.encode(build_report(self._merged(capture), status, hang_seconds, heat=heat))
+        return msgspec.json.encode(self._report(self._merged(capture), hang_seconds, heat=heat))
 
     def html(self, capture: str, hang_seconds: float) -> bytes:
-        status, merged = self.status(capture), self._merged(capture)
-        return render_html(merged, build_report(merged, status, hang_seconds, heat=True))
+        return render_html(merged := self._merged(capture), self._report(merged, hang_seconds, heat=True))
 
     def timeline(self, capture: str, group_id: str, seq: int) -> bytes:
         return msgspec.json.encode(timeline(self._merged(capture), group_id, seq))
@@ -97,6 +95,11 @@ class Offline:
         store.require(capture)
         with locked(self.root, "an aggregator; delete through it, with --server"):
             store.delete(capture)
+
+    def _report(self, merged: Merged, hang_seconds: float, *, heat: bool) -> Report:
+        return build_report(
+            merged, merged.store.status(merged.capture, self._patience()), hang_seconds, heat=heat
+        )
 
     def _patience(self) -> Patience:
         return Patience(time.time(), self.listening_since, self.silent_seconds)

@@ -4,7 +4,7 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from msprof_agent.decode.folder import Folder
@@ -26,6 +26,7 @@ from msprof_agent.records.streams import (
     dictionary_of,
     first_slices,
     grammar_of,
+    is_rank_file,
     missing_slices,
     slice_of,
 )
@@ -125,19 +126,24 @@ class _Importer:
         """Each file's source name: that of a stored copy of this run, or else the first that is free."""
         above = os.path.dirname(run.run)
         own = {path: printable(path.removeprefix(f"{above}/")) for path in run.sizes}
-        marker = f"/{printable(run.name)}/"
-        stored = {name.partition(marker)[0] for name in ledger.sources if marker in name}
-        wanted = printable(f"{ROOT}/{above}".rstrip("/"))
-        others = (wanted.replace(ROOT, f"{ROOT}/copy-{n}", 1) for n in count(2))
-        for places in (sorted(stored), [wanted], others):
-            for place in places:
-                names = {path: f"{place}/{name}" for path, name in own.items()}
-                if all(_continues(run.root / path, name, ledger) for path, name in names.items()):
-                    self._result.skipped += (
-                        f"{n}: too long a name" for n in names.values() if not is_source_name(n)
-                    )
-                    return {path: name for path, name in names.items() if is_source_name(name)}
-        raise AssertionError("there is always a free place")
+        rank_files, marker = set(filter(is_rank_file, own.values())), f"/{printable(run.name)}/"
+        stored = sorted({name.partition(marker)[0] for name in ledger.sources if marker in name})
+        # Rank files speak for the runs beside them, so a worker's folder is always kept.
+        inner = printable(above or (run.root.name if rank_files else ""))
+        roots = chain([ROOT], (f"{ROOT}/copy-{n}" for n in count(2)))
+
+        def fits(place: str) -> bool:
+            others = set(filter(is_rank_file, self._store.disk.names(raw / place)))
+            same_worker = not (others and rank_files) or others <= rank_files
+            return same_worker and all(
+                _continues(run.root / p, f"{place}/{n}", ledger) for p, n in own.items()
+            )
+
+        raw = self._store.node(self._capture, ledger.node).raw
+        place = next(filter(fits, chain(stored, (f"{root}/{inner}".rstrip("/") for root in roots))))
+        names = {path: f"{place}/{name}" for path, name in own.items()}
+        self._result.skipped += (f"{n}: too long a name" for n in names.values() if not is_source_name(n))
+        return {path: name for path, name in names.items() if is_source_name(name)}
 
     def _copy(self, run: Folder, path: str, name: str, ledger: Ledger, framers: dict[str, Framer]) -> None:
         piece = None if dictionary_of(path) else slice_of(path)

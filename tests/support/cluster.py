@@ -1,4 +1,4 @@
-"""Real daemons around a real Mosquitto, and the command line as a user runs it."""
+"""Real daemons around Mosquitto, or else the embedded broker; and the command line as a user runs it."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import psutil
 
 from msprof_agent.protocol.requests import Query
 from msprof_agent.simulate.rig import PROGRAM, Rig, wait_for
-from tests.support.needs import program
+from tests.support.needs import NEED_ALL, find_program, program
 
 
 def cli(*arguments, status=0, env=None, **options):
@@ -48,14 +48,16 @@ class Cluster(Rig):
         wait_for(lambda: listens(self.broker), "the broker")
 
     def start_aggregator(self, label="aggregator", **settings):
-        super().start_aggregator(label, **{"broker": f"mqtt://{self.broker}", "decode_workers": 1} | settings)
+        outside = {"broker": f"mqtt://{self.broker}"} if "broker" in self.processes else {}
+        super().start_aggregator(label, **outside | {"decode_workers": 1} | settings)
 
     def start_agent(self, node, /, **settings):
         usual = {"devices": "0-7", "drain": 1, "poll": 0.05, "socket": self.socket(node)}
         super().start_agent(node, **usual | settings)
 
     def up(self, *nodes, aggregator=None, **settings):
-        self.start_broker()
+        if find_program("mosquitto") or NEED_ALL:
+            self.start_broker()
         self.start_aggregator(**aggregator or {})
         for node in nodes:
             self.start_agent(node, **settings)

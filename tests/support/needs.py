@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
+NEED_ALL = bool(os.environ.get("MSPROF_TESTS_NEED_ALL"))
 _TOOLS = [PROJECT / ".tools/conda/bin", PROJECT / ".tools/peer/bin", "/usr/sbin"]
 
 
 def lacking(reason):
-    (pytest.fail if os.environ.get("MSPROF_TESTS_NEED_ALL") else pytest.skip)(reason)
+    (pytest.fail if NEED_ALL else pytest.skip)(reason)
 
 
 def shared(path):
