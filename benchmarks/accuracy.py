@@ -20,6 +20,8 @@ from tests.support.stores import simulated
 SIZES = {8: 22, 16: 28, 32: 22, 64: 15, 128: 7, 256: 4, 512: 2}
 FAULTS = ("rank", "ranks", "node", "link", "link and rank", "rank, one step in five")
 WEAKER = (0.05, 0.10, 0.15)
+WEAKER_SEEDS = 300
+"""How far past the first seed the jobs with weaker faults begin."""
 PEER_EVERY = 4
 PEER_QUORUM = 0.1
 """msprof-analyze gives votes, not a verdict. It is scored twice: on any vote, and on this share of them."""
@@ -88,7 +90,9 @@ def trial(seed, size=None, peer=None):
                 if kind in ("slow_rank", "slow_node")
                 else {tuple(ranks) if kind == "slow_link" else kind}
             )
-        votes = peer_votes(store, peer) if peer and seed % PEER_EVERY == 0 else None
+        votes = peer_votes(store, peer) if peer and seed % WEAKER_SEEDS = 300
+"""How far past the first seed the jobs with weaker faults begin."""
+PEER_EVERY == 0 else None
     return seed, fault, job, truth, named, votes
 
 
@@ -142,8 +146,9 @@ def main():
         for fault in ("healthy", *FAULTS):
             score(fault, by_fault[fault])
         score("all", [pair for pairs in by_fault.values() for pair in pairs])
-        for size in WEAKER:
-            seeds = range(seeds.stop, seeds.stop + given.weaker_jobs)
+        for n, size in enumerate(WEAKER):
+            first = given.first_seed + WEAKER_SEEDS + n * given.weaker_jobs
+            seeds = range(first, first + given.weaker_jobs)
             score(
                 f"a rank or a link, {size:.0%}",
                 [found[3:5] for found in pool.map(partial(trial, size=size), seeds)],
