@@ -90,9 +90,7 @@ def trial(seed, size=None, peer=None):
                 if kind in ("slow_rank", "slow_node")
                 else {tuple(ranks) if kind == "slow_link" else kind}
             )
-        votes = peer_votes(store, peer) if peer and seed % WEAKER_SEEDS = 300
-"""How far past the first seed the jobs with weaker faults begin."""
-PEER_EVERY == 0 else None
+        votes = peer_votes(store, peer) if peer and seed % PEER_EVERY == 0 else None
     return seed, fault, job, truth, named, votes
 
 

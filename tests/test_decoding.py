@@ -302,6 +302,52 @@ def test_both_acl_sizes_and_tag_61_share_a_stream(tmp_path):
     ]
 
 
+def test_todays_streams_that_no_real_run_here_has(tmp_path):
+    """Packed from the documented offsets, with no help from the layout table."""
+
+    def record(size, level, payload_format, *values):
+        return struct.pack(f"<HHIIIQ{payload_format}", 0x5A5A, level, 0, 7, 0, 100, *values).ljust(
+            size, b"\0"
+        )
+
+    name = name_hash("named")
+    streams = {
+        "aging.api_event.data": struct.pack("<HHIIIQqQ", 0x5A5A, 15000, 1, 7, 0, 100, -1, 0),
+        "aging.compact.task_track_v2": record(64, 5000, "H2xIIIq", 3, 70_000, 80_000, 9, name),
+        "aging.compact.memcpy_info": record(64, 5000, "QH", 4096, 2),
+        "aging.additional.fusion_op_info": record(256, 10000, "qI5Qq", name, 1, 1, 2, 3, 4, 10, name),
+        "aging.additional.graph_id_map": record(256, 15000, "qII", name, 5, 6),
+        "aging.additional.msproftx": record(
+            256, 20500, "12x4I4xQQQQq4x5s", 1, 2, 3, 1, 8, 200, 300, 4, name, b"range"
+        ),
+        "aging.variable.novel": struct.pack("<HHIIIQ3s", 0x5A5A, 5000, 0, 7, 3, 100, b"abc"),
+        "unaging.additional.hash_dic": f"{name % 2**64}:named\n".encode(),
+    }
+    store = stored(tmp_path, {f"{stream}.slice_0": data for stream, data in streams.items()})
+    expected = {
+        "level, start_ns, end_ns FROM api_calls": ["model", 100, None],
+        "device_id, stream_id, task_id, task_type, kernel_name FROM task_track": [
+            3,
+            70_000,
+            80_000,
+            "5000_9",
+            "named",
+        ],
+        "bytes, kind, thread_id, time_ns FROM memcpy_info": [4096, 2, 7, 100],
+        "fusion_name, fusion_op, workspace_mem_size FROM fusions": ["named", ["named"], 4],
+        "model_name, graph_id, model_id FROM graph_id_map": ["named", 5, 6],
+        "thread_id, event_type, end_ns, domain, message FROM msproftx": [
+            2,
+            "PUSH_POP",
+            300,
+            "named",
+            "range",
+        ],
+    }
+    assert {sql: list(store.rows(f"SELECT {sql}")[0].values()) for sql in expected} == expected
+    assert (store.status.records, store.status.undecoded_bytes) == (7, 27)
+
+
 def test_in_graph_mode_one_set_of_hccl_records_serves_every_iteration(tmp_path):
     log = b"".join(
         struct.pack("<B5xHQI44x", end, task, 1000 * iteration + 10 * task + 5 * end + 1, 5 + task // 2)

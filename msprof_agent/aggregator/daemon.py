@@ -49,13 +49,12 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
             listening_since=time.time(),
             silent_seconds=float(settings.silent),
         )
-        fleet, keeper = Fleet(settings), Keeper(store, settings.store_limit, applied)
+        fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
-        controller, receiver, decoding = (
-            Controller(store, fleet, plans),
-            Receiver(settings, keeper),
-            Decoding(settings, store),
-        )
+        controller = Controller(store, fleet, plans)
+        keeper = Keeper(store, settings.store_limit, applied)
+        receiver = Receiver(settings, keeper)
+        decoding = Decoding(settings, store)
         housekeeping = Housekeeping(settings, offline, keeper, decoding, plans)
         api = Api(settings, store, offline, fleet, controller, receiver, keeper, decoding, housekeeping)
         if settings.broker is None:

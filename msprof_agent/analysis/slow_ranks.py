@@ -61,10 +61,8 @@ def _finding(merged: Merged, ranks: list[int], score: Score, *, explain: bool) -
     )
     for interval in np.argsort(-score.excess)[:MAX_EVIDENCE]:
         row = score.cohort.rows[score.index, interval]
-        name, seq = (
-            merged.names[merged.ops["name"][row]],
-            int(merged.ops["own_seq"][row]) + score.member.shift,
-        )
+        name = merged.names[merged.ops["name"][row]]
+        seq = int(merged.ops["own_seq"][row]) + score.member.shift
         finding.evidence.append(Evidence(score.member.group.id, name, seq, int(score.excess[interval])))
     if explain:
         finding.summary += f"; {_explain(merged, score, finding)}"

@@ -176,10 +176,8 @@ async def _echoes(settings: Settings, address: Address, name: str, *probes: Mess
 async def _agent_on_broker(settings: AgentSettings) -> str:
     """Agents ignore an empty command, and everyone ignores a status that is not JSON."""
     topics = Topics(settings.topic_prefix)
-    status, command = (
-        Message(topics.status(settings.node), secrets.token_hex().encode()),
-        Message(topics.command(settings.node), b""),
-    )
+    status = Message(topics.status(settings.node), secrets.token_hex().encode())
+    command = Message(topics.command(settings.node), b"")
     heard = await _echoes(settings, settings.broker, settings.node, status, command)
     if status.topic not in heard:
         raise Error(f"the ACL denies {status.topic}; use config/mosquitto.acl, with the node's name as user")

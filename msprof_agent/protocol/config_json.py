@@ -41,7 +41,9 @@ def config_fields(config: object) -> dict[str, Any]:
 
 
 def _from_acl(profiler: dict[str, Any]) -> dict[str, Any]:
-    settings = {key.strip().lower(): str(value).strip() for key, value in profiler.items()}
+    settings = {
+        key.strip().lower(): str(value).strip() for key, value in profiler.items() if value is not None
+    }
 
     def is_on(key: str) -> bool:
         value = settings.get(key, "off").lower()

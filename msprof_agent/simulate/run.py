@@ -48,11 +48,9 @@ def simulate(
         if due or step + 1 in (job.steps, job.late_steps):
             progress(f"step {step + 1} of {job.steps}")
             pace(now)
-            batches, waiting, written_to = (
-                [Batch(launches) for launches in waiting],
-                [[] for _ in waiting],
-                now,
-            )
+            batches = [Batch(launches) for launches in waiting]
+            waiting = [[] for _ in waiting]
+            written_to = now
             for rank in ranks:
                 rank.write(batches, step, horizon)
     pace(ended := written_to + (1e6 if job.hung_rank is None else HANG_NS))

@@ -109,7 +109,10 @@ class Operator:
         host, _, port = address.partition(":")
         self.replies, subscribed = queue.Queue(), queue.Queue()
         self.client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-        self.client.on_message = lambda _client, _data, message: self.replies.put(json.loads(message.payload))
+        # By topic, since the embedded broker sends retained messages to everyone.
+        self.client.message_callback_add(
+            "msprof/reply/+", lambda *got: self.replies.put(json.loads(got[2].payload))
+        )
         self.client.on_subscribe = lambda *_: subscribed.put(True)
         self.client.on_connect = lambda *_: self.client.subscribe("msprof/reply/+", 1)
         self.client.connect(host, int(port))
