@@ -41,7 +41,7 @@ class Schedule:
                     step()
                 except (Crash, SyncFailed):
                     self._crash(side)
-            self._check_no_false_complete()
+            self._check_verdict()
         for disk in (world.agent_disk, world.store_disk):
             disk.fuse, disk.full, disk.sync_fails = None, False, False
         for _ in self._writes:
@@ -101,8 +101,10 @@ class Schedule:
             disk.cut_power()
         self.world.restart_agent() if side == "agent" else self.world.restart_aggregator()
 
-    def _check_no_false_complete(self):
-        if self._written and self.world.store.own_nodes(NAME) and self.world.status().verdict == "complete":
+    def _check_verdict(self):
+        verdict = self.world.status().verdict if self.world.store.own_nodes(NAME) else "collecting"
+        assert self._written or verdict in ("collecting", "unknown"), f"{verdict} was said before the stop"
+        if verdict == "complete":
             assert _slices(self.world.stored()) == _slices(self.files), "complete was said wrongly"
 
     def _check_every_byte(self):

@@ -99,7 +99,9 @@ def judge(
     if not expected:
         fix = 'give "nodes" in the start, or start through the aggregator'
         reasons["cut"].append(Problem("", "it is not known which nodes should have taken part", fix))
-    collecting = any(node.state in ("collecting", "waiting") for node in nodes)
+    # A capture's first bytes are stored a moment before any node is known to have sent them.
+    arriving = not nodes and plan.stopped_at is None
+    collecting = arriving or any(node.state in ("collecting", "waiting") for node in nodes)
     verdict: Verdict = next((verdict for verdict, problems in reasons.items() if problems), "complete")
     return CaptureStatus(
         capture=capture,
