@@ -5,8 +5,11 @@ Run as a module, it is one of the processes that hold them: `agents|echoes BROKE
 
 import asyncio
 import resource
+import signal
 import sys
 import time
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -22,7 +25,7 @@ from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator
 
 PROCESSES = 2
-REPEATS = 5
+REPEATS = 9
 
 
 async def echo(settings):
@@ -58,35 +61,67 @@ def launch(rig, kind, clients):
     time.sleep(2)
 
 
-def start_seconds(agents):
+@contextmanager
+def starter(agents):
+    """Gives a function that times one start."""
     with cluster() as rig:
         launch(rig.up(), "agents", agents)
         rig.await_nodes(*(f"n{n}" for n in range(agents)))
-        for number in range(REPEATS):
-            began = time.perf_counter()
-            assert len(rig.start(f"c{number}").nodes) == agents
-            yield time.perf_counter() - began
-            rig.stop(f"c{number}")
+        names = (f"c{number}" for number in count())
+
+        def start():
+            name, began = next(names), time.perf_counter()
+            assert len(rig.start(name).nodes) == agents
+            seconds = time.perf_counter() - began
+            rig.stop(name)
             time.sleep(2)
+            return seconds
+
+        yield rig, start
 
 
-def round_trip_seconds(clients):
+@contextmanager
+def echoer(clients):
+    """Gives a function that times one round trip to every client."""
     with cluster() as rig:
         rig.start_broker()
         launch(rig, "echoes", clients)
         with Operator(rig.broker) as operator:
-            for _ in range(REPEATS):
+
+            def round_trip():
                 began = time.perf_counter()
                 operator.publish("all", {})
                 for _ in range(clients):
                     operator.replies.get(timeout=30)
-                yield time.perf_counter() - began
+                return time.perf_counter() - began
+
+            yield round_trip
+
+
+@contextmanager
+def paused(rig):
+    """So that the agents' heartbeats do not slow the peer."""
+    for process in rig.processes.values():
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in rig.processes.values():
+            process.send_signal(signal.SIGCONT)
+        time.sleep(0.5)
 
 
 def run(_options):
-    few = median(start_seconds(64))
+    with starter(64) as (_, start):
+        few = median(start() for _ in range(REPEATS))
     row("start on 64 agents", f"{few * 1000:.0f} ms", target="1 s", met=few <= 1)
-    ours, bare = median(start_seconds(512)), median(round_trip_seconds(512))
+    starts, trips = [], []
+    with echoer(512) as round_trip, starter(512) as (rig, start):
+        for _ in range(REPEATS):
+            with paused(rig):
+                trips.append(round_trip())
+            starts.append(start())
+    ours, bare = median(starts), median(trips)
     row(
         "start on 512 agents",
         f"{ours * 1000:.0f} ms",

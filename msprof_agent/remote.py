@@ -28,7 +28,7 @@ T = TypeVar("T")
 DEFAULT_SERVER = "http://127.0.0.1:7879"
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 3600
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _MAX_POLL_SECONDS = 0.1, 1.0
 _RESTART_SECONDS = 30
 
 
@@ -67,6 +67,7 @@ class Remote:
         """Until the capture has its verdict and can be queried. The aggregator may restart meanwhile."""
         began = answered_at = time.monotonic()
         while True:
+            asked_at = time.monotonic()
             try:
                 status, answered_at = self.status(capture), time.monotonic()
                 if status.verdict != "collecting" and status.queryable:
@@ -77,7 +78,9 @@ class Remote:
             except Unreachable:
                 if time.monotonic() - answered_at > _RESTART_SECONDS:
                     raise
-            time.sleep(min(_POLL_SECONDS + (time.monotonic() - began) / 50, 1))
+            # A large cluster's status is costly, and asking for it must not slow what is waited for.
+            now = time.monotonic()
+            time.sleep(min(_POLL_SECONDS + (now - began) / 50 + 3 * (now - asked_at), _MAX_POLL_SECONDS))
 
     def report(self, capture: str, hang_seconds: float) -> bytes:
         return self._read("GET", _path(capture, "/report", hang_seconds=hang_seconds))

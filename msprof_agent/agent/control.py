@@ -16,6 +16,7 @@ from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.hooks.base import HookError
+from msprof_agent.agent.sockets import RecordSocket
 from msprof_agent.agent.state import Saved
 from msprof_agent.agent.survey import take_stock
 from msprof_agent.protocol.codes import Code, Refusal
@@ -30,11 +31,15 @@ from msprof_agent.text import fold_numbers
 log = structlog.get_logger()
 
 REMEMBERED_REPLIES = 256
+_YIELD_SECONDS, _MAX_YIELD_SECONDS = 0.002, 1.0
+"""For each node that a start names, and in all."""
 
 
 class Control:
-    def __init__(self, settings: AgentSettings, collector: Collector, on_change: Callable[[], None]) -> None:
-        self._settings, self._collector, self._on_change = settings, collector, on_change
+    def __init__(
+        self, settings: AgentSettings, collector: Collector, sockets: RecordSocket, wake: Callable[[], None]
+    ) -> None:
+        self._settings, self._collector, self._sockets, self._wake = settings, collector, sockets, wake
         self._captures, self._memory = collector.captures, collector.state.memory
         self.rules = Rules(settings.devices | {HOST_DEVICE}, settings.require_init)
         self.hooks = Hooks(settings)
@@ -106,7 +111,8 @@ class Control:
             raise Refusal(Code.FAILURE, "the command has expired; send it again, or check the clocks")
         if command.type.begins:
             command = self._named(command, to_all)
-            return self._accepted(command.id, command.capture, await self._start(command))
+            receipt = await self._start(command)
+            return self._accepted(command.id, command.capture, receipt, crowd=len(command.nodes or ()))
         # A stop takes its turn after the starts that it would end.
         while pending := [
             self._starting[name] for name in self._touched_by(command) if name in self._starting
@@ -163,8 +169,9 @@ class Control:
             try:
                 dumps = self._check_folders(command)
                 saved.before = take_stock(self._settings.watch, dumps, existing=command.existing)
-                self._on_change()
+                self._sockets.follow_captures()
                 if self.hooks.present:
+                    self._wake()
                     await self._collector.save(capture)
                 receipt = await self.hooks.start(command, saved.devices)
                 capture.begin(time.time(), receipt)
@@ -177,10 +184,10 @@ class Control:
         except Refusal:
             del self._captures[capture.name]
             self._collector.state.forget(capture.name)
+            self._on_change()
             raise
         finally:
             del self._starting[capture.name]
-            self._on_change()
         capture.armed = self._memory.inited = True
         switches = ",".join(sorted(command.switches or ()))
         devices = self._listed(saved.devices)
@@ -229,10 +236,14 @@ class Control:
         capture.halt(devices)
         self._on_change()
 
-    def _accepted(self, id: str | int | None, capture: str | None, message: str) -> Reply:
+    def _on_change(self) -> None:
+        self._sockets.follow_captures()
+        self._wake()
+
+    def _accepted(self, id: str | int | None, capture: str | None, message: str, crowd: int = 0) -> Reply:
         self._keep(reply := Reply(id, self._settings.node, capture, message=message))
-        self._on_change()
-        self.background.start(self._remember())
+        self._sockets.follow_captures()
+        self.background.start(self._follow_up(crowd))
         return reply
 
     def _refused(self, id: str | int | None, capture: str | None, refusal: Refusal) -> Reply:
@@ -243,7 +254,10 @@ class Control:
         if reply.id is not None:
             self._memory.replies = [*self._memory.replies, reply][-REMEMBERED_REPLIES:]
 
-    async def _remember(self) -> None:
+    async def _follow_up(self, crowd: int) -> None:
+        """Statuses and first entries let a crowd's replies go first: the operator is waiting for those."""
+        await asyncio.sleep(min(crowd * _YIELD_SECONDS, _MAX_YIELD_SECONDS))
+        self._wake()
         async with self._remembering:
             try:
                 await asyncio.to_thread(self._collector.state.save_memory, msgspec.json.encode(self._memory))

@@ -44,7 +44,7 @@ class Agent:
         spool = Spool(Log(disk, settings.state / "spool", segment_bytes), settings.spool_limit)
         self._collector = Collector(spool, state, settings.poll)
         self._sockets = RecordSocket(settings, self._collector)
-        self._control = Control(settings, self._collector, self._captures_changed)
+        self._control = Control(settings, self._collector, self._sockets, self._wake)
         self._uplink = Uplink(settings, self._instance, spool, self._from_aggregator)
         self._presence = Presence(settings, self._control, self._status)
         self._phases: list[tuple[str, str]] = []
@@ -79,8 +79,7 @@ class Agent:
             self._phases = phases
             self._presence.bell.ring()
 
-    def _captures_changed(self) -> None:
-        self._sockets.follow_captures()
+    def _wake(self) -> None:
         self._collector.bell.ring()
         self._presence.bell.ring()
 

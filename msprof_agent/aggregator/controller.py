@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Set
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from msprof_agent.aggregator.plans import Plans, parse_leniently
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Resend, Type
-from msprof_agent.protocol.names import check_name
+from msprof_agent.protocol.names import check_nodes
 from msprof_agent.protocol.requests import Receipt, Receipts
 from msprof_agent.protocol.verdict import Plan
 from msprof_agent.store.layout import Store
@@ -33,7 +34,7 @@ class Controller:
     def __init__(self, store: Store, fleet: Fleet, plans: Plans) -> None:
         self._store, self._fleet, self._plans = store, fleet, plans
         self._asking: set[str] = set()
-        """Captures whose first command is still out, and so needs no repeating."""
+        """Captures whose last command is too fresh for the statuses to show."""
 
     async def obey(self, fields: Fields) -> Receipts:
         """Check a command as an agent would, and send it. `nodes` may also be a host list."""
@@ -42,7 +43,7 @@ class Controller:
         if isinstance(fields.get("nodes"), str):
             fields["nodes"] = parse_hosts(fields["nodes"])
         command = parse_leniently(fields)
-        named = sorted({check_name(n, "node") for n in fields.pop("nodes")}) if "nodes" in fields else None
+        named = sorted({*check_nodes(fields.pop("nodes"))}) if "nodes" in fields else None
         self._fleet.require_broker()
         if isinstance(command, Resend):
             return await self._resend(command.capture, named, fields)
@@ -115,14 +116,17 @@ class Controller:
         if command.devices is not None and any(receipt.outcome != "refused" for receipt in receipts):
             plan.stopped_devices = sorted({*plan.stopped_devices, *command.devices})
             chosen = start.devices if isinstance(start, Command) else None
-            if (chosen or self._running(name, nodes)) <= set(plan.stopped_devices):
+            if self._none_left(name, nodes, chosen, {*plan.stopped_devices}):
                 plan.stopped_at = plan.stopped_at or time.time()
             self._plans.save(name, plan)
         return Receipts(name, receipts, running=plan.stopped_at is None and bool(nodes))
 
-    def _running(self, name: str, nodes: list[str]) -> set[int]:
+    def _none_left(self, name: str, nodes: list[str], chosen: Set[int] | None, stopped: set[int]) -> bool:
+        """A start for all devices has those that the statuses list, once they show it."""
+        if chosen:
+            return chosen <= stopped
         states = (status.captures.get(name) for status in filter(None, map(self._fleet.status, nodes)))
-        return {device for state in states if state for device in state.devices}
+        return all(state and stopped.issuperset(state.devices) for state in states)
 
     async def _resend(self, name: str, named: list[str] | None, fields: Fields) -> Receipts:
         """With the store lost, nobody knows who took part, so everyone online is asked too."""
@@ -152,7 +156,7 @@ class Controller:
         try:
             return await self._fleet.ask(nodes, fields)
         finally:
-            self._asking.discard(name)
+            asyncio.get_running_loop().call_later(REPEAT_SECONDS, self._asking.discard, name)
 
     def _or_online(self, named: list[str] | None) -> list[str]:
         if not (nodes := self._fleet.online() if named is None else named):

@@ -49,11 +49,7 @@ class Disk:
 
     def write(self, path: Path, offset: int, data: bytes) -> None:
         """Not durable until `sync`."""
-        try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-        except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        descriptor = _open_to_write(path)
         try:
             written = 0
             while written < len(data):
@@ -64,21 +60,19 @@ class Disk:
     def sync(self, paths: Iterable[Path], *, names: bool = True) -> None:
         """Make these files durable, and their names too unless those are already."""
         files = set(paths)
-        homes = {path.parent for path in files if names}
-        folders = {f for home in homes for f in (home, *home.parents) if f.is_relative_to(self.root)}
-        for path in (*files, *folders):
+        for path in (*map(str, files), *self._folders_above(files if names else ())):
             _fsync(path)
 
     def replace(self, path: Path, data: bytes, *, durable: bool = True) -> None:
         """A reader sees the old content or the new. If `durable`, so does one after a power cut."""
         draft = path.with_name(f".{path.name}.new")
-        self.remove(draft)
-        self.write(draft, 0, data)
+        with open(_open_to_write(draft, os.O_TRUNC), "wb") as file:
+            file.write(data)
         if durable:
             _fsync(draft)
         draft.replace(path)
-        if durable:
-            self.sync([path])
+        for folder in self._folders_above([path] if durable else ()):
+            _fsync(folder)
 
     def remove(self, path: Path) -> None:
         with suppress(FileNotFoundError):
@@ -103,8 +97,23 @@ class Disk:
                 return None
             raise Error(f"{path} is damaged ({error}); restore it from a backup or move it away") from None
 
+    def _folders_above(self, paths: Iterable[Path]) -> set[str]:
+        folders, top = set[str](), len(str(self.root))
+        for path in map(str, paths):
+            while len(path := os.path.dirname(path)) >= top and path not in folders:
+                folders.add(path)
+        return folders
 
-def _fsync(path: Path) -> None:
+
+def _open_to_write(path: Path, flags: int = 0) -> int:
+    try:
+        return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+
+
+def _fsync(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,7 +13,7 @@ from msgspec import Meta
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.config_json import config_fields
-from msprof_agent.protocol.names import check_name
+from msprof_agent.protocol.names import check_name, check_nodes
 from msprof_agent.protocol.switches import (
     ALL,
     DUMP,
@@ -159,7 +159,7 @@ def parse_command(fields: dict[str, Any], layout: Layout, capture: str | None = 
         type=kind,
         id=given.id,
         capture=name,
-        nodes=None if given.nodes is None else tuple(check_name(node, "node") for node in given.nodes),
+        nodes=None if given.nodes is None else check_nodes(given.nodes),
         devices=_devices(given),
         switches=_switches(given, kind, layout),
         model_id=None if given.model_id == UNSET or kind in (Type.START, Type.STOP) else given.model_id,

@@ -1,6 +1,7 @@
 """Names that become folders and topics. Checking them here is what keeps them inside the store."""
 
 import re
+from collections.abc import Sequence
 
 from msprof_agent.protocol.codes import Code, Refusal
 
@@ -9,6 +10,7 @@ MAX_NAME_BYTES = 128
 MAX_PATH_BYTES = 2048
 MAX_PATH_PART_BYTES = 255
 _NAME = re.compile(r"\w[\w.-]*")
+_USUAL_NAMES = re.compile(r"{0}(?:,{0})*".format(r"\w[\w.-]{0,63}"), re.ASCII)
 
 
 def check_name(name: str, what: str = "capture") -> str:
@@ -21,6 +23,13 @@ def check_name(name: str, what: str = "capture") -> str:
     if what == "node" and name == EVERY_NODE:
         raise Refusal(Code.PARAM_INVALID, "'all' addresses every node, so give this node another name")
     return name
+
+
+def check_nodes(nodes: Sequence[str]) -> tuple[str, ...]:
+    """Every agent checks a start's whole list, so the usual names are passed in one match."""
+    joined = ",".join(nodes)
+    usual = _USUAL_NAMES.fullmatch(joined) and joined.count(",") < len(nodes) and EVERY_NODE not in nodes
+    return tuple(nodes if usual else (check_name(node, "node") for node in nodes))
 
 
 def as_node_name(text: str) -> str:
