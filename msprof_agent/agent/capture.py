@@ -8,15 +8,16 @@ from collections.abc import Iterator
 
 from msprof_agent.agent.books import Batch, Books
 from msprof_agent.agent.state import Claim, Saved
-from msprof_agent.agent.survey import Survey, Throttle
+from msprof_agent.agent.survey import Survey
 from msprof_agent.agent.tail import Tail
+from msprof_agent.agent.throttle import Throttle
 from msprof_agent.protocol.entries import Close, Note, Open, Range, Want, digest_of
 from msprof_agent.protocol.ledger import MAX_LISTED
 from msprof_agent.protocol.status import CaptureState, Counters
 from msprof_agent.records.streams import with_generation
 from msprof_agent.settings import AgentSettings
 
-_LISTING_SHARE, _RECHECK_SHARE = 0.005, 0.003
+_SEARCH_SHARE, _LISTING_SHARE, _RECHECK_SHARE = 0.003, 0.004, 0.002
 
 
 class Capture:
@@ -33,7 +34,8 @@ class Capture:
         self._watched = {root.name: root for root in settings.watch}
         self._dumps = {root.name: root for kind, root in settings.dumps.items() if kind in saved.command.dump}
         self._survey = Survey(self._watched, self.books)
-        self._listing, self._recheck = Throttle(_LISTING_SHARE), Throttle(_RECHECK_SHARE)
+        self._search, self._listing = Throttle(_SEARCH_SHARE), Throttle(_LISTING_SHARE)
+        self._recheck = Throttle(_RECHECK_SHARE)
         self._tails: dict[str, Tail] = {}
         self._halted: set[int] = set()
         self._outgoing: Batch = []
@@ -126,11 +128,14 @@ class Capture:
                 for tail in self._open_tails(now):
                     tail.recheck_settled()
                 batch += self._survey.claim_runs(thorough=True) if searching else []
-        if urgent or self._listing.due or self.saved.claims.keys() - self._tails.keys():
+        if searching and (urgent or self._search.due):
+            with self._search.running():
+                batch += self._survey.claim_runs(thorough=False)
+        if urgent or self._listing.due:
             with self._listing.running():
-                batch += self._survey.claim_runs(thorough=False) if searching else []
                 batch += (entry for tail in self._open_tails(now) for entry in tail.list_files())
-        return batch
+        young = [tail for tail in self._open_tails(now) if tail.young(now)]
+        return batch + [entry for tail in young for entry in tail.list_files()]
 
     def _open_tails(self, now: float) -> list[Tail]:
         return [self._tail(key, now) for key, claim in self.saved.claims.items() if not claim.closed]

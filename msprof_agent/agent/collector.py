@@ -15,7 +15,7 @@ from msprof_agent.agent.books import Batch
 from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.spool import Spool
 from msprof_agent.agent.state import StateFolder
-from msprof_agent.agent.survey import Throttle
+from msprof_agent.agent.throttle import Throttle
 from msprof_agent.disk.files import NO_SPACE
 from msprof_agent.protocol.status import Counters
 from msprof_agent.service import Bell

@@ -1,9 +1,8 @@
 """Which runs belong to a capture: those that appear or grow while it is active."""
 
 import os
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msprof_agent.agent.books import Batch, Books
@@ -12,23 +11,6 @@ from msprof_agent.disk.runs import files_below, find_runs, run_files
 from msprof_agent.records.sidecars import has_ended
 from msprof_agent.records.streams import first_slices
 from msprof_agent.text import printable
-
-
-class Throttle:
-    """Keeps a repeated chore to a share of one core, however many files there are."""
-
-    def __init__(self, share: float) -> None:
-        self._share, self._next = share, 0.0
-
-    @property
-    def due(self) -> bool:
-        return time.monotonic() >= self._next
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        began = time.thread_time()
-        yield
-        self._next = time.monotonic() + (time.thread_time() - began) / self._share
 
 
 def key_of(root: Path, path: str) -> str:

@@ -26,6 +26,8 @@ from msprof_agent.settings import AgentSettings
 LAST_FILES_SECONDS = 0.5
 """Sidecar files can follow `end_info` by a moment."""
 
+YOUNG_SECONDS = 3.0
+
 
 class Tail:
     def __init__(self, root: Path, claim: Claim, books: Books, settings: AgentSettings, now: float) -> None:
@@ -39,6 +41,10 @@ class Tail:
         self._began = now
         self._grown_at: dict[int, float] = {}
         self.behind = False
+
+    def young(self, now: float) -> bool:
+        """A new run's streams appear one by one, so it is listed at every turn for a while."""
+        return now - self._began < YOUNG_SECONDS
 
     def list_files(self) -> Batch:
         self._unreadable.clear()

@@ -16,7 +16,7 @@ from msprof_agent.store.workers import pool
 
 log = structlog.get_logger()
 
-PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.05
 """Between two passes over one node, so that each has something to do."""
 _RETRY_SECONDS = 3.0
 _SETTLE_SECONDS = 600.0

@@ -51,6 +51,8 @@ class Folder:
         """Each stream's slices in order. Every generation of a replaced slice is read."""
         found = defaultdict(list)
         for name in self.sizes:
+            if name.endswith(DONE):
+                continue
             path, generation = split_generation(name)
             if piece := slice_of(path):
                 found[piece.stream].append((piece.number, generation, name))
@@ -58,6 +60,11 @@ class Folder:
             stream: [(name, self.sizes[name]) for *_, name in sorted(slices)]
             for stream, slices in sorted(found.items())
         }
+
+    @property
+    def devices(self) -> list[int]:
+        paths = (*self._sidecars, *(pieces[0][0] for pieces in self.streams.values()))
+        return sorted({device for path in paths if (device := self.device_of(path)) is not None})
 
     def device_of(self, path: str) -> int | None:
         return device_of(path.removeprefix(f"{self.run}/"))

@@ -158,7 +158,7 @@ class RunPass:
             id=self._context.run_id,
             name=folder.name,
             size=folder.size,
-            devices=sorted({d for path in folder.sizes if (d := folder.device_of(path)) is not None}),
+            devices=folder.devices,
             rank=folder.rank,
             rank_variable=variable if isinstance(variable, int) and 0 <= variable < MAX_RANK else None,
             groups=folder.groups,

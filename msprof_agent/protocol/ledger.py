@@ -1,5 +1,6 @@
 """What one node has sent for one capture, and what of it is missing."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
@@ -35,6 +36,10 @@ class Source(msgspec.Struct, omit_defaults=True):
     finished: bool = False
     intact: bool | None = None
     """Whether the stored bytes match the seal; None until all have arrived and been read back."""
+
+    @property
+    def size(self) -> int:
+        return sum([end - start for start, end in self.ranges])
 
     @property
     def extent(self) -> int:
@@ -118,11 +123,11 @@ class Ledger(msgspec.Struct):
         return True
 
     def summary(self) -> Summary:
-        total, devices = Counts(), dict[int, Counts]()
+        total, devices = Counts(), defaultdict[int, Counts](Counts)
         for source in self.sources.values():
-            size = sum(end - start for start, end in source.ranges)
-            for counts in (total, devices.setdefault(source.device, Counts())):
-                counts.add(size, source.records, source.bad_bytes)
+            devices[source.device].add(source.size, source.records, source.bad_bytes)
+        for counts in devices.values():
+            total.add(counts.bytes, counts.records, counts.bad_bytes)
         problems = list(self._problems())
         unfinished = []
         if self.close:
@@ -139,7 +144,7 @@ class Ledger(msgspec.Struct):
             repairs=self.repairs,
             sources=len(self.sources),
             total=total,
-            devices=devices,
+            devices=dict(devices),
             gaps=len(problems),
             problems=problems[:MAX_LISTED],
             unfinished=unfinished[:MAX_LISTED],

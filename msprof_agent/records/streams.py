@@ -136,12 +136,16 @@ def with_generation(path: str, generation: int) -> str:
 
 
 def split_generation(name: str) -> tuple[str, int]:
-    match = _GENERATION.fullmatch(name)
+    match = name.endswith("~") and _GENERATION.fullmatch(name)
     return (match[1], int(match[2])) if match else (name, 0)
 
 
 def latest_first(names: Iterable[str]) -> dict[str, str]:
     """Shown name to kept name: a file's last generation gets its plain name, the older ones `.~n~`."""
-    generations = sorted((split_generation(name), name) for name in names)
-    last = {path: number for (path, number), _ in generations}
-    return {path if last[path] == n else f"{path}.~{n}~": name for (path, n), name in generations}
+    shown = {name: name for name in names}
+    for (path, _), name in sorted((split_generation(name), name) for name in shown if name.endswith("~")):
+        del shown[name]
+        if older := shown.get(path):
+            shown[f"{path}.~{split_generation(older)[1]}~"] = older
+        shown[path] = name
+    return shown

@@ -1,8 +1,7 @@
 """Writing Parquet files, and merging small ones."""
 
 import secrets
-from collections.abc import Iterator
-from itertools import groupby
+from collections import defaultdict
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +12,8 @@ from msprof_agent.store.manifest import Part
 
 ROW_GROUP_ROWS = 128 * 1024
 MERGE_PARTS = 8
-BIG_ROWS = 1_000_000
+BIG_ROWS = 50_000
+"""A file this large is left as it is, and a pass merges no more once it has made one: new rows wait."""
 
 
 class PartWriter:
@@ -52,21 +52,27 @@ class PartWriter:
         self._waiting, self._waiting_rows = [], 0
 
 
-def merged(folder: Path, parts: list[Part]) -> Iterator[Part]:
+def merge_some(folder: Path, parts: list[Part]) -> list[Part]:
     """The same rows in fewer files. Like merges with like, so a row is rewritten a few times at most."""
+    tiers: dict[tuple[str, int], list[Part]] = defaultdict(list)
+    for part in parts:
+        if not part.provisional_for and part.rows < BIG_ROWS:
+            tiers[part.table, part.level].append(part)
+    by_file, rewritten = {part.file: part for part in parts}, 0
+    for alike in sorted(tiers.values(), key=len, reverse=True):
+        if len(alike) >= MERGE_PARTS and rewritten < BIG_ROWS:
+            first, *rest = alike[:MERGE_PARTS]
+            by_file[first.file] = _merge(folder, [first, *rest])
+            rewritten += by_file[first.file].rows
+            for part in rest:
+                del by_file[part.file]
+    return list(by_file.values())
 
-    def tier(part: Part) -> tuple[str, int]:
-        return part.table, -1 if part.provisional_for or part.rows >= BIG_ROWS else part.level
 
-    for (table, level), members in groupby(sorted(parts, key=tier), tier):
-        alike = list(members)
-        if level < 0 or len(alike) < MERGE_PARTS:
-            yield from alike
-            continue
-        writer = PartWriter(folder, table)
-        writer.part.level = level + 1
-        for part in alike:
-            writer.add(
-                pq.ParquetFile(folder / part.file).read(use_threads=False).cast(stored_schemas()[table])
-            )
-        yield writer.close()
+def _merge(folder: Path, parts: list[Part]) -> Part:
+    writer = PartWriter(folder, parts[0].table)
+    writer.part.level = parts[0].level + 1
+    for part in parts:
+        rows = pq.ParquetFile(folder / part.file).read(use_threads=False)
+        writer.add(rows.cast(stored_schemas()[part.table]))
+    return writer.close()

@@ -66,7 +66,7 @@ class SharedStore:
             return
         new = Published(None, summary, manifest, dict(old.raw))
         for name, source in ledger.sources.items() if ledger else ():
-            state = sum(end - start for start, end in source.ranges), source.crc if source.intact else -1
+            state = source.size, source.crc if source.intact else -1
             if (
                 (source.intact or summary.closed)
                 and new.raw.get(name) != state

@@ -14,7 +14,7 @@ from msprof_agent.disk.runs import find_runs
 from msprof_agent.records.sidecars import name_hash
 from msprof_agent.store.layout import NodeFolder, Store
 from msprof_agent.store.manifest import DecoderState, Stamp
-from msprof_agent.store.parts import PartWriter, merged
+from msprof_agent.store.parts import PartWriter, merge_some
 
 log = structlog.get_logger()
 
@@ -34,7 +34,7 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
         stamp = Stamp.of(summary)
         resumes = not rebuild and old.decoder == DECODER_VERSION and old.stamp.leads_to(stamp)
         state = _Decoding(folder, node, stamp).run(old if resumes else DecoderState())
-        state.parts = list(merged(folder.tables, state.parts))
+        state.parts = merge_some(folder.tables, state.parts)
         state.retired = sweep(folder, {part.file for part in state.parts}, old.retired)
         known = {part.file for part in old.parts}
         folder.disk.sync(folder.tables / part.file for part in state.parts if part.file not in known)

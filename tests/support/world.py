@@ -16,7 +16,8 @@ from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.spool import Outbox, Spool
 from msprof_agent.agent.state import Saved, StateFolder
-from msprof_agent.agent.survey import Throttle, take_stock
+from msprof_agent.agent.survey import take_stock
+from msprof_agent.agent.throttle import Throttle
 from msprof_agent.disk.log import Log
 from msprof_agent.protocol.commands import parse_command
 from msprof_agent.protocol.verdict import Patience
