@@ -14,7 +14,6 @@ from msgspec import Meta
 from msprof_agent.errors import UsageError
 from msprof_agent.net import Address
 from msprof_agent.protocol.names import as_node_name, check_name
-from msprof_agent.protocol.requests import QueryLimits
 from msprof_agent.protocol.switches import Layout
 from msprof_agent.protocol.verdict import DRAIN_SECONDS, SILENT_SECONDS
 from msprof_agent.records.streams import HOST_DEVICE
@@ -146,10 +145,6 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
                     f"{key} = {getattr(self, key)} is open to other machines; "
                     f"set tls_cert, tls_key_file and {secret}, or insecure = true"
                 )
-
-    @property
-    def query_limits(self) -> QueryLimits:
-        return QueryLimits(float(self.query_time), int(self.query_memory), self.query_rows)
 
 
 S = TypeVar("S", bound=Settings)

@@ -9,12 +9,13 @@ import zipfile
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from msprof_agent.analysis.merge import Merged
 from msprof_agent.decode import run
 from msprof_agent.errors import Error
 from msprof_agent.protocol.entries import Close, Data, compress
-from msprof_agent.protocol.requests import Query, QueryLimits
+from msprof_agent.protocol.requests import Query
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.run import simulate
 from msprof_agent.store import tables
@@ -178,9 +179,7 @@ def queried(tmp_path_factory):
     folder = tmp_path_factory.mktemp("it's a [store]*")
     plant(RUN, folder / "prof")
     Imported(folder, folder / "prof", name="other")
-    store = Imported(folder, folder / "prof")
-    store.offline.limits = QueryLimits(seconds=20, memory=200 * 10**6, rows=1000)
-    return store
+    return Imported(folder, folder / "prof", query_memory=200 * 10**6, query_rows=1000)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +210,7 @@ def test_a_query_reads_its_tables_and_nothing_else_within_limits(queried, sql, m
 
 
 def test_a_query_is_ended_at_its_time_limit(queried, monkeypatch):
-    monkeypatch.setattr(queried.offline.limits, "seconds", 0.5)
+    monkeypatch.setattr(queried.offline, "settings", replace(queried.offline.settings, query_time=0.5))
     with pytest.raises(Error, match=r"limit of 0\.5 s"):
         queried.offline.query("c", Query("SELECT count(*) FROM range(10000000000000) WHERE hash(range) = 1"))
 

@@ -42,13 +42,7 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
 
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(store.root, "another aggregator; stop it, or choose another store"))
-        offline = Offline(
-            store.root,
-            settings.query_limits,
-            settings.shared_store,
-            listening_since=time.time(),
-            silent_seconds=float(settings.silent),
-        )
+        offline = Offline(settings, listening_since=time.time())
         fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
         controller = Controller(store, fleet, plans)

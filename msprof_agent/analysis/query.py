@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -12,7 +11,8 @@ import pyarrow as pa
 
 from msprof_agent.analysis.merge import COMMON, TABLES, Merged
 from msprof_agent.errors import Error, UsageError
-from msprof_agent.protocol.requests import Query, QueryLimits
+from msprof_agent.protocol.requests import Query
+from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.workers import out_of_memory
 
@@ -20,23 +20,24 @@ _THREADS = 4
 _CATALOGUE = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|query_table|query)\b", re.IGNORECASE)
 
 
-def run_query(root: Path, capture: str, query: Query, limits: QueryLimits) -> bytes:
+def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes:
     """Call it through `isolated`, which holds it to its time and memory."""
-    merged = Merged(Store.open(root), capture, memory_limit=f"{limits.memory}B", threads=_THREADS)
+    memory = settings.query_memory
+    merged = Merged(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
     try:
         statements = merged.connection.extract_statements(query.sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise UsageError("give one SELECT statement; tables cannot be changed")
         merged.need(" ".join(TABLES if _CATALOGUE.search(query.sql) else _named_in(query.sql)))
         merged.confine()
-        result = _fetch(merged.connection.sql(query.sql).to_arrow_reader(10_000), limits)
+        result = _fetch(merged.connection.sql(query.sql).to_arrow_reader(10_000), settings.query_rows)
     except duckdb.OutOfMemoryException:
-        raise out_of_memory(limits.memory) from None
+        raise out_of_memory(memory) from None
     except duckdb.PermissionException:
         raise UsageError("a query reads its capture's tables, and no files") from None
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         if "Out of Memory" in str(error):
-            raise out_of_memory(limits.memory) from None
+            raise out_of_memory(memory) from None
         cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")
         if re.search(r"Table with name .* does not exist", cause):
             cause = (
@@ -50,14 +51,12 @@ def _named_in(sql: str) -> list[str]:
     return [word for word in re.findall(r"\w+", sql.lower()) if word in TABLES]
 
 
-def _fetch(reader: pa.RecordBatchReader, limits: QueryLimits) -> pa.Table:
+def _fetch(reader: pa.RecordBatchReader, most_rows: int) -> pa.Table:
     batches, rows = [], 0
     for batch in reader:
         batches.append(batch)
-        if (rows := rows + len(batch)) > limits.rows:
-            raise Error(
-                f"the result is past the limit of {limits.rows:,} rows; add a LIMIT, or export Parquet"
-            )
+        if (rows := rows + len(batch)) > most_rows:
+            raise Error(f"the result is past the limit of {most_rows:,} rows; add a LIMIT, or export Parquet")
     return pa.Table.from_batches(batches, reader.schema)
 
 

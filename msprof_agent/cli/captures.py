@@ -7,13 +7,13 @@ from msprof_agent.reports import text
 
 @click.command("captures")
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, as_json: bool) -> None:
+@options.with_holder
+def command(holder: options.Holder, as_json: bool) -> None:
     """List what is stored.
 
     \b
     Example:
       msprof-agent captures --store /data/msprof
     """
-    captures = backend.captures()
+    captures = holder.captures()
     show(as_json, captures, text.captures(captures))

@@ -7,13 +7,13 @@ from msprof_agent.cli.output import show
 @click.command("delete")
 @click.argument("name")
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, as_json: bool) -> None:
+@options.with_holder
+def command(holder: options.Holder, name: str, as_json: bool) -> None:
     """Delete a capture that has ended. The nodes' own files stay.
 
     \b
     Example:
       msprof-agent delete run1
     """
-    backend.delete(name)
+    holder.delete(name)
     show(as_json, {"capture": name, "deleted": True}, [f"Deleted {name}"])

@@ -13,16 +13,16 @@ from msprof_agent.text import count, show_size
 @click.argument("name")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH)
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
+@options.with_holder
+def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
     """Store run folders, or .tar.gz and .zip files of them, found at any depth.
 
     \b
     Example:
       msprof-agent import run1 ./prof node2.tar.gz --store ./store
     """
-    imported = backend.import_runs(name, paths)
-    status = backend.status(name)
+    imported = holder.import_runs(name, paths)
+    status = holder.status(name)
     known = f"; {imported.known_runs} already stored" if imported.known_runs else ""
     lines = [
         f"Imported {count(imported.runs, 'run')}{known}",

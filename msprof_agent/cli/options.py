@@ -1,5 +1,6 @@
 """Options that commands share, and the choice between an aggregator and a store."""
 
+import pkgutil
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -16,7 +17,9 @@ from msprof_agent.text import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from msprof_agent.reports.offline import Offline
+    from msprof_agent.store.local import LocalStore
 
+Holder: TypeAlias = "Remote | LocalStore"
 Backend: TypeAlias = "Remote | Offline"
 Function = Callable[..., Any]
 
@@ -65,52 +68,46 @@ def with_server(function: Function) -> Function:
     return _server_options(call)
 
 
+def with_holder(function: Function) -> Function:
+    """The command gets an aggregator, or a store without the query engine, which is slow to load."""
+    return _with_either(function, "msprof_agent.store.local:LocalStore")
+
+
 def with_backend(function: Function) -> Function:
-    """The command gets an aggregator or a store. Told neither, it tries the default of each in turn."""
+    """The command gets an aggregator, or a store that answers as one does."""
+    return _with_either(function, "msprof_agent.reports.offline:Offline")
+
+
+def _with_either(function: Function, local_class: str) -> Function:
+    """Told neither `--server` nor `--store`, it tries the default of each in turn."""
 
     @wraps(function)
     def call(
         server: str | None, token_file: Path | None, tls_ca: Path | None, store: Path | None, **rest: Any
     ) -> Any:
-        context = click.get_current_context()
-        typed = {
-            key
-            for key in ("server", "store")
-            if context.get_parameter_source(key) is ParameterSource.COMMANDLINE
-        }
-        if len(typed) == 2:
+        if _typed("server") and _typed("store"):
             raise UsageError("give --server or --store, not both")
-        if server and "store" not in typed:
+        if server and not _typed("store"):
             return function(_remote(server, token_file, tls_ca), **rest)
         settings = load(AggregatorSettings, flags={"store": store})
-        if store is None:
-            try:
-                (remote := _remote(None, token_file, tls_ca)).health()
-            except Unreachable as error:
-                if context.info_name != "import" and not settings.store.exists():
-                    raise Unreachable(f"{error}; or give --store") from None
-                click.echo(
-                    f"no aggregator at {DEFAULT_SERVER}, so using the store {settings.store}", err=True
-                )
-            else:
-                return function(remote, **rest)
-        return function(_offline(settings), **rest)
+        if store is None and _answers(remote := _remote(None, token_file, tls_ca), settings.store):
+            return function(remote, **rest)
+        return function(pkgutil.resolve_name(local_class)(settings, progress=progress), **rest)
 
-    return _server_options(
-        _variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")(call)
-    )
+    store_option = _variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")
+    return _server_options(store_option(call))
 
 
-def _offline(settings: AggregatorSettings) -> "Offline":
-    from msprof_agent.reports.offline import Offline
-    from msprof_agent.service import configure_logs
+def _typed(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
 
-    configure_logs(settings)
-    return Offline(
-        settings.store,
-        settings.query_limits,
-        settings.shared_store,
-        settings.decode_workers,
-        settings.dask_scheduler,
-        progress=progress,
-    )
+
+def _answers(remote: Remote, instead: Path) -> bool:
+    try:
+        remote.health()
+    except Unreachable as error:
+        if click.get_current_context().info_name != "import" and not instead.exists():
+            raise Unreachable(f"{error}; or give --store") from None
+        click.echo(f"no aggregator at {DEFAULT_SERVER}, so using the store {instead}", err=True)
+        return False
+    return True

@@ -8,14 +8,14 @@ from msprof_agent.reports import text
 @click.command("rebuild")
 @click.argument("name")
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, as_json: bool) -> None:
+@options.with_holder
+def command(holder: options.Holder, name: str, as_json: bool) -> None:
     """Make a capture's tables again from its raw files.
 
     \b
     Example:
       msprof-agent rebuild run1
     """
-    backend.rebuild(name)
-    status = backend.status(name)
+    holder.rebuild(name)
+    status = holder.status(name)
     show(as_json, status, ["Rebuilt the tables.", *text.verdict(status)])

@@ -12,15 +12,15 @@ from msprof_agent.reports import text
 @click.argument("name")
 @click.option("--watch", is_flag=True, help="Show each device, every second, until the capture has ended.")
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, watch: bool, as_json: bool) -> None:
+@options.with_holder
+def command(holder: options.Holder, name: str, watch: bool, as_json: bool) -> None:
     """Show a capture's progress and verdict, and what stands behind it.
 
     \b
     Example:
       msprof-agent status run1 --watch
     """
-    status = backend.status(name)
+    status = holder.status(name)
     if not watch:
         show(as_json, status, text.status(status))
     while watch:
@@ -31,4 +31,4 @@ def command(backend: options.Backend, name: str, watch: bool, as_json: bool) -> 
             say(text.status(status, by_device=True))
         if watch := status.verdict == "collecting":
             time.sleep(1)
-            status = backend.status(name)
+            status = holder.status(name)

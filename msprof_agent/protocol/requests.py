@@ -19,12 +19,6 @@ class Query(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal["table", "json", "csv", "arrow"] = "table"
 
 
-class QueryLimits(msgspec.Struct):
-    seconds: float
-    memory: int
-    rows: int
-
-
 class Export(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """All but the format are for a trace."""
 

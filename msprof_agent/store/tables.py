@@ -1,10 +1,10 @@
 """Brings one node's tables up to date with its mirror. It needs only folders, so any process can run it."""
 
+import logging
 import time
 from pathlib import Path
 
 import pyarrow as pa
-import structlog
 
 from msprof_agent.decode.folder import Folder
 from msprof_agent.decode.progress import DECODER_VERSION, RunInfo, RunProgress, StartOver, Undecoded
@@ -16,7 +16,7 @@ from msprof_agent.store.layout import NodeFolder, Store
 from msprof_agent.store.manifest import DecoderState, Stamp
 from msprof_agent.store.parts import PartWriter, merge_some
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 RETIRED_SECONDS = 120
 
@@ -123,6 +123,6 @@ class _Decoding:
         except (StartOver, OSError):
             raise
         except Exception as error:
-            log.exception("a run could not be decoded; the others go on", run=run)
+            log.exception("the run %r could not be decoded; the others go on", run)
             self._failed[run] = repr(error)
             raise StartOver from None

@@ -11,9 +11,9 @@ from msprof_agent.store.layout import Store
 
 
 class Imported:
-    def __init__(self, folder, *paths, name="c"):
+    def __init__(self, folder, *paths, name="c", **settings):
         self.root, self.name = folder / "store", name
-        self.offline = Offline(self.root, AggregatorSettings().query_limits, workers=1)
+        self.offline = Offline(AggregatorSettings(store=self.root, decode_workers=1, **settings))
         self.result = self.offline.import_runs(name, paths)
         self.status = self.offline.status(name)
 
