@@ -70,6 +70,8 @@ class Broker:
             raise BrokerError(f"no connection to the broker at {self.address}: {error}") from None
         finally:
             self._client = None
+            # aiomqtt leaves the cause of a disconnection here, and asyncio logs it unless it is read.
+            client._disconnected.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
     async def stay_connected(
         self,

@@ -261,3 +261,12 @@ def test_the_documented_mosquitto_pub_examples_work(cluster, operator):
         subprocess.run([program("mosquitto_pub"), "-h", host, "-p", port, *arguments], check=True)
         for _ in range(2 if "cmd/all" in example else 1):
             assert operator.replies.get(timeout=20)["code"] == 0, example
+
+
+def test_a_stop_of_some_devices_leaves_the_others_before_any_status_shows_the_start(rig):
+    """A start for so many nodes holds each one's status back for a second."""
+    rig.up("n0")
+    with Operator(rig.broker) as operator:
+        operator.ask("all", type="start", capture="c", nodes=[f"n{n}" for n in range(500)])
+    wait_for(rig.remote.captures, "the aggregator to overhear it")
+    assert rig.remote.command(type="stop", capture="c", devIdList=[0]).running

@@ -2,12 +2,13 @@
 
 import copy
 
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from msprof_agent.protocol.codes import Refusal
 from msprof_agent.protocol.commands import parse_command
+from msprof_agent.protocol.names import check_name, check_nodes
 from msprof_agent.protocol.states import Rules, Table, transition
 
 DEVICES = frozenset(range(4))
@@ -54,3 +55,16 @@ class Node(RuleBasedStateMachine):
 
 TestNode = Node.TestCase
 TestNode.settings = settings(max_examples=100, stateful_step_count=25)
+
+
+@given(
+    st.lists(st.text("al.-,é/\n", max_size=4) | st.sampled_from(["all", "a" * 128, "a" * 129]), max_size=3)
+)
+def test_a_list_of_nodes_passes_just_when_each_name_does(nodes):
+    def outcome(check):
+        try:
+            return check()
+        except Refusal as refusal:
+            return str(refusal)
+
+    assert outcome(lambda: check_nodes(nodes)) == outcome(lambda: tuple(check_name(n, "node") for n in nodes))

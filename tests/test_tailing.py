@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from msprof_agent.records.streams import latest_first
 from tests.support.cluster import plant, tree
 from tests.support.stores import finished_run, steps
 from tests.support.world import NAME, NODE, World
@@ -249,3 +250,8 @@ def test_a_full_spool_pauses_reading_and_loses_nothing(tmp_path):
         assert 3000 <= world.collector.spool.size < 4000
         assert world.finish().verdict == "complete"
         assert world.stored() == files
+
+
+def test_a_replaced_file_is_exported_under_its_own_name_with_the_older_ones_beside_it():
+    shown = latest_first(["a.~10~", "b", "a", "a.~2~", "c~"])
+    assert shown == {"a": "a.~10~", "a.~2~": "a.~2~", "a.~0~": "a", "b": "b", "c~": "c~"}

@@ -150,9 +150,8 @@ class Connection(asyncio.Protocol):
 
     def _take(self, data: bytes, *, final: bool = False) -> None:
         if self._tap is None:
-            self._server.collector.counters.discarded_records += self._framer.feed(data, final=final)[
-                1
-            ].records
+            _, scan = self._framer.feed(data, final=final)
+            self._server.collector.counters.discarded_records += scan.records
             return
         self._tap.take(self._framer, data, room=self._server.has_room(), final=final)
         if len(self._tap.held) >= FLUSH_BYTES:

@@ -20,6 +20,7 @@ PAUSE_SECONDS = 0.05
 """Between two passes over one node, so that each has something to do."""
 _RETRY_SECONDS = 3.0
 _SETTLE_SECONDS = 600.0
+CANCEL_SECONDS = 30.0
 
 
 class Decoding:
@@ -29,6 +30,7 @@ class Decoding:
         self._waiting: dict[Key, bool] = {}
         """Oldest first, each with whether it is a rebuild."""
         self._running: set[Key] = set()
+        self._cancelled: set[str] = set()
         self._bell, self._jobs = Bell(), Background()
         self.changed: set[Key] = set()
         """Nodes whose tables were written since the caller last cleared this."""
@@ -47,14 +49,14 @@ class Decoding:
 
     async def cancel(self, capture: str) -> None:
         """A pass that is running is waited for: it would write into the deleted folder."""
-        while True:
-            self._waiting = {key: rebuild for key, rebuild in self._waiting.items() if key[0] != capture}
-            if not any(name == capture for name, _ in self._running):
-                return
-            await asyncio.sleep(0.05)
+        self._cancelled.add(capture)
+        try:
+            await self.settled(capture, CANCEL_SECONDS)
+        finally:
+            self._cancelled.discard(capture)
 
-    async def settled(self, capture: str) -> None:
-        deadline = time.monotonic() + _SETTLE_SECONDS
+    async def settled(self, capture: str, seconds: float = _SETTLE_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
         while any(name == capture for name, _ in (*self._waiting, *self._running)):
             if time.monotonic() > deadline:
                 raise Error(f"{capture} is still being decoded; try again, or see the aggregator's log")
@@ -79,15 +81,14 @@ class Decoding:
             await self._bell.wait()
 
     async def _decode(self, key: Key, rebuild: bool) -> None:
-        workers = self._pool
+        workers, folder = self._pool, self._store.node(*key)
         try:
-            summary = self._store.node(*key).summary()
-            if summary and summary.total.bytes:
+            if key[0] not in self._cancelled and (rebuild or folder.is_stale()):
                 await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
             self.changed.add(key)
-            await asyncio.sleep(PAUSE_SECONDS if summary and not summary.closed else 0)
+            await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:
-            if self._store.node(*key).path.exists():
+            if folder.path.exists():
                 log.warning("decoding failed; trying again", capture=key[0], node=key[1], reason=repr(error))
                 if isinstance(error, BrokenExecutor) and workers is self._pool:
                     self._pool = pool(self._settings.decode_workers)

@@ -56,12 +56,8 @@ class Fleet:
                         self._take_status(check_name(node, "node"), message.payload)
                     elif kind == "cmd":
                         on_command(node, capture, message.payload)
-                    elif (
-                        kind == "reply"
-                        and (reply := msgspec.json.decode(message.payload, type=Reply)).node == node
-                    ):
-                        on_reply(reply)
-                        self._take_reply(reply)
+                    elif kind == "reply":
+                        self._take_reply(node, message.payload, on_reply)
 
         topics = self._topics
         await self.broker.stay_connected([topics.status("+"), topics.reply("+"), topics.command("#")], serve)
@@ -112,7 +108,10 @@ class Fleet:
             status = msgspec.json.decode(payload, type=NodeStatus)
             self._statuses[node] = msgspec.structs.replace(status, node=node), time.monotonic()
 
-    def _take_reply(self, reply: Reply) -> None:
+    def _take_reply(self, node: str, payload: bytes, on_reply: Callable[[Reply], None]) -> None:
+        if (reply := msgspec.json.decode(payload, type=Reply)).node != node:
+            return
+        on_reply(reply)
         if reply.id in self._asking:
             awaited, replies, bell = self._asking[reply.id]
             replies[reply.node] = reply

@@ -96,7 +96,8 @@ class Housekeeping:
     async def _exchange(self, shared: SharedStore) -> None:
         for capture, deleted_at in (await asyncio.to_thread(shared.deleted)).items():
             if self._created.get(capture, deleted_at) < deleted_at:
-                await self._delete_here(capture)
+                with suppress(Error):  # It is still being decoded, and is tried again at the next turn.
+                    await self._delete_here(capture)
         self._unshared |= {(capture, EVERY_NODE) for capture in self._plans.changed}
         self._plans.changed.clear()
         for key in sorted(self._unshared):
@@ -110,8 +111,8 @@ class Housekeeping:
             self._sizes.pop(capture, None)
 
     async def _delete_here(self, capture: str) -> None:
-        self._plans.forget(capture)
         await self._decoding.cancel(capture)
+        self._plans.forget(capture)
         await self._keeper.delete(capture)
         self._keeper.used -= self._sizes.pop(capture, 0)
         self._created.pop(capture, None)

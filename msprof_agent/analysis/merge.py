@@ -65,9 +65,8 @@ class Merged(Database):
         columns = ", ".join(f"coalesce({name}, {NONE}) AS {name.removesuffix('_ns')}" for name in nullable)
         found = self.execute(f"SELECT member, own_seq, op_name_hash AS name, {columns} FROM stored_rank_ops")
         ops = Rows({name: np.asarray(column, np.int64) for name, column in found.fetchnumpy().items()})
-        ops["member"] = Index(np.array([member.id for member in self.cast.members], np.int64)).nth(
-            ops["member"]
-        )
+        ids = np.array([member.id for member in self.cast.members], np.int64)
+        ops["member"] = Index(ids).nth(ops["member"])
         return ops.take(np.lexsort((ops["own_seq"], ops["member"])))
 
     @cached_property

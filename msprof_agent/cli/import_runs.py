@@ -6,7 +6,7 @@ import msgspec
 from msprof_agent.cli import options
 from msprof_agent.cli.output import show
 from msprof_agent.reports import text
-from msprof_agent.text import count, show_size
+from msprof_agent.text import count
 
 
 @click.command("import")
@@ -27,11 +27,7 @@ def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json:
     lines = [
         f"Imported {count(imported.runs, 'run')}{known}",
         *(f"Skipped: {why}" for why in imported.skipped),
+        *text.verdict(status),
+        *text.undecoded(status),
     ]
-    lines += text.verdict(status)
-    if status.undecoded:
-        lines += [
-            f"Stored, but not decoded or in doubt ({show_size(status.undecoded_bytes)}):",
-            *text.problems(status.undecoded),
-        ]
     show(as_json, msgspec.to_builtins(status) | msgspec.to_builtins(imported), lines)

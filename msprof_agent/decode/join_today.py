@@ -92,9 +92,8 @@ class TodayJoin:
         begun = spans["start"] + CLOCK_SLACK_NS if aligned else np.full(spans.size, NEVER)
         first, latest = timeline.places(whole_task(spans["key"]), begun)
         # No two runs of an id share a launch: where they would, the earlier run takes the launch before.
-        lift = np.cumsum(starts_of(spans["key"])) * 2 * (spans.size + self._tracks.size) - np.arange(
-            spans.size
-        )
+        stride = 2 * (spans.size + self._tracks.size)
+        lift = np.cumsum(starts_of(spans["key"])) * stride - np.arange(spans.size)
         own = np.minimum.accumulate((latest + lift)[::-1])[::-1] - lift
         spans["track"] = at(timeline.order, np.where(own >= first, own, NONE))
         spans["replayed"] = (own < first) & (latest >= first)

@@ -46,13 +46,11 @@ def export_ascend(merged: Merged, out: Path) -> None:
             by_transport: dict[str, list[Moved]] = defaultdict(list)
             matrix = links[part, f"{op['name'].removeprefix('hcom_').strip('_').lower()}-total@{group}"]
             matrix.setdefault((place, place, "LOCAL"), [])  # The tools learn a rank's place from this entry.
-            for link, peer, pulled, *moved in op["moved"]:
+            for link, peer, pulled, transfers, size, time in op["moved"]:
                 transport = _TRANSPORTS.get(link, "RDMA")
-                by_transport[transport].append((moved[0], moved[1], moved[2]))
+                by_transport[transport].append(moved := (transfers, size, time))
                 if peer is not None:
-                    matrix[(peer, place, transport) if pulled else (place, peer, transport)] += by_transport[
-                        transport
-                    ][-1:]
+                    matrix[(peer, place, transport) if pulled else (place, peer, transport)].append(moved)
             times[part][f"{op['name']}_{group[-3:]}_{op['seq']}_1@{group}"] = {
                 "Communication Time Info": _time_info(op),
                 "Communication Bandwidth Info": _bandwidth_info(by_transport),

@@ -6,8 +6,8 @@ from typing import Any
 
 from msprof_agent.protocol.ledger import Problem
 from msprof_agent.protocol.requests import Receipts
-from msprof_agent.protocol.status import NodeStatus
-from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.protocol.status import CaptureState, NodeStatus
+from msprof_agent.protocol.verdict import CaptureStatus, DeviceProgress, NodeProgress
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.text import count, fold_hosts, fold_numbers, printable, show_size, show_time
 
@@ -93,38 +93,25 @@ def verdict(status: CaptureStatus) -> Lines:
 
 
 def status(found: CaptureStatus, *, by_device: bool = False) -> Lines:
+    def figures(counts: NodeProgress | DeviceProgress, lag: int) -> list[str]:
+        return [show_size(counts.bytes), f"{counts.records:,}", show_size(counts.bad_bytes), show_size(lag)]
+
     yield from verdict(found)
     rows: list[list[object]] = []
     for node in found.nodes:
         lag = sum(device.lag_bytes for device in node.devices.values())
-        rows.append(
-            [
-                node.node,
-                node.state,
-                node.files,
-                show_size(node.bytes),
-                f"{node.records:,}",
-                show_size(node.bad_bytes),
-                show_size(lag),
-            ]
-        )
+        rows.append([node.node, node.state, node.files, *figures(node, lag)])
         for number, device in node.devices.items() if by_device else ():
             name = "  host" if number == HOST_DEVICE else f"  device {number}"
-            rows.append(
-                [
-                    name,
-                    "",
-                    "",
-                    show_size(device.bytes),
-                    f"{device.records:,}",
-                    show_size(device.bad_bytes),
-                    show_size(device.lag_bytes),
-                ]
-            )
+            rows.append([name, "", "", *figures(device, device.lag_bytes)])
     yield ""
     yield from table(["node", "state", "files", "bytes", "records", "bad", "lag"], rows, left=(0, 1))
     notes = _folded((node.node, note) for node in found.nodes for note in node.notes)
     yield from _at_most(f"Note, {nodes}: {note}" for nodes, note in notes)
+    yield from undecoded(found)
+
+
+def undecoded(found: CaptureStatus) -> Lines:
     if found.undecoded:
         yield ""
         yield f"Stored, but not decoded or in doubt ({show_size(found.undecoded_bytes)}):"
@@ -170,33 +157,20 @@ def receipts(answers: Receipts, accepted: str) -> Lines:
 
 
 def nodes(found: list[NodeStatus]) -> Lines:
-    def busy(node: NodeStatus) -> str:
-        return "; ".join(
-            f"{name} {state.phase}"
-            + (
-                f" on {'all' if len(state.devices) > HOST_DEVICE else fold_numbers(state.devices)}"
-                if state.devices
-                else ""
-            )
-            + f" ({','.join(state.switches)})"
-            for name, state in node.captures.items()
-            if state.phase != "ended"
-        )
+    def row(node: NodeStatus) -> list[str | None]:
+        busy = "; ".join(_activity(*pair) for pair in node.captures.items() if pair[1].phase != "ended")
+        state, spool = "online" if node.online else "offline", show_size(node.counters.spool_bytes)
+        return [cell or None for cell in (node.node, state, node.version, spool, node.uplink, busy)]
 
     if not found:
         return iter(["No agent has reported. Start one with `msprof-agent agent`, on the same broker."])
-    rows = (
-        [
-            n.node,
-            "online" if n.online else "offline",
-            n.version or None,
-            show_size(n.counters.spool_bytes),
-            n.uplink or None,
-            busy(n) or None,
-        ]
-        for n in found
-    )
-    return table(["node", "state", "version", "spool", "uplink", "captures"], rows, left=(0, 1, 2, 4, 5))
+    header = ["node", "state", "version", "spool", "uplink", "captures"]
+    return table(header, map(row, found), left=(0, 1, 2, 4, 5))
+
+
+def _activity(capture: str, state: CaptureState) -> str:
+    devices = "all" if len(state.devices) > HOST_DEVICE else fold_numbers(state.devices)
+    return f"{capture} {state.phase}{devices and f' on {devices}'} ({','.join(state.switches)})"
 
 
 def captures(found: list[CaptureStatus]) -> Lines:
@@ -222,15 +196,11 @@ def diff(data: Data) -> Lines:
         f"{data['before']} to {data['after']}: {count(worse, 'regression')} past {data['threshold']:.0%}, "
         f"of {data['compared']} means compared"
     )
-    rows = [
-        {
-            **c,
-            "change": "new"
-            if c["before_ns"] is None
-            else "gone"
-            if c["change"] is None
-            else f"{c['change']:+.0%}",
-        }
-        for c in data["changes"]
-    ]
+    rows = [change | {"change": _change(change)} for change in data["changes"]]
     yield from _section("Changes", rows, "kind name per before_ns after_ns change", "worst first")
+
+
+def _change(change: Data) -> str:
+    if change["change"] is None:
+        return "new" if change["before_ns"] is None else "gone"
+    return f"{change['change']:+.0%}"

@@ -67,11 +67,8 @@ class SharedStore:
         new = Published(None, summary, manifest, dict(old.raw))
         for name, source in ledger.sources.items() if ledger else ():
             state = source.size, source.crc if source.intact else -1
-            if (
-                (source.intact or summary.closed)
-                and new.raw.get(name) != state
-                and (folder.raw / name).exists()
-            ):
+            is_due = (source.intact or summary.closed) and new.raw.get(name) != state
+            if is_due and (folder.raw / name).exists():
                 self._upload(folder.raw / name, f"{remote}/raw/{name}")
                 new.raw[name] = state
         before, after = _files_of(old.manifest), _files_of(manifest)
