@@ -150,7 +150,7 @@ def run(_options):
         "60%",
         plain / seconds >= 0.6,
     )
-    tenth = shipped(hccl[: len(hccl) // 1040 * 104])[2]
+    tenth = median(shipped(hccl[: len(hccl) // 1040 * 104])[2] for _ in range(REPEATS))
     row(
         "ten times the records, CPU time",
         f"{cpu:.2f} s",

@@ -1,5 +1,6 @@
 """Commands, through a real broker."""
 
+import json
 import re
 import shlex
 import struct
@@ -264,9 +265,14 @@ def test_the_documented_mosquitto_pub_examples_work(cluster, operator):
 
 
 def test_a_stop_of_some_devices_leaves_the_others_before_any_status_shows_the_start(rig):
-    """A start for so many nodes holds each one's status back for a second."""
-    rig.up("n0")
-    with Operator(rig.broker) as operator:
-        operator.ask("all", type="start", capture="c", nodes=[f"n{n}" for n in range(500)])
-    wait_for(rig.remote.captures, "the aggregator to overhear it")
-    assert rig.remote.command(type="stop", capture="c", devIdList=[0]).running
+    def accept(client, _, message):
+        reply = {"id": json.loads(message.payload)["id"], "node": "slow", "capture": "c"}
+        client.publish("msprof/reply/slow", json.dumps(reply))
+
+    with Operator(rig.up().broker) as node:
+        node.client.message_callback_add("msprof/cmd/slow", accept)
+        node.client.subscribe("msprof/cmd/slow")
+        node.client.publish("msprof/status/slow", '{"node": "slow", "online": true}', retain=True)
+        rig.await_nodes("slow")
+        rig.start("c")
+        assert rig.remote.command(type="stop", capture="c", devIdList=[0]).running

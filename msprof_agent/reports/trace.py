@@ -81,10 +81,7 @@ class _Tracks:
         lane = next((lane for lane in lanes if lane[1] <= start), None)
         if lane is None:
             if not self._threads[rank]:
-                worker = self._workers[rank]
-                events += _named(
-                    "process", rank, 0, f"rank {rank} ({worker.node}, device {worker.device})", rank
-                )
+                events += _named("process", rank, 0, self._label(rank), rank)
             self._threads[rank] += 1
             lanes.append(lane := [self._threads[rank], 0])
             name = _TRACKS[kind].format(number) + (f", lane {len(lanes)}" if len(lanes) > 1 else "")
@@ -96,6 +93,11 @@ class _Tracks:
         details |= {"ended": False} if span["length"] is None else {}
         timing = {"ph": "X", "pid": rank + 1, "tid": lane[0], "ts": start / 1000, "dur": length / 1000}
         return [*events, {"name": span["name"] or "unnamed", **timing, "args": details}]
+
+    def _label(self, rank: int) -> str:
+        """Perfetto orders processes by name, so all ranks get as many digits."""
+        worker, digits = self._workers[rank], len(str(max(self._workers)))
+        return f"rank {rank:0{digits}} ({worker.node}, device {worker.device})"
 
 
 def _named(what: str, rank: int, thread: int, name: str, order: int) -> list[dict[str, Any]]:
