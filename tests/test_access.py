@@ -126,21 +126,8 @@ def test_only_operators_publish_commands(secured):
         host, port = secured.broker.split(":")
         login = ["-u", user, "-P", secret(secured, password)] if user else []
         command = json.dumps({"type": "start", "capture": capture, "devIdList": [7], "durationSeconds": 0.1})
-        arguments = [
-            "-h",
-            host,
-            "-p",
-            port,
-            "--cafile",
-            secured.ca,
-            *login,
-            "-q",
-            "1",
-            "-t",
-            "msprof/cmd/node1",
-            "-m",
-            command,
-        ]
+        flags = f"-h {host} -p {port} -q 1 -t msprof/cmd/node1".split()
+        arguments = [*flags, "--cafile", secured.ca, *login, "-m", command]
         return subprocess.run([program("mosquitto_pub"), *arguments], capture_output=True).returncode
 
     assert publish(None, None, "anonymous") != 0

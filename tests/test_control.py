@@ -179,7 +179,7 @@ def test_another_clients_start_expects_those_online_and_lists_the_idle(cluster, 
     plant(finished_run({"Framework.step_info.0.slice_0": steps(5)}, "PROF_f"), cluster.watched("node0"))
     operator.publish("all/foreign", {"type": "stop"})
     assert {operator.replies.get(timeout=20)["code"] for _ in range(2)} == {0}
-    status = cluster.remote.wait("foreign")
+    status = cluster.overheard("foreign")
     assert (status.verdict, [node.state for node in status.nodes]) == ("complete", ["closed", "idle"])
 
 

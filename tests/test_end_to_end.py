@@ -11,7 +11,7 @@ from itertools import cycle, zip_longest
 import pytest
 
 from msprof_agent.simulate.job import Job, SlowRank
-from msprof_agent.simulate.rig import wait_for
+from msprof_agent.simulate.rig import PROGRAM, wait_for
 from msprof_agent.simulate.run import simulate
 from tests.support.cluster import Operator, cli, plant, tree, write_in_pieces
 from tests.support.needs import program, shared
@@ -86,26 +86,15 @@ def test_a_raw_handle_from_mosquitto_pub_brings_its_devices_alone(cluster, tmp_p
     def send(kind):
         handle = struct.pack("<QQI64III4x", 0x1002, 0, 2, 0, 2, *[0] * 62, 0xFFFFFFFF, kind)
         host, port = cluster.broker.split(":")
-        command = [
-            program("mosquitto_pub"),
-            "-h",
-            host,
-            "-p",
-            port,
-            "-q",
-            "1",
-            "-t",
-            "msprof/cmd/node0/handle",
-            "-s",
-        ]
-        subprocess.run(command, input=handle, check=True)
+        flags = f"-h {host} -p {port} -q 1 -t msprof/cmd/node0/handle -s".split()
+        subprocess.run([program("mosquitto_pub"), *flags], input=handle, check=True)
         return operator.replies.get(timeout=20)
 
     with Operator(cluster.broker) as operator:
         assert send(1)["code"] == 0
         simulate(Job(nodes=1, steps=3), cluster.folder / "prof")
         assert send(2)["code"] == 0
-    assert cluster.remote.wait("handle").verdict == "complete"
+    assert cluster.overheard("handle").verdict == "complete"
     assert cluster.rows("handle", "SELECT device_id FROM ranks ORDER BY 1") == [
         {"device_id": 0},
         {"device_id": 2},
@@ -157,12 +146,15 @@ def test_start_with_wait_ends_with_the_verdict_and_the_report(cluster):
 
 
 def test_status_watch_shows_each_device_until_the_end(cluster):
-    cluster.start("watched", nodes=["node0"], durationSeconds=1.5)
+    cluster.start("watched", nodes=["node0"])
     plant(
         finished_run({"Framework.step_info.3.slice_0": steps(4)}, "PROF_watched", 3), cluster.watched("node0")
     )
-    shown = cluster.cli("status", "watched", "--watch").stdout
-    assert "watched: collecting" in shown
+    cluster.launch("watcher", [*PROGRAM, "status", "watched", "--watch", f"--server={cluster.http}"])
+    wait_for(lambda: "watched: collecting" in cluster.log("watcher"), "the first view")
+    cluster.stop("watched")
+    assert cluster.processes["watcher"].wait(60) == 0
+    shown = cluster.log("watcher")
     assert ["device", "3", "273", "B", "4", "0", "B", "0", "B"] in [
         line.split() for line in shown.splitlines()
     ]

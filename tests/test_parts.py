@@ -42,7 +42,8 @@ def test_a_delete_does_not_wait_for_ever_on_a_pass_that_is_stuck(tmp_path, monke
     async def cancel(passes):
         with locked(store.node("c", "unknown").path):
             passes.request_all("c", rebuild=True)
-            await asyncio.sleep(0.1)
+            for _ in range(20):  # Turns of the loop, in which the pass begins.
+                await asyncio.sleep(0)
             with pytest.raises(Error, match="still being decoded"):
                 await passes.cancel("c")
         await passes.settled("c")

@@ -75,8 +75,7 @@ def test_an_agent_starts_alone_obeys_without_an_aggregator_and_keeps_its_deadlin
     assert rig.end("n0", signal.SIGTERM) == 0
     rig.restart("n0")
     rig.start_aggregator()
-    wait_for(rig.remote.captures, "the spool to arrive")
-    assert rig.remote.wait("c").verdict == "complete"
+    assert rig.overheard("c").verdict == "complete"
     assert rig.stored("c", "n0") == files
 
 

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from msprof_agent.disk.folders import locked
+from msprof_agent.errors import NotFound
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import CaptureStatus, Patience
 from msprof_agent.settings import AggregatorSettings
@@ -31,9 +33,11 @@ class LocalStore:
     progress: Callable[[str], None] = _quiet
 
     def captures(self) -> list[CaptureStatus]:
-        store = Store.open(self.settings.store)
-        present = (name for name in store.captures() if store.disk.names(store.folder(name)))
-        return sorted((store.status(name, self._patience()) for name in present), key=lambda s: s.created_at)
+        store, found = Store.open(self.settings.store), []
+        for name in store.captures():
+            with suppress(NotFound):  # It is being made, or was deleted just now.
+                found.append(store.status(name, self._patience()))
+        return sorted(found, key=lambda status: status.created_at)
 
     def status(self, capture: str) -> CaptureStatus:
         return self._decoded(capture).status(capture, self._patience())

@@ -89,6 +89,11 @@ class Cluster(Rig):
         self.remote.command(type="stop", capture=name)
         return self.remote.wait(name)
 
+    def overheard(self, name):
+        """The verdict of another client's capture, of which the aggregator may not have heard yet."""
+        wait_for(lambda: name in [capture.capture for capture in self.remote.captures()], name)
+        return self.remote.wait(name)
+
     def rows(self, name, sql):
         return json.loads(self.remote.query(name, Query(sql, "json")))
 

@@ -176,14 +176,16 @@ $("start").onsubmit = action(async (form) => {
 
 for (const type of ["stop", "resend"]) {
   $(type).onclick = action(async () => {
-    receipts.set(openCapture(), await api("commands", "POST", { type, capture: openCapture() }));
+    const capture = openCapture();
+    receipts.set(capture, await api("commands", "POST", { type, capture }));
   });
 }
 
 $("delete").onclick = action(async () => {
-  if (!confirm(`Delete ${openCapture()} and all its data?`)) return;
-  await call(captureUrl(openCapture()), "DELETE");
-  location.hash = "";
+  const name = openCapture();
+  if (!confirm(`Delete ${name} and all its data?`)) return;
+  await call(captureUrl(name), "DELETE");
+  if (openCapture() === name) location.hash = "";
 });
 
 for (const button of $("downloads").children) {
