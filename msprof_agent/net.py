@@ -1,15 +1,18 @@
 """Addresses, TLS, reading frames, and the pause between attempts to connect."""
 
-import asyncio
 import ipaddress
 import random
 import ssl
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.frames import HEADER_BYTES, MAX_PAYLOAD_BYTES, frame_size
+
+if TYPE_CHECKING:
+    from asyncio import StreamReader
 
 _DEFAULT_PORTS = {"": None, "tcp": None, "tls": None, "mqtt": 1883, "mqtts": 8883, "http": 80, "https": 443}
 MAX_PAUSE_SECONDS = 3.0
@@ -71,7 +74,7 @@ def server_tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | N
     return context
 
 
-async def receive(reader: asyncio.StreamReader, limit: int = MAX_PAYLOAD_BYTES) -> bytes:
+async def receive(reader: "StreamReader", limit: int = MAX_PAYLOAD_BYTES) -> bytes:
     """A connection's next frame."""
     header = await reader.readexactly(HEADER_BYTES)
     return header + await reader.readexactly(frame_size(header, limit) - HEADER_BYTES)

@@ -1,5 +1,7 @@
 """The command line: a file for each command, and one place where errors become exit statuses."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -46,6 +48,7 @@ def program() -> None:
 def main() -> None:
     # numpy's BLAS would start a thread for each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # Collecting the libraries' objects on the way out would only take time.
     try:
         sys.exit(program.main(prog_name="msprof-agent", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
