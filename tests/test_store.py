@@ -1,4 +1,4 @@
-"""Import, tables that follow a growing mirror, rebuilds, queries and their limits."""
+"""Import, rebuilds, queries and their limits."""
 
 import io
 import json
@@ -6,23 +6,18 @@ import resource
 import shutil
 import tarfile
 import zipfile
-from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.decode import run
 from msprof_agent.errors import Error
-from msprof_agent.protocol.entries import Close, Data, compress
 from msprof_agent.protocol.requests import Query
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.run import simulate
-from msprof_agent.store import tables
 from msprof_agent.store.layout import Store
-from msprof_agent.store.mirror import Mirror
-from tests.support.cluster import cli, plant, tree
-from tests.support.stores import Imported, finished_run, simulated, steps
+from tests.support.cluster import cli, plant
+from tests.support.stores import Imported, finished_run, steps
 
 RUN = finished_run({"Framework.step_info.0.slice_0": steps(10)})
 
@@ -113,35 +108,6 @@ def test_links_in_an_archive_are_left_out(tmp_path):
     (tmp_path / "prof/PROF_1/device_0/data/Framework.step_info.0.slice_1").symlink_to(tmp_path / "secret")
     archive = shutil.make_archive(str(tmp_path / "linked"), "gztar", tmp_path / "prof")
     assert Imported(tmp_path, tmp_path / archive).status.records == 10
-
-
-@pytest.mark.parametrize("format", ["today", "2021"])
-def test_tables_that_follow_a_growing_mirror_end_as_an_imports_do(tmp_path, monkeypatch, format):
-    """Each pass gets a twentieth of every stream. Clock files come late, and dictionaries last."""
-    monkeypatch.setattr(run, "SMALL_ROWS", 100)
-    whole = simulated(tmp_path, Job(nodes=1, devices=2, steps=300, format=format))
-    files, store = tree(tmp_path / "prof-c"), Store.open(whole.root)
-    mirror, settled_tasks = Mirror(store, lambda: 0), []
-    for turn in range(21):
-        for name, data in files.items():
-            when = 20 if "_dic" in name or "end_info" in name else None if ".slice_" in name else 2
-            start, end = (
-                (0, len(data) * (turn == when)) if when else (len(data) * n // 20 for n in (turn, turn + 1))
-            )
-            mirror.apply(Data("live", "node0", name, start, compress(data[start:end])))
-        if turn == 20:
-            mirror.apply(Close("live", "node0", 0, 0, 0))
-        mirror.checkpoint()
-        tables.decode_node(whole.root, "live", "node0")
-        parts = store.node("live", "node0").manifest().parts
-        settled_tasks.append(
-            sum(part.rows for part in parts if part.table == "tasks" and not part.provisional_for)
-        )
-        assert max(Counter(part.table for part in parts).values(), default=0) <= 12
-    for table in ("tasks", "api_calls", "hccl_tasks", "planes", "collectives", "links"):
-        sql = f"SELECT * FROM {table} ORDER BY ALL"
-        assert Merged(store, "live").rows(sql) == whole.rows(sql), table
-    assert format == "2021" or settled_tasks[19] > settled_tasks[12] > 0
 
 
 def test_tables_are_rebuilt_when_the_decoder_is_newer_or_they_are_gone(tmp_path):

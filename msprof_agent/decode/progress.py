@@ -83,4 +83,4 @@ class RunInfo(msgspec.Struct):
 
 
 class StartOver(Exception):
-    """Rows that were written are no longer right."""
+    """Rows that were written are no longer right. The message says why."""

@@ -24,6 +24,9 @@ from msprof_agent.records.streams import DONE, KERNEL_LOG, PRODUCER_FILE, base_n
 WINDOW_ROWS = 600_000
 SMALL_ROWS = 20_000
 """A run with fewer facts in hand is simply joined whole each time."""
+PATIENCE_NS = 30_000_000_000
+"""A busy stream that falls further behind than this is taken to have ended."""
+_BUSY_SHARE = 0.05
 _WIDER = 8
 _WIDE_RECORD_PLATFORM = 15
 _UNSUPPORTED_STREAMS = {
@@ -74,7 +77,7 @@ class RunPass:
 
     def _skip(self, name: str, reader: Reader, cause: str) -> None:
         if name in self._progress.streams:
-            raise StartOver
+            raise StartOver(cause)
         self._skipped.append(Undecoded(reader.path, cause, 0, reader.size))
 
     def _why_no_device_log(self, readers: dict[str, Reader]) -> str | None:
@@ -102,13 +105,13 @@ class RunPass:
             for key, name in names.items() if kind == "hash" else ():
                 if key not in KNOWN_MEANINGS and (meaning := meaning_of(name)):
                     if self._progress.cut.time != NONE and key not in self._progress.meanings:
-                        raise StartOver
+                        raise StartOver(f"the name {name!r} came after its records")
                     self._progress.meanings[key] = meaning
 
     def _join(self, streams: list[Stream]) -> Counter[str]:
         progress, traits = self._progress, self._traits(streams)
         if progress.cut.time != NONE and traits != progress.traits:
-            raise StartOver
+            raise StartOver("a run's clocks or kinds of stream changed")
         progress.traits = traits
         window = Window(self._context, traits, KNOWN_MEANINGS | progress.meanings, self._sink)
 
@@ -127,14 +130,13 @@ class RunPass:
             if traits.aligned and sum(stream.rows for stream in streams) >= threshold:
                 advance(unread, provisional=False)
                 threshold = max(WINDOW_ROWS, 2 * sum(stream.rows for stream in streams))
-            earliest = min(unread, key=lambda s: s.progress.time).read_records(self._sink, final=self._final)
+            last = min(unread, key=lambda stream: stream.progress.time)
+            earliest = last.read_records(self._sink, final=self._final)
             if progress.cut.time != NONE and earliest < progress.cut.time + CLOCK_SLACK_NS:
                 progress.margin_ns *= _WIDER
-                raise StartOver
+                raise StartOver(f"records of {last.reader.path!r} came late")
         if rows := sum(stream.rows for stream in streams):
-            # Streams that write seldom say nothing about how far the run has come.
-            busy = [stream for stream in streams if stream.rows * 20 >= rows and rows > SMALL_ROWS]
-            advance([] if self._final else busy, provisional=True)
+            advance([] if self._final or rows <= SMALL_ROWS else _busy(streams), provisional=True)
         if any(fact in facts() for fact in FACTS_2021):
             window.write_2021(facts())
         return Counter(progress.cut.oddities) + window.oddities
@@ -180,3 +182,15 @@ class RunPass:
         for pieces in folder.streams.values():
             if (last := pieces[-1][0] + DONE) not in folder.current or done_size(folder.read(last)) is None:
                 yield Undecoded(pieces[-1][0], "its .done is missing or empty, so more may have been written")
+
+
+def _busy(streams: list[Stream]) -> list[Stream]:
+    """Those that say how far the run has come; streams that write seldom do not.
+
+    After a stall they arrive one by one, so a stream that was busy counts while it is merely behind.
+    """
+    newest = max(stream.progress.time for stream in streams)
+    recent = [stream for stream in streams if stream.progress.time > max(newest - PATIENCE_NS, NONE)]
+    rows, size = sum(stream.rows for stream in streams), sum(stream.progress.position for stream in recent)
+    busy_now = [stream for stream in streams if stream.rows >= _BUSY_SHARE * rows]
+    return busy_now + [stream for stream in recent if stream.progress.position >= _BUSY_SHARE * size]

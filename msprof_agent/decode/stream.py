@@ -41,7 +41,7 @@ class Stream:
         )
         self.progress = progress.streams.setdefault(name, StreamProgress(clocks))
         if self.progress.position and (self.progress.clocks, self.progress.place) != (clocks, self._place()):
-            raise StartOver
+            raise StartOver(f"the clock or an earlier slice of {name!r} changed")
         self.progress.clocks = clocks
         self.exhausted = self.progress.position >= reader.size
         self.in_hand = [(stretch, self._read_again(stretch)) for stretch in self.progress.in_hand]

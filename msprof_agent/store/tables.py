@@ -73,7 +73,8 @@ class _Decoding:
         while True:
             try:
                 return self._attempt(state)
-            except StartOver:
+            except StartOver as reason:
+                log.warning("decoding %s from the start again: %s", self._node, reason)
                 for writer in self._writers.values():
                     self._folder.disk.remove(self._folder.tables / writer.close().file)
                 self._writers.clear()
@@ -88,7 +89,7 @@ class _Decoding:
             if self._stamp.closed or run not in state.runs or state.runs[run].size != folder.size
         )
         if state.runs.keys() - self._folders.keys():
-            raise StartOver
+            raise StartOver("a run is gone")
         outdated = [part for part in state.parts if not set(changed).isdisjoint(part.provisional_for)]
         resting = tuple(sorted({run for part in outdated for run in part.provisional_for} - set(changed)))
         for company in (changed, resting):
@@ -125,4 +126,4 @@ class _Decoding:
         except Exception as error:
             log.exception("the run %r could not be decoded; the others go on", run)
             self._failed[run] = repr(error)
-            raise StartOver from None
+            raise StartOver("a run is left out") from None
