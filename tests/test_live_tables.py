@@ -44,11 +44,15 @@ def follow(folder, job, arrived):
     return settled_tasks
 
 
-def stalling(name, turn):
-    """All else arrives on time, and the launches stand still from turn 6 to turn 16."""
-    if "_dic" in name or ".slice_" not in name:
-        return TURNS
-    return 6 if "task_track" in name and 6 < turn <= 16 else turn
+def stalling(stream):
+    """All else arrives on time, and this stream stands still from turn 6 to turn 16."""
+
+    def arrived(name, turn):
+        if "_dic" in name or ".slice_" not in name:
+            return TURNS
+        return 6 if stream in name and 6 < turn <= 16 else turn
+
+    return arrived
 
 
 @pytest.mark.parametrize("format", ["today", "2021"])
@@ -62,12 +66,14 @@ def test_clock_files_may_come_late_and_dictionaries_last(tmp_path, format):
     assert format == "2021" or settled_tasks[19] > settled_tasks[12] > 0
 
 
-def test_a_busy_stream_that_falls_seconds_behind_is_waited_for(tmp_path, caplog):
-    settled_tasks = follow(tmp_path, Job(nodes=1, devices=1, steps=800, layer_ns=5_000_000), stalling)
+@pytest.mark.parametrize("stream", ["task_track", "hccl_op_info"])
+def test_a_steady_stream_that_falls_seconds_behind_is_waited_for(tmp_path, caplog, stream):
+    job = Job(nodes=1, devices=2, steps=200, layer_ns=20_000_000)
+    settled_tasks = follow(tmp_path, job, stalling(stream))
     assert "from the start" not in caplog.text
     assert settled_tasks[19] > settled_tasks[15] > 0
 
 
 def test_a_stream_that_stays_away_too_long_costs_a_new_start_and_no_rows(tmp_path, caplog):
-    follow(tmp_path, Job(nodes=1, devices=1, steps=800, layer_ns=50_000_000), stalling)
+    follow(tmp_path, Job(nodes=1, devices=1, steps=800, layer_ns=50_000_000), stalling("task_track"))
     assert "task_track.slice_0' came late" in caplog.text

@@ -25,8 +25,9 @@ WINDOW_ROWS = 600_000
 SMALL_ROWS = 20_000
 """A run with fewer facts in hand is simply joined whole each time."""
 PATIENCE_NS = 30_000_000_000
-"""A busy stream that falls further behind than this is taken to have ended."""
+"""A steady stream that falls further behind than this is taken to have ended."""
 _BUSY_SHARE = 0.05
+_STEADY_SHARE = 0.001
 _WIDER = 8
 _WIDE_RECORD_PLATFORM = 15
 _UNSUPPORTED_STREAMS = {
@@ -136,7 +137,7 @@ class RunPass:
                 progress.margin_ns *= _WIDER
                 raise StartOver(f"records of {last.reader.path!r} came late")
         if rows := sum(stream.rows for stream in streams):
-            advance([] if self._final or rows <= SMALL_ROWS else _busy(streams), provisional=True)
+            advance([] if self._final or rows <= SMALL_ROWS else _leading(streams), provisional=True)
         if any(fact in facts() for fact in FACTS_2021):
             window.write_2021(facts())
         return Counter(progress.cut.oddities) + window.oddities
@@ -184,13 +185,13 @@ class RunPass:
                 yield Undecoded(pieces[-1][0], "its .done is missing or empty, so more may have been written")
 
 
-def _busy(streams: list[Stream]) -> list[Stream]:
+def _leading(streams: list[Stream]) -> list[Stream]:
     """Those that say how far the run has come; streams that write seldom do not.
 
-    After a stall they arrive one by one, so a stream that was busy counts while it is merely behind.
+    After a stall they arrive one by one, so one that has written steadily counts while it is merely behind.
     """
     newest = max(stream.progress.time for stream in streams)
     recent = [stream for stream in streams if stream.progress.time > max(newest - PATIENCE_NS, NONE)]
     rows, size = sum(stream.rows for stream in streams), sum(stream.progress.position for stream in recent)
-    busy_now = [stream for stream in streams if stream.rows >= _BUSY_SHARE * rows]
-    return busy_now + [stream for stream in recent if stream.progress.position >= _BUSY_SHARE * size]
+    busy = [stream for stream in streams if stream.rows >= _BUSY_SHARE * rows]
+    return busy + [stream for stream in recent if stream.progress.position >= _STEADY_SHARE * size]
