@@ -134,8 +134,10 @@ class Capture:
         if urgent or self._listing.due:
             with self._listing.running():
                 batch += (entry for tail in self._open_tails(now) for entry in tail.list_files())
-        young = [tail for tail in self._open_tails(now) if tail.young(now)]
-        return batch + [entry for tail in young for entry in tail.list_files()]
+        else:
+            young = (tail for tail in self._open_tails(now) if tail.young(now))
+            batch += (entry for tail in young for entry in tail.list_files())
+        return batch
 
     def _open_tails(self, now: float) -> list[Tail]:
         return [self._tail(key, now) for key, claim in self.saved.claims.items() if not claim.closed]
