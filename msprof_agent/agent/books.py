@@ -42,10 +42,9 @@ class Books:
         return data[: max(first_over - len(framer.rest), 0)]
 
     def count(self, cursor: Cursor, scan: Scan) -> None:
-        bad_bytes = sum(end - start for start, end in scan.bad)
         for totals in (cursor, self._counters):
             totals.records += scan.records
-            totals.bad_bytes += bad_bytes
+            totals.bad_bytes += scan.bad_bytes
         self.saved.records += scan.records
 
     def written(self, device: int, size: int) -> None:

@@ -33,6 +33,10 @@ class Scan:
     lost: bool = False
     """Whether `end` lies in garbage."""
 
+    @property
+    def bad_bytes(self) -> int:
+        return sum(end - start for start, end in self.bad)
+
     def take(self, end: int, records: int) -> None:
         start = self.good.pop()[0] if self.good and self.good[-1][1] == self.end else self.end
         self.good.append((start, end))

@@ -157,7 +157,7 @@ class _Importer:
                     is_last = offset >= run.sizes[path] and run.streams[piece.stream][-1][0] == path
                     _, scan = framer.feed(data, final=is_last)
                     records += scan.records
-                    bad_bytes += sum(end - start for start, end in scan.bad)
+                    bad_bytes += scan.bad_bytes
         vouched = done_size(run.read(path + DONE)) if path + DONE in run.current else None
         if piece and vouched is not None and vouched > offset:
             self._gap(ledger, name, "it is shorter than its .done says", offset, vouched)
