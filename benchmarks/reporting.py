@@ -31,7 +31,7 @@ def run(_options):
         )
         if not (peer := find_program("msprof-analyze")):
             return absent("report on 512 ranks", "msprof-analyze is not on the PATH")
-        store.offline.export("c", Export("ascend"), folder / "ascend")
+        store.service.export("c", Export("ascend"), folder / "ascend")
         theirs = cost_of(peer, "cluster", "-d", folder / "ascend", "-m", "all", "--force", cwd=folder)
         assert (folder / "ascend/cluster_analysis_output/cluster_communication.json").exists()
     ratio = theirs.seconds / ours.seconds

@@ -88,7 +88,7 @@ class Background:
             self._failed.put_nowait(error)
 
 
-class Bell:
+class Wakeup:
     """Wakes one loop. A ring while it is busy is kept."""
 
     def __init__(self) -> None:

@@ -4,9 +4,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from msprof_agent.analysis.merge import TABLES, Merged
-from msprof_agent.decode.columns import kind_schemas
+from msprof_agent.job.tables import TABLES, CaptureTables
 from msprof_agent.protocol.verdict import Plan
+from msprof_agent.readers.raw.columns import kind_schemas
 from msprof_agent.records.kinds import KINDS
 from msprof_agent.records.layout import Meaning
 from msprof_agent.store.layout import Store
@@ -28,7 +28,7 @@ def generated():
     with tempfile.TemporaryDirectory() as folder:
         (store := Store.open(Path(folder), create=True)).save_plan("c", Plan(0))
         for table in (table for table in TABLES if table not in kind_schemas()):
-            columns = Merged(store, "c").execute(f"SELECT * FROM {table}").description
+            columns = CaptureTables(store, "c").execute(f"SELECT * FROM {table}").description
             lines.append(f"| `{table}` | {', '.join(f'`{column[0]}`' for column in columns)} |")
     lines += ["", "## A table for each kind of record", ""]
     lines += [

@@ -6,14 +6,14 @@ import sys
 from tests.support.needs import PROJECT
 
 PACKAGE = PROJECT / "msprof_agent"
-PURE = {"errors", "text", "records", "protocol"}
+PURE = {"errors", "text", "records", "protocol", "watch"}
 GROUND = PURE | {"disk", "net", "settings", "mqtt", "service", "__version__"}
-STOREYS = ["decode", "store", "analysis", "reports", "aggregator"]
+STOREYS = ["arrays", "model", "readers", "store", "job", "analysis", "reports", "web", "aggregator"]
 MAY_IMPORT = {
     **dict.fromkeys((*GROUND, "agent", "remote", "__init__"), GROUND),
     **dict.fromkeys(PURE, PURE),
     **{name: GROUND | set(STOREYS[:n]) for n, name in enumerate(STOREYS)},
-    "simulate": GROUND | {"decode", "remote"},
+    "simulate": GROUND | {"arrays", "remote"},
     "client": GROUND | {"remote"},
     "reporter": set(),
     "cli": GROUND | {*STOREYS, "agent", "remote", "simulate"},

@@ -6,9 +6,9 @@ state describes exactly what has been yielded: spool that, sync, and the state m
 
 from collections.abc import Iterator
 
-from msprof_agent.agent.books import Batch, Books
+from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msprof_agent.agent.run_finder import RunFinder
 from msprof_agent.agent.state import Claim, Saved
-from msprof_agent.agent.survey import Survey
 from msprof_agent.agent.tail import Tail
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.protocol.entries import Close, Note, Open, Range, Want, digest_of
@@ -23,8 +23,8 @@ _SEARCH_SHARE, _LISTING_SHARE, _RECHECK_SHARE = 0.003, 0.004, 0.002
 class Capture:
     def __init__(self, saved: Saved, settings: AgentSettings, counters: Counters) -> None:
         self.saved, self._settings = saved, settings
-        self.books = Books(saved, settings.node, counters)
-        self.name = self.books.capture
+        self.entry_builder = EntryBuilder(saved, settings.node, counters)
+        self.name = self.entry_builder.capture
         self.armed = False
         """Whether the start has been saved. Until then it can be refused, and nothing of it is spooled."""
         self.must_save = False
@@ -33,7 +33,7 @@ class Capture:
         """Set when the next step has work waiting."""
         self._watched = {root.name: root for root in settings.watch}
         self._dumps = {root.name: root for kind, root in settings.dumps.items() if kind in saved.command.dump}
-        self._survey = Survey(self._watched, self.books)
+        self._run_finder = RunFinder(self._watched, self.entry_builder)
         self._search, self._listing = Throttle(_SEARCH_SHARE), Throttle(_LISTING_SHARE)
         self._recheck = Throttle(_RECHECK_SHARE)
         self._tails: dict[str, Tail] = {}
@@ -64,11 +64,13 @@ class Capture:
         self.begin(now)
         self.armed = True
         for source in sorted(self.saved.connections):
-            self._outgoing += self.books.gap(source, "the agent stopped while this connection was open")
+            self._outgoing += self.entry_builder.gap(
+                source, "the agent stopped while this connection was open"
+            )
         self.saved.connections.clear()
 
     def note(self, text: str) -> None:
-        self._outgoing += self.books.note(text)
+        self._outgoing += self.entry_builder.note(text)
 
     def halt(self, devices: frozenset[int]) -> None:
         """These released devices' profilers have been told to stop."""
@@ -109,7 +111,7 @@ class Capture:
             return
         for tail in self._open_tails(now):
             yield from tail.read(now)
-            self.hurry |= tail.behind and not self.books.exhausted
+            self.hurry |= tail.behind and not self.entry_builder.exhausted
             if saved.stopped:
                 yield tail.drain(now)
         if saved.stopped.keys() == saved.devices:
@@ -127,10 +129,10 @@ class Capture:
             with self._recheck.running():
                 for tail in self._open_tails(now):
                     tail.recheck_settled()
-                batch += self._survey.claim_runs(thorough=True) if searching else []
+                batch += self._run_finder.claim_runs(thorough=True) if searching else []
         if searching and (urgent or self._search.due):
             with self._search.running():
-                batch += self._survey.claim_runs(thorough=False)
+                batch += self._run_finder.claim_runs(thorough=False)
         if urgent or self._listing.due:
             with self._listing.running():
                 batch += (entry for tail in self._open_tails(now) for entry in tail.list_files())
@@ -149,7 +151,7 @@ class Capture:
             root = (self._watched | self._dumps).get(
                 claim.root, self._settings.state / "unwatched" / claim.root
             )
-            self._tails[key] = Tail(root, claim, self.books, self._settings, now)
+            self._tails[key] = Tail(root, claim, self.entry_builder, self._settings, now)
         return self._tails[key]
 
     def _resend(self, now: float) -> Iterator[Batch]:
@@ -165,24 +167,30 @@ class Capture:
                     yield from follower.read_again(path, ranges)
                     del self._wanted[source]
         self.saved.asking, self.hurry = False, True
-        batch = [e for source in self._wanted for e in self.books.note(f"{source} is not kept on the node")]
+        batch = [
+            e for source in self._wanted for e in self.entry_builder.note(f"{source} is not kept on the node")
+        ]
         self._wanted.clear()
         yield batch
 
     def _opening(self) -> Open:
         sockets = (str(socket) for socket in (self._settings.socket, self._settings.socket_tcp) if socket)
         watched = [*map(str, (self._watched | self._dumps).values()), *sockets]
-        return Open(self.name, self.books.node, self.saved.command, watched, float(self._settings.drain))
+        return Open(
+            self.name, self.entry_builder.node, self.saved.command, watched, float(self._settings.drain)
+        )
 
     def _inventory(self) -> Batch:
         """All that the store should hold but the bytes themselves."""
-        saved, node = self.saved, self.books.node
+        saved, node = self.saved, self.entry_builder.node
         seals = saved.seals + [
-            self.books.seal(with_generation(f"{claim.root}/{path}", cursor.generation), cursor)
+            self.entry_builder.seal(with_generation(f"{claim.root}/{path}", cursor.generation), cursor)
             for claim in saved.claims.values()
             for path, cursor in claim.files.items()
         ]
-        unfinished = saved.unfinished + (["the records past maxRecords"] if self.books.exhausted else [])
+        unfinished = saved.unfinished + (
+            ["the records past maxRecords"] if self.entry_builder.exhausted else []
+        )
         digest = digest_of(seal.source for seal in seals)
         close = Close(
             self.name,

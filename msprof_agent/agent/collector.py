@@ -11,14 +11,14 @@ from collections.abc import Callable
 import msgspec
 import structlog
 
-from msprof_agent.agent.books import Batch
 from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.entry_builder import Batch
 from msprof_agent.agent.spool import Spool
 from msprof_agent.agent.state import StateFolder
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.disk.files import NO_SPACE
 from msprof_agent.protocol.status import Counters
-from msprof_agent.service import Bell
+from msprof_agent.service import Wakeup
 
 log = structlog.get_logger()
 
@@ -35,8 +35,8 @@ class Collector:
         self.captures: dict[str, Capture] = {}
         """Oldest first."""
         self.counters = Counters(spool_limit=int(spool.limit))
-        self.bell = Bell()
-        self._unsynced = Bell()
+        self.wakeup = Wakeup()
+        self._unsynced = Wakeup()
         self._syncing, self._saving = asyncio.Lock(), asyncio.Lock()
         self._checkpoints = Throttle(_CHECKPOINT_SHARE)
 
@@ -65,7 +65,7 @@ class Collector:
                         await self.try_to_save(capture)
             self._unsynced.ring()
             if self.spool.full or not any(capture.hurry for capture in self.captures.values()):
-                await self.bell.wait(self._poll_seconds if self.captures else None)
+                await self.wakeup.wait(self._poll_seconds if self.captures else None)
             else:
                 await asyncio.sleep(0)
 
@@ -87,7 +87,7 @@ class Collector:
             if ended and capture.saved.phase == "ended":
                 self.captures.pop(capture.name, None)
                 log.info("capture closed", capture=capture.name, records=capture.saved.records)
-                self.bell.ring()
+                self.wakeup.ring()
 
     async def try_to_save(self, capture: Capture) -> None:
         """On a full disk, carry on from memory: acks will make room."""

@@ -16,9 +16,9 @@ from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.hooks.base import HookError
+from msprof_agent.agent.run_finder import take_stock
 from msprof_agent.agent.sockets import RecordSocket
 from msprof_agent.agent.state import Saved
-from msprof_agent.agent.survey import take_stock
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Envelope, Resend, envelope_of, parse_command, read_payload
 from msprof_agent.protocol.states import Rules, Table, transition
@@ -64,7 +64,7 @@ class Control:
     def enforce_limits(self) -> None:
         for capture in self._captures.values():
             expired = capture.saved.deadline is not None and time.time() >= capture.saved.deadline
-            if capture.running and (expired or capture.books.exhausted):
+            if capture.running and (expired or capture.entry_builder.exhausted):
                 capture.note(f"stopped by its {'duration' if expired else 'maxRecords'} limit")
                 self._release(capture, capture.running)
 

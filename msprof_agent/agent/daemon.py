@@ -57,7 +57,7 @@ class Agent:
         try:
             await together(
                 self._collector.collect(self._each_turn),
-                self._collector.keep_synced(self._uplink.bell.ring),
+                self._collector.keep_synced(self._uplink.wakeup.ring),
                 self._uplink.run(),
                 self._presence.run(),
                 self._control.background.run(),
@@ -77,18 +77,18 @@ class Agent:
         phases: list[tuple[str, str]] = [(n, c.saved.phase) for n, c in self._collector.captures.items()]
         if phases != self._phases:
             self._phases = phases
-            self._presence.bell.ring()
+            self._presence.wakeup.ring()
 
     def _wake(self) -> None:
-        self._collector.bell.ring()
-        self._presence.bell.ring()
+        self._collector.wakeup.ring()
+        self._presence.wakeup.ring()
 
     def _from_aggregator(self, message: Ack | Want) -> None:
         if isinstance(message, Want) and (capture := self._collector.captures.get(message.capture)):
             capture.want(message)
-            self._collector.bell.ring()
+            self._collector.wakeup.ring()
         elif any(capture.hurry for capture in self._collector.captures.values()):
-            self._collector.bell.ring()
+            self._collector.wakeup.ring()
 
     def _status(self) -> NodeStatus:
         table, collector = self._control.table, self._collector

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msprof_agent.agent.books import Batch, Books
-from msprof_agent.agent.state import Carry, Claim, Cursor
+from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msprof_agent.agent.state import Claim, Cursor, FramerState
 from msprof_agent.disk.runs import open_below
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Range
 from msprof_agent.records.framing import Framer
@@ -38,8 +38,8 @@ def holds_records(path: str) -> bool:
 
 
 class Follower:
-    def __init__(self, root: Path, claim: Claim, books: Books) -> None:
-        self.root, self._claim, self._books = root, claim, books
+    def __init__(self, root: Path, claim: Claim, entry_builder: EntryBuilder) -> None:
+        self.root, self._claim, self._entry_builder = root, claim, entry_builder
         self.errors: dict[str, str] = {}
 
     def source(self, path: str) -> str:
@@ -82,15 +82,17 @@ class Follower:
         cursor, source = self._claim.files[path], self.source(path)
         batch: Batch = []
         if path in self.errors:
-            batch += self._books.gap(source, f"it could not be read: {self.errors[path]}", cursor.offset)
+            batch += self._entry_builder.gap(
+                source, f"it could not be read: {self.errors[path]}", cursor.offset
+            )
         elif holds_records(path) and cursor.offset == cursor.size < (cursor.vouched or 0):
-            batch += self._books.gap(
+            batch += self._entry_builder.gap(
                 source, "it is shorter than its .done says", cursor.offset, cursor.vouched
             )
         carry = self._claim.streams.get(_stream_of(path))
         if carry and carry.path == path and carry.rest:
             self._validate(path, b"", final=True)
-            batch.append(self._books.data(source, cursor.offset, b"", cursor))
+            batch.append(self._entry_builder.data(source, cursor.offset, b"", cursor))
         if not cursor.settled:
             batch += self._settle(path, finished=not is_record_file(path) and cursor.offset == cursor.size)
         return batch
@@ -106,9 +108,9 @@ class Follower:
             if crc == cursor.crc:
                 for start, end in ranges:
                     for offset, data in _chunks(descriptor, start, min(end, cursor.offset)):
-                        yield [self._books.data(source, offset, data, cursor)]
+                        yield [self._entry_builder.data(source, offset, data, cursor)]
                 return
-        yield self._books.note(f"{source} cannot be sent again: it is gone or has changed")
+        yield self._entry_builder.note(f"{source} cannot be sent again: it is gone or has changed")
 
     def _vouched(self, path: str) -> int | None:
         with suppress(OSError), open_below(self.root, path + DONE) as descriptor:
@@ -131,11 +133,11 @@ class Follower:
             yield self._replaced(path)
             cursor, window = self._claim.files[path], b""
         if status.st_size > cursor.size:
-            self._books.written(self.device(path), status.st_size - cursor.size)
+            self._entry_builder.written(self.device(path), status.st_size - cursor.size)
         cursor.size = status.st_size
         end = min(status.st_size, cursor.offset + READS_PER_TURN * MAX_DATA_BYTES)
         for offset, data in _chunks(descriptor, cursor.offset, end):
-            if holds_records(path) and self._books.exhausted:
+            if holds_records(path) and self._entry_builder.exhausted:
                 return
             if cursor.settled:
                 cursor.settled, cursor.finished, cursor.vouched = False, False, None
@@ -143,28 +145,30 @@ class Follower:
             window = (window + data[-GUARD_BYTES:])[-GUARD_BYTES:]
             cursor.offset, cursor.guard = offset + len(data), zlib.crc32(window)
             cursor.crc = zlib.crc32(data, cursor.crc)
-            yield [self._books.data(self.source(path), offset, data, cursor)]
+            yield [self._entry_builder.data(self.source(path), offset, data, cursor)]
         cursor.stamp = status.st_ctime_ns
 
     def _validate(self, path: str, data: bytes, *, final: bool = False) -> bytes:
         """Count good and bad. Every byte is shipped either way, up to `maxRecords`."""
         if not holds_records(path):
             return data
-        carry = self._claim.streams.setdefault(_stream_of(path), Carry(path))
+        carry = self._claim.streams.setdefault(_stream_of(path), FramerState(path))
         framer = Framer(grammar_of(path, carry.rest + data[:4]))
         framer.rest, framer.lost = carry.rest, carry.lost
-        data = self._books.within_limit(framer, data)
-        self._books.count(self._claim.files[path], framer.feed(data, final=final)[1])
+        data = self._entry_builder.within_limit(framer, data)
+        self._entry_builder.count(self._claim.files[path], framer.feed(data, final=final)[1])
         carry.path, carry.rest, carry.lost = path, framer.rest, framer.lost
         return data
 
     def _replaced(self, path: str) -> Batch:
         cursor, source = self._claim.files[path], self.source(path)
-        batch = self._books.note(f"{self._claim.root}/{path} was replaced; both contents are kept")
+        batch = self._entry_builder.note(f"{self._claim.root}/{path} was replaced; both contents are kept")
         if is_record_file(path) and not cursor.settled:
-            batch += self._books.gap(source, "it was truncated or replaced before its .done", cursor.offset)
+            batch += self._entry_builder.gap(
+                source, "it was truncated or replaced before its .done", cursor.offset
+            )
         cursor.finished |= not is_record_file(path)
-        self._books.saved.seals.append(seal := self._books.seal(source, cursor))
+        self._entry_builder.saved.seals.append(seal := self._entry_builder.seal(source, cursor))
         self._claim.files[path] = Cursor(generation=cursor.generation + 1)
         self._claim.streams.pop(_stream_of(path), None)
         return [*batch, seal]
@@ -173,7 +177,7 @@ class Follower:
         cursor = self._claim.files[path]
         if is_record_file(path) and cursor.vouched != cursor.offset:
             reason = "it was deleted before it was read to its end"
-            gap = self._books.gap(self.source(path), reason, cursor.offset, cursor.vouched)
+            gap = self._entry_builder.gap(self.source(path), reason, cursor.offset, cursor.vouched)
             cursor.size = cursor.offset
             return [*gap, *self._settle(path, finished=False)]
         cursor.size = cursor.offset
@@ -182,7 +186,7 @@ class Follower:
     def _settle(self, path: str, *, finished: bool) -> Batch:
         cursor = self._claim.files[path]
         cursor.settled, cursor.finished = True, finished
-        return [self._books.seal(self.source(path), cursor)]
+        return [self._entry_builder.seal(self.source(path), cursor)]
 
 
 def _stream_of(path: str) -> str:

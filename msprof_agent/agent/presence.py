@@ -12,7 +12,7 @@ from msprof_agent.errors import UsageError
 from msprof_agent.mqtt import Broker, Message
 from msprof_agent.protocol.names import EVERY_NODE
 from msprof_agent.protocol.status import HEARTBEAT_SECONDS, NodeStatus, Topics
-from msprof_agent.service import Bell, together
+from msprof_agent.service import Wakeup, together
 from msprof_agent.settings import AgentSettings
 
 log = structlog.get_logger()
@@ -32,7 +32,7 @@ class Presence:
         self._topics = Topics(settings.topic_prefix)
         self._broker = Broker(settings.broker, settings, settings.node)
         self._offline = self._status_message(NodeStatus(settings.node, online=False))
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         """Ring it when the status has changed."""
 
     async def run(self) -> None:
@@ -53,7 +53,7 @@ class Presence:
             status = self._status()
             await self._broker.publish(self._status_message(status))
             busy = any(capture.phase != "ended" for capture in status.captures.values())
-            await self.bell.wait(BUSY_HEARTBEAT_SECONDS if busy else HEARTBEAT_SECONDS)
+            await self.wakeup.wait(BUSY_HEARTBEAT_SECONDS if busy else HEARTBEAT_SECONDS)
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _listen(self, messages: AsyncIterator[Message]) -> None:
@@ -84,7 +84,7 @@ class Presence:
                     f"another agent is already online as {self._node}; "
                     "give each node its own name with the node setting"
                 )
-            self.bell.ring()
+            self.wakeup.ring()
 
     def _status_message(self, status: NodeStatus) -> Message:
         return Message(self._topics.status(self._node), msgspec.json.encode(status), retained=True)

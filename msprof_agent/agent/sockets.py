@@ -9,9 +9,9 @@ from typing import cast
 import msgspec
 import structlog
 
-from msprof_agent.agent.books import Batch
 from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
+from msprof_agent.agent.entry_builder import Batch
 from msprof_agent.agent.state import Cursor
 from msprof_agent.errors import Error
 from msprof_agent.protocol.commands import Type, pack_handle
@@ -36,7 +36,7 @@ class Tap:
     """What one capture takes from one connection."""
 
     def __init__(self, capture: Capture, producer: Producer) -> None:
-        self.capture, self._producer, self._books = capture, producer, capture.books
+        self.capture, self._producer, self._entry_builder = capture, producer, capture.entry_builder
         connection = secrets.token_hex(4)
         device = "host" if producer.device in (None, HOST_DEVICE) else f"device_{producer.device}"
         self._folder = f"socket/{producer.run_name(connection)}/{device}/{connection}"
@@ -49,35 +49,35 @@ class Tap:
         capture.must_save = True
 
     def take(self, framer: Framer, data: bytes, *, room: bool, final: bool = False) -> None:
-        if self._books.exhausted:
+        if self._entry_builder.exhausted:
             framer.feed(data, final=final)
             return
-        allowed = self._books.within_limit(framer, data)
+        allowed = self._entry_builder.within_limit(framer, data)
         whole, scan = framer.feed(allowed, final=final or len(allowed) < len(data))
         framer.feed(data[len(allowed) :])
-        self._books.written(
+        self._entry_builder.written(
             HOST_DEVICE if self._producer.device is None else self._producer.device, len(whole)
         )
         if room:
-            self._books.count(self._cursor, scan)
+            self._entry_builder.count(self._cursor, scan)
             self.held += whole
         else:
             self._dropped += len(whole)
 
     def entries(self) -> Batch:
-        books, cursor = self._books, self._cursor
+        entry_builder, cursor = self._entry_builder, self._cursor
         batch = self._introduction() if self.held and not cursor.offset else []
         for start in range(0, len(self.held), MAX_DATA_BYTES):
             data = bytes(self.held[start : start + MAX_DATA_BYTES])
-            batch.append(books.data(self._source, cursor.offset, data, cursor))
+            batch.append(entry_builder.data(self._source, cursor.offset, data, cursor))
             cursor.offset, cursor.crc = cursor.offset + len(data), zlib.crc32(data, cursor.crc)
         self.held.clear()
         if self._dropped:
             reason = f"{self._dropped} bytes were dropped here because the spool was full"
-            batch += books.gap(self._source, reason, cursor.offset)
+            batch += entry_builder.gap(self._source, reason, cursor.offset)
             self._dropped = 0
         if self.ended:
-            books.saved.connections.discard(self._source)
+            entry_builder.saved.connections.discard(self._source)
             self.capture.must_save = True
             batch += self._sealed(self._source, cursor) if cursor.offset else []
         return batch
@@ -85,11 +85,11 @@ class Tap:
     def _introduction(self) -> Batch:
         source, content = f"{self._folder}/{PRODUCER_FILE}", msgspec.json.encode(self._producer)
         cursor = Cursor(len(content), zlib.crc32(content))
-        return [self._books.data(source, 0, content, cursor), *self._sealed(source, cursor)]
+        return [self._entry_builder.data(source, 0, content, cursor), *self._sealed(source, cursor)]
 
     def _sealed(self, source: str, cursor: Cursor) -> Batch:
         cursor.finished = True
-        self._books.saved.seals.append(seal := self._books.seal(source, cursor))
+        self._entry_builder.saved.seals.append(seal := self._entry_builder.seal(source, cursor))
         return [seal]
 
 
@@ -166,7 +166,7 @@ class Connection(asyncio.Protocol):
             self._tap.ended = True
         self._tap = Tap(self._capture, self._producer) if self._capture and self._producer else None
         self._server.taps += [self._tap] if self._tap else []
-        self._server.collector.bell.ring()
+        self._server.collector.wakeup.ring()
 
     def _tell(self, capture: Capture | None, *, begins: bool) -> None:
         if not (capture and self._producer and self._producer.control) or self._transport.is_closing():

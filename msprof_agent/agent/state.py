@@ -34,7 +34,7 @@ class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     finished: bool = False
 
 
-class Carry(msgspec.Struct):
+class FramerState(msgspec.Struct):
     """Where validation stands in a stream."""
 
     path: str
@@ -60,7 +60,7 @@ class Claim(msgspec.Struct):
     dump: bool = False
     first_slices: dict[str, int] = {}
     files: dict[str, Cursor] = {}
-    streams: dict[str, Carry] = {}
+    streams: dict[str, FramerState] = {}
     left: set[int] = set()
     """Devices whose files are no longer read; 64 stands for the host's."""
     closed: bool = False

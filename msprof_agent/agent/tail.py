@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from msprof_agent.agent.books import Batch, Books
+from msprof_agent.agent.entry_builder import Batch, EntryBuilder
 from msprof_agent.agent.follow import Follower, holds_records
+from msprof_agent.agent.run_finder import key_of, signature
 from msprof_agent.agent.state import Claim, Cursor
-from msprof_agent.agent.survey import key_of, signature
 from msprof_agent.disk.runs import files_below, run_files
 from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.selection import selects
@@ -30,10 +30,12 @@ YOUNG_SECONDS = 3.0
 
 
 class Tail:
-    def __init__(self, root: Path, claim: Claim, books: Books, settings: AgentSettings, now: float) -> None:
-        self.follower = Follower(root, claim, books)
-        self._root, self._claim, self._books, self._settings = root, claim, books, settings
-        self._saved, self._key = books.saved, key_of(root, claim.run)
+    def __init__(
+        self, root: Path, claim: Claim, entry_builder: EntryBuilder, settings: AgentSettings, now: float
+    ) -> None:
+        self.follower = Follower(root, claim, entry_builder)
+        self._root, self._claim, self._entry_builder, self._settings = root, claim, entry_builder, settings
+        self._saved, self._key = entry_builder.saved, key_of(root, claim.run)
         self._live = {path for path, cursor in claim.files.items() if not cursor.settled}
         self._passed_over: set[str] = set()
         self._devices = {self.follower.device(path) for path in claim.files} - {HOST_DEVICE}
@@ -56,7 +58,7 @@ class Tail:
         self._devices |= {self.follower.device(path) for path in new} - {HOST_DEVICE}
         batch = [entry for path in new for entry in self._consider(path)]
         if new and self._claim.files and self._key in self._saved.before:
-            batch += self._books.note(
+            batch += self._entry_builder.note(
                 f"{self._key} began before the capture, and is taken from its first byte"
             )
         return batch
@@ -72,7 +74,7 @@ class Tail:
         self.behind = False
         waiting: set[str] = set()
         for piece, path in sorted((slice_of(path) or Slice(path, 0), path) for path in self._live):
-            if piece.stream in waiting or (self._books.exhausted and holds_records(path)):
+            if piece.stream in waiting or (self._entry_builder.exhausted and holds_records(path)):
                 continue
             for batch in self.follower.read(path):
                 self._grown_at[self.follower.device(path)] = now
@@ -130,7 +132,7 @@ class Tail:
             (device != HOST_DEVICE and device not in self._claim.eligible)
             or device in self._claim.left
             or not (self._claim.dump or selects(path, command.switches or set(), command.profiling))
-            or (self._books.exhausted and holds_records(path.removesuffix(DONE)))
+            or (self._entry_builder.exhausted and holds_records(path.removesuffix(DONE)))
             or self._belongs_to_a_neighbour(path)
         ):
             self._passed_over.add(path)
@@ -139,7 +141,7 @@ class Tail:
             self._live.add(path)
         else:
             self._passed_over.add(path)
-            return self._books.gap(f"{self._claim.root}/{path}", "its name is too long or not UTF-8")
+            return self._entry_builder.gap(f"{self._claim.root}/{path}", "its name is too long or not UTF-8")
         return []
 
     def _belongs_to_a_neighbour(self, path: str) -> bool:
@@ -160,7 +162,7 @@ class Tail:
         return batch
 
     def _has_drained(self, device: int, paths: list[str], stopped_at: float, now: float) -> bool:
-        if self.behind and not self._books.exhausted:
+        if self.behind and not self._entry_builder.exhausted:
             return False
         grown_at = self._grown_at.get(device, self._began)
         whole = all(self._claim.files[path].settled for path in paths if slice_of(path))
@@ -182,14 +184,14 @@ class Tail:
         batch: Batch = []
         for error in self._unreadable:
             folder = key_of(self._root, os.path.relpath(error.filename, self._root))
-            batch += self._books.gap(folder, f"it could not be listed: {error.strerror}")
+            batch += self._entry_builder.gap(folder, f"it could not be listed: {error.strerror}")
         if self._claim.dump or not self._claim.files:
             return batch
         if not has_ended(self._claim.files):
             self._saved.unfinished.append(self._key)
         for first, length in missing_slices(self._claim.files, self._claim.first_slices):
             more = f", as were the {length - 1} after it" if length > 1 else ""
-            batch += self._books.gap(
+            batch += self._entry_builder.gap(
                 f"{self._claim.root}/{first}", f"it was deleted before it was seen{more}"
             )
         return batch

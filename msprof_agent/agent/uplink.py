@@ -23,7 +23,7 @@ from msprof_agent.protocol.entries import (
     Want,
 )
 from msprof_agent.protocol.frames import BadFrame
-from msprof_agent.service import Bell, together
+from msprof_agent.service import Wakeup, together
 from msprof_agent.settings import AgentSettings, read_secret
 
 log = structlog.get_logger()
@@ -79,7 +79,7 @@ class Uplink:
         self, settings: AgentSettings, instance: str, spool: Spool, on_message: Callable[[Ack | Want], None]
     ) -> None:
         self.state = "connecting"
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         """Ring it when more of the spool is synced."""
         self._settings, self._spool, self._on_message = settings, spool, on_message
         self._hello = Hello(settings.node, instance, read_secret(settings.token_file) or "")
@@ -113,7 +113,7 @@ class Uplink:
             if time.monotonic() - last_ping >= PING_SECONDS:
                 await self._write(channel, entries.encode(Ping()))
                 last_ping = time.monotonic()
-            await self.bell.wait(PING_SECONDS)
+            await self.wakeup.wait(PING_SECONDS)
 
     async def _write(self, channel: Channel, frame: bytes) -> None:
         if channel.writer.is_closing():
@@ -126,6 +126,6 @@ class Uplink:
             message = await channel.receive()
             if isinstance(message, Ack):
                 outbox.acked(message.entries)
-                self.bell.ring()
+                self.wakeup.ring()
             if isinstance(message, Ack | Want):
                 self._on_message(message)

@@ -17,7 +17,7 @@ from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.aggregator.fleet import Fleet
 from msprof_agent.aggregator.guard import add_headers, guard, reply
 from msprof_agent.aggregator.housekeeping import Housekeeping
-from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.metrics import Metrics
 from msprof_agent.aggregator.receiver import Receiver
 from msprof_agent.disk.archives import MAX_UNPACKED_BYTES, pack
@@ -28,8 +28,8 @@ from msprof_agent.protocol.ledger import Problem
 from msprof_agent.protocol.requests import DIFF_THRESHOLD, HANG_SECONDS, Export, NotNegative, Query
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus, DeviceProgress
+from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.reports.html import ASSETS
-from msprof_agent.reports.offline import Offline
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.workers import isolated
@@ -57,11 +57,11 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
 class Api:
     settings: AggregatorSettings
     store: Store
-    offline: Offline
+    service: CaptureService
     fleet: Fleet
     controller: Controller
     receiver: Receiver
-    keeper: Keeper
+    journal_writer: JournalWriter
     decoding: Decoding
     housekeeping: Housekeeping
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_AT_ONCE))
@@ -101,7 +101,7 @@ class Api:
         raise web.HTTPNotFound
 
     async def health(self, _: web.Request) -> web.Response:
-        broker, full = self.fleet.broker.connected, self.keeper.full
+        broker, full = self.fleet.broker.connected, self.journal_writer.full
         return reply({"version": __version__, "broker_connected": broker, "store_full": full})
 
     async def metrics(self, _: web.Request) -> web.Response:
@@ -109,9 +109,9 @@ class Api:
         own = {
             "broker_connected": self.fleet.broker.connected,
             "connections": len(self.receiver.peers),
-            "store_bytes": self.keeper.used,
-            "store_full": self.keeper.full,
-            "journal_backlog_bytes": self.keeper.backlog,
+            "store_bytes": self.journal_writer.used,
+            "store_full": self.journal_writer.full,
+            "journal_backlog_bytes": self.journal_writer.backlog,
             "decode_queue": len(self.decoding),
         }
         body = await asyncio.to_thread(
@@ -126,7 +126,7 @@ class Api:
         return reply(await asyncio.shield(self.controller.obey(read_payload(await request.read()))))
 
     async def captures(self, _: web.Request) -> web.Response:
-        return reply(await asyncio.to_thread(self.offline.captures))
+        return reply(await asyncio.to_thread(self.service.captures))
 
     async def status(self, request: web.Request) -> web.Response:
         return reply(await self._status(request.match_info["capture"]))
@@ -138,30 +138,30 @@ class Api:
     async def report(self, request: web.Request) -> web.Response:
         name, options = await self._ready(request), _parameters(request, _Options)
         return reply(
-            await self._apart(partial(self.offline.report, name, options.hang_seconds, heat=options.heat))
+            await self._apart(partial(self.service.report, name, options.hang_seconds, heat=options.heat))
         )
 
     async def html(self, request: web.Request) -> web.Response:
         name, options = await self._ready(request), _parameters(request, _Options)
-        body = await self._apart(partial(self.offline.html, name, options.hang_seconds))
+        body = await self._apart(partial(self.service.html, name, options.hang_seconds))
         return web.Response(
             body=body, content_type="text/html", headers={"Content-Disposition": "attachment"}
         )
 
     async def timeline(self, request: web.Request) -> web.Response:
         name, options = await self._ready(request), _parameters(request, _Options)
-        return reply(await self._apart(partial(self.offline.timeline, name, options.group, options.seq)))
+        return reply(await self._apart(partial(self.service.timeline, name, options.group, options.seq)))
 
     async def diff(self, request: web.Request) -> web.Response:
         names = await self._ready(request), await self._ready(request, "after")
         return reply(
-            await self._apart(partial(self.offline.diff, *names, _parameters(request, _Options).threshold))
+            await self._apart(partial(self.service.diff, *names, _parameters(request, _Options).threshold))
         )
 
     async def query(self, request: web.Request) -> web.Response:
         name, query = await self._ready(request), msgspec.json.decode(await request.read(), type=Query)
         async with self._turns:
-            body = await asyncio.to_thread(self.offline.query, name, query)
+            body = await asyncio.to_thread(self.service.query, name, query)
         return web.Response(body=body, content_type=_RESULT_TYPES.get(query.format, "application/json"))
 
     async def export(self, request: web.Request) -> web.StreamResponse:
@@ -169,7 +169,7 @@ class Api:
         name, wanted = await self._ready(request), _parameters(request, Export)
         with self.store.scratch() as scratch:
             out = scratch / "out"
-            exported = await self._apart(partial(self.offline.export, name, wanted, out))
+            exported = await self._apart(partial(self.service.export, name, wanted, out))
             if out.is_dir():
                 out = await asyncio.to_thread(_zipped, out)
             response = web.StreamResponse(headers={"Msprof-Export": msgspec.json.encode(exported).decode()})
@@ -182,7 +182,7 @@ class Api:
 
     async def import_runs(self, request: web.Request) -> web.Response:
         name, limit = request.match_info["capture"], self.settings.store_limit
-        room = MAX_UNPACKED_BYTES if limit is None else max(limit - self.keeper.used, 0)
+        room = MAX_UNPACKED_BYTES if limit is None else max(limit - self.journal_writer.used, 0)
         if request.content_length is None or request.content_length > room:
             raise Error(
                 f"an upload must state its size, and there is room for {show_size(room)}; delete a capture"
@@ -191,7 +191,7 @@ class Api:
             with (scratch / "upload").open("wb") as file:
                 async for chunk in request.content.iter_chunked(_CHUNK_BYTES):
                     file.write(chunk)
-            imported = await self._apart(partial(self.offline.import_runs, name, [scratch / "upload"]))
+            imported = await self._apart(partial(self.service.import_runs, name, [scratch / "upload"]))
         self.decoding.request_all(name)
         self.housekeeping.outdate(name)
         return reply(imported)
@@ -208,21 +208,21 @@ class Api:
 
     async def _ready(self, request: web.Request, key: str = "capture") -> str:
         """A capture that has ended is answered from whole tables; a live one, from those at hand."""
-        status = await asyncio.to_thread(self.offline.status, request.match_info[key])
+        status = await asyncio.to_thread(self.service.status, request.match_info[key])
         if status.verdict != "collecting" and not status.queryable:
             self.decoding.request_all(status.capture)
             await self.decoding.settled(status.capture)
         return status.capture
 
     async def _status(self, name: str) -> CaptureStatus:
-        status = await asyncio.to_thread(self.offline.status, name)
+        status = await asyncio.to_thread(self.service.status, name)
         for node in status.nodes:
             live = self.fleet.status(node.node)
             written = live.captures[name].written if live and name in live.captures else {}
             for device, size in sorted(written.items()) if node.state != "closed" else ():
                 progress = node.devices.setdefault(device, DeviceProgress())
                 progress.lag_bytes = max(size - progress.bytes, 0)
-        if self.keeper.full and status.verdict in ("collecting", "unknown"):
+        if self.journal_writer.full and status.verdict in ("collecting", "unknown"):
             status.problems.insert(0, _FULL)
         return status
 

@@ -14,13 +14,13 @@ from msprof_agent.aggregator.controller import Controller
 from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.aggregator.fleet import Fleet
 from msprof_agent.aggregator.housekeeping import Housekeeping
-from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.receiver import Receiver
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
 from msprof_agent.net import Address, server_tls
-from msprof_agent.reports.offline import Offline
+from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.service import notify, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.ingest import Round
@@ -42,15 +42,17 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
 
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(store.root, "another aggregator; stop it, or choose another store"))
-        offline = Offline(settings, listening_since=time.time())
+        service = CaptureService(settings, listening_since=time.time())
         fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
         controller = Controller(store, fleet, plans)
-        keeper = Keeper(store, settings.store_limit, applied)
-        receiver = Receiver(settings, keeper)
+        journal_writer = JournalWriter(store, settings.store_limit, applied)
+        receiver = Receiver(settings, journal_writer)
         decoding = Decoding(settings, store)
-        housekeeping = Housekeeping(settings, offline, keeper, decoding, plans)
-        api = Api(settings, store, offline, fleet, controller, receiver, keeper, decoding, housekeeping)
+        housekeeping = Housekeeping(settings, service, journal_writer, decoding, plans)
+        api = Api(
+            settings, store, service, fleet, controller, receiver, journal_writer, decoding, housekeeping
+        )
         if settings.broker is None:
             await stack.enter_async_context(_embedded_broker(settings.embedded_broker))
         await receiver.open()
@@ -66,9 +68,9 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
         )
         await together(
             receiver.run(),
-            keeper.keep_synced(receiver.acknowledge),
-            keeper.keep_applied(),
-            decoding.run(keeper.recovered),
+            journal_writer.keep_synced(receiver.acknowledge),
+            journal_writer.keep_applied(),
+            decoding.run(journal_writer.recovered),
             fleet.run(plans.on_command, plans.on_reply),
             controller.run(),
             housekeeping.keep_bounds(),

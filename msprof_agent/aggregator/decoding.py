@@ -7,7 +7,7 @@ from concurrent.futures import BrokenExecutor
 import structlog
 
 from msprof_agent.errors import Error
-from msprof_agent.service import Background, Bell, together
+from msprof_agent.service import Background, Wakeup, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
@@ -31,7 +31,7 @@ class Decoding:
         """Oldest first, each with whether it is a rebuild."""
         self._running: set[Key] = set()
         self._cancelled: set[str] = set()
-        self._bell, self._jobs = Bell(), Background()
+        self._wakeup, self._jobs = Wakeup(), Background()
         self.changed: set[Key] = set()
         """Nodes whose tables were written since the caller last cleared this."""
 
@@ -40,7 +40,7 @@ class Decoding:
 
     def request(self, key: Key, *, rebuild: bool = False) -> None:
         self._waiting[key] = rebuild or self._waiting.get(key, False)
-        self._bell.ring()
+        self._wakeup.ring()
 
     def request_all(self, capture: str, *, rebuild: bool = False) -> None:
         for node in self._store.own_nodes(capture):
@@ -78,7 +78,7 @@ class Decoding:
             for key in [key for key in self._waiting if key not in self._running]:
                 self._running.add(key)
                 self._jobs.start(self._decode(key, self._waiting.pop(key)))
-            await self._bell.wait()
+            await self._wakeup.wait()
 
     async def _decode(self, key: Key, rebuild: bool) -> None:
         workers, folder = self._pool, self._store.node(*key)
@@ -96,4 +96,4 @@ class Decoding:
                 self.request(key, rebuild=rebuild)
         finally:
             self._running.discard(key)
-            self._bell.ring()
+            self._wakeup.ring()

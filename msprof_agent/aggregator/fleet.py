@@ -12,7 +12,7 @@ from msprof_agent.mqtt import Broker, Message
 from msprof_agent.protocol.names import EVERY_NODE, check_name
 from msprof_agent.protocol.requests import Receipt
 from msprof_agent.protocol.status import HEARTBEAT_SECONDS, NodeStatus, Reply, Topics
-from msprof_agent.service import Bell
+from msprof_agent.service import Wakeup
 from msprof_agent.settings import AggregatorSettings
 
 MAX_NODES = 65_536
@@ -28,7 +28,7 @@ class Fleet:
         self.broker = Broker(settings.broker or settings.embedded_broker, settings, "aggregator")
         self._topics = Topics(settings.topic_prefix)
         self._statuses: dict[str, tuple[NodeStatus, float]] = {}
-        self._asking: dict[object, tuple[set[str], dict[str, Reply], Bell]] = {}
+        self._asking: dict[object, tuple[set[str], dict[str, Reply], Wakeup]] = {}
 
     def status(self, node: str) -> NodeStatus | None:
         """None unless the node is online."""
@@ -73,12 +73,12 @@ class Fleet:
 
     async def ask(self, nodes: Collection[str], fields: dict[str, Any]) -> list[Receipt]:
         """Only a reply counts: a broker can accept a command and then drop it."""
-        awaited, replies, bell = self._asking[fields["id"]] = set(nodes), dict[str, Reply](), Bell()
+        awaited, replies, wakeup = self._asking[fields["id"]] = set(nodes), dict[str, Reply](), Wakeup()
         began = time.monotonic()
         try:
             await self.send(min(nodes) if len(nodes) == 1 else EVERY_NODE, fields | {"nodes": sorted(nodes)})
             while any(self._may_answer(node, fields, time.monotonic() - began) for node in awaited):
-                await bell.wait(_LOOK_SECONDS)
+                await wakeup.wait(_LOOK_SECONDS)
         finally:
             del self._asking[fields["id"]]
         return [self._receipt(node, replies.get(node)) for node in sorted(nodes)]
@@ -113,8 +113,8 @@ class Fleet:
             return
         on_reply(reply)
         if reply.id in self._asking:
-            awaited, replies, bell = self._asking[reply.id]
+            awaited, replies, wakeup = self._asking[reply.id]
             replies[reply.node] = reply
             awaited.discard(reply.node)
             if not awaited:
-                bell.ring()
+                wakeup.ring()

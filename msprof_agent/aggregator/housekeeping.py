@@ -8,11 +8,11 @@ from contextlib import suppress
 import structlog
 
 from msprof_agent.aggregator.decoding import Decoding
-from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.errors import Error, NotFound
 from msprof_agent.protocol.names import EVERY_NODE
-from msprof_agent.reports.offline import Offline
+from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
@@ -29,13 +29,13 @@ class Housekeeping:
     def __init__(
         self,
         settings: AggregatorSettings,
-        offline: Offline,
-        keeper: Keeper,
+        service: CaptureService,
+        journal_writer: JournalWriter,
         decoding: Decoding,
         plans: Plans,
     ) -> None:
-        self._settings, self._offline, self._store = settings, offline, Store.open(settings.store)
-        self._keeper, self._decoding, self._plans = keeper, decoding, plans
+        self._settings, self._service, self._store = settings, service, Store.open(settings.store)
+        self._journal_writer, self._decoding, self._plans = journal_writer, decoding, plans
         self._shared = (
             SharedStore(self._store, settings.shared_store, settings.name) if settings.shared_store else None
         )
@@ -49,7 +49,7 @@ class Housekeeping:
         self._sharing = asyncio.Lock()
 
     async def delete(self, capture: str) -> None:
-        if (await asyncio.to_thread(self._offline.status, capture)).verdict == "collecting":
+        if (await asyncio.to_thread(self._service.status, capture)).verdict == "collecting":
             raise Error(f"{capture} is still collecting; stop it first")
         async with self._sharing:
             if self._shared:
@@ -65,7 +65,7 @@ class Housekeeping:
             with suppress(FileNotFoundError, NotFound):  # It was deleted meanwhile.
                 for capture, _ in decoded:
                     self._sizes.pop(capture, None)
-                await self._keeper.remeasure(self._measure)
+                await self._journal_writer.remeasure(self._measure)
                 await self._apply_retention()
                 for key in [key for key, due in self._unswept.items() if due < time.monotonic()]:
                     del self._unswept[key]
@@ -113,8 +113,8 @@ class Housekeeping:
     async def _delete_here(self, capture: str) -> None:
         await self._decoding.cancel(capture)
         self._plans.forget(capture)
-        await self._keeper.delete(capture)
-        self._keeper.used -= self._sizes.pop(capture, 0)
+        await self._journal_writer.delete(capture)
+        self._journal_writer.used -= self._sizes.pop(capture, 0)
         self._created.pop(capture, None)
         log.info("capture deleted", capture=capture)
 

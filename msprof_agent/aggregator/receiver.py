@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from msprof_agent.aggregator.keeper import Keeper
+from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.errors import Error
 from msprof_agent.net import receive, server_tls
 from msprof_agent.protocol.entries import (
@@ -52,8 +52,8 @@ class Peer:
 
 
 class Receiver:
-    def __init__(self, settings: AggregatorSettings, keeper: Keeper) -> None:
-        self._settings, self._keeper = settings, keeper
+    def __init__(self, settings: AggregatorSettings, journal_writer: JournalWriter) -> None:
+        self._settings, self._journal_writer = settings, journal_writer
         self.peers: dict[str, Peer] = {}
         self._connections: set[asyncio.StreamWriter] = set()
         self._failed: asyncio.Queue[BaseException] = asyncio.Queue()
@@ -133,7 +133,9 @@ class Receiver:
             other.writer.transport.abort()
 
     async def _take(self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = Peer(hello.instance, Session(self._keeper.journal, hello.node), writer, time.monotonic())
+        peer = Peer(
+            hello.instance, Session(self._journal_writer.journal, hello.node), writer, time.monotonic()
+        )
         self.peers[hello.node] = peer
         log.info("a node connected", node=hello.node)
         try:
@@ -149,7 +151,7 @@ class Receiver:
     async def _admit(self, peer: Peer, frame: bytes, weight: int) -> None:
         peer.held_back = True
         try:
-            await self._keeper.admit(peer.session, frame, weight)
+            await self._journal_writer.admit(peer.session, frame, weight)
         except OSError as error:
             self._failed.put_nowait(error)
             raise

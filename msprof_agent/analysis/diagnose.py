@@ -8,12 +8,12 @@ import numpy as np
 
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.hangs import hangs
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.missing import missing_ranks
 from msprof_agent.analysis.own_time import Cohort, cohorts, own_gaps
 from msprof_agent.analysis.slow_links import slow_links
 from msprof_agent.analysis.slow_ranks import slow_ranks
-from msprof_agent.decode.arrays import NONE, Array
+from msprof_agent.arrays import NONE, Array
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.text import show_time
@@ -26,10 +26,10 @@ class Diagnosis:
     findings: list[Finding]
     notes: list[str]
     own: Array
-    """For each row of `Merged.ops`, the own time before it."""
+    """For each row of `CaptureTables.ops`, the own time before it."""
 
 
-def diagnose(merged: Merged, status: CaptureStatus, hang_seconds: float = HANG_SECONDS) -> Diagnosis:
+def diagnose(merged: CaptureTables, status: CaptureStatus, hang_seconds: float = HANG_SECONDS) -> Diagnosis:
     skew = max(merged.offsets.values(), default=0) - min(merged.offsets.values(), default=0)
     own = own_gaps(merged)
     compared = list(cohorts(merged, own))
@@ -37,7 +37,7 @@ def diagnose(merged: Merged, status: CaptureStatus, hang_seconds: float = HANG_S
     if merged.ops.size:
         slow = [*slow_ranks(merged, compared), *slow_links(merged, _elapsed_ns(merged))]
         findings += sorted(slow, key=lambda finding: -finding.cost_ns)
-        findings += missing_ranks(merged.cast, status, merged.store.plan(merged.capture))
+        findings += missing_ranks(merged.topology, status, merged.store.plan(merged.capture))
     notes += _long_wait(merged)
     notes += _blind_spots(merged, compared)
     if skew > _LONG_WAIT_NS:
@@ -47,7 +47,7 @@ def diagnose(merged: Merged, status: CaptureStatus, hang_seconds: float = HANG_S
     return Diagnosis(findings, notes, own)
 
 
-def _elapsed_ns(merged: Merged) -> int:
+def _elapsed_ns(merged: CaptureTables) -> int:
     ends = (merged.ops["end"][rows] for rows in merged.spans.values())
     spans = (
         int(end.max() - merged.ops["start"][rows][end != NONE].min())
@@ -57,12 +57,12 @@ def _elapsed_ns(merged: Merged) -> int:
     return max(spans, default=0)
 
 
-def _long_wait(merged: Merged) -> Iterator[str]:
+def _long_wait(merged: CaptureTables) -> Iterator[str]:
     """A wait for a rank that was not captured is all that the data shows of it."""
     longest: tuple[int, int, str, int] | None = None
     waiters: dict[tuple[int, str, int], list[int]] = {}
-    for member in merged.cast.members:
-        absent = [place for place, rank in member.group.ranks.items() if rank not in merged.cast.by_rank]
+    for member in merged.topology.members:
+        absent = [place for place, rank in member.group.ranks.items() if rank not in merged.topology.by_rank]
         if member.p2p or not absent:
             continue
         ops = merged.ops.take(np.r_[merged.spans[member.id]])
@@ -82,18 +82,18 @@ def _long_wait(merged: Merged) -> Iterator[str]:
         yield f"{waited}, which was not captured, in {name} #{seq}"
 
 
-def _blind_spots(merged: Merged, compared: list[Cohort]) -> Iterator[str]:
-    cast = merged.cast
-    if cast.assumed and len(cast.workers) > 1:
+def _blind_spots(merged: CaptureTables, compared: list[Cohort]) -> Iterator[str]:
+    topology = merged.topology
+    if topology.assumed and len(topology.workers) > 1:
         yield "no file states the ranks, so they were assumed: numbered by node and device"
-    for reason in sorted({reason for worker in cast.workers for reason in worker.run.unsupported}):
-        ranks = [worker.rank for worker in cast.workers if reason in worker.run.unsupported]
+    for reason in sorted({reason for worker in topology.workers for reason in worker.run.unsupported}):
+        ranks = [worker.rank for worker in topology.workers if reason in worker.run.unsupported]
         yield f"{who(ranks)} cannot be judged: {reason}"
-    if not cast.members:
+    if not topology.members:
         yield "there are no HCCL records, so ranks cannot be compared; capture with the switch hccl"
         return
-    timed = {m.worker.rank for m in cast.members if merged.ops["start"][merged.spans[m.id]].max() != NONE}
-    if untimed := sorted({member.worker.rank for member in cast.members} - timed):
+    timed = {m.worker.rank for m in topology.members if merged.ops["start"][merged.spans[m.id]].max() != NONE}
+    if untimed := sorted({member.worker.rank for member in topology.members} - timed):
         yield f"times of {who(untimed)} are not measured (no usable device log), so nobody is blamed for them"
     if alone := sorted(timed - {member.worker.rank for cohort in compared for member in cohort.members}):
         yield f"{who(alone)} cannot be called slow or not: no peer in the same stage shares three collectives"

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.own_time import own_gaps
-from msprof_agent.decode.arrays import NONE
+from msprof_agent.arrays import NONE
+from msprof_agent.job.tables import CaptureTables
 
 LEAST_SHARE = 0.01
 """A change counts only if it is worth this share of the time that its kind took in the first capture."""
@@ -45,7 +45,7 @@ class Diff(msgspec.Struct):
     changes: list[Change]
 
 
-def diff(before: Merged, after: Merged, threshold: float) -> Diff:
+def diff(before: CaptureTables, after: CaptureTables, threshold: float) -> Diff:
     changes, compared = [], 0
     for kind in _PER:
         old, new = _measure(before, kind), _measure(after, kind)
@@ -66,14 +66,14 @@ def diff(before: Merged, after: Merged, threshold: float) -> Diff:
     )
 
 
-def _measure(merged: Merged, kind: str) -> dict[str, tuple[float, float]]:
+def _measure(merged: CaptureTables, kind: str) -> dict[str, tuple[float, float]]:
     """For each name, a total time and what it is divided by."""
     if kind != "rank":
         return {
             name: (float(total), float(n)) for name, total, n in merged.execute(_MEASURES[kind]).fetchall()
         }
     own, found = own_gaps(merged), dict[str, Any]()
-    for member in merged.cast.members:
+    for member in merged.topology.members:
         rows, name = merged.spans[member.id], f"{member.worker.rank} own time"
         total, number = found.get(name, (0.0, -1.0))
         found[name] = (

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from msprof_agent.analysis.ranks import Cast
+from msprof_agent.job.ranks import Topology
 from msprof_agent.text import fold_hosts, fold_numbers
 
 Kind = Literal["slow_rank", "slow_node", "slow_link", "hang", "missing_rank"]
@@ -43,18 +43,18 @@ class Finding(msgspec.Struct):
     operators: list[Operator] = []
 
     @classmethod
-    def about(cls, kind: Kind, ranks: list[int], cast: Cast) -> "Finding":
-        workers = [cast.by_rank.get(rank) for rank in ranks]
+    def about(cls, kind: Kind, ranks: list[int], topology: Topology) -> "Finding":
+        workers = [topology.by_rank.get(rank) for rank in ranks]
         nodes = sorted({worker.node for worker in workers if worker})
         return cls(kind, ranks, nodes, "", [worker.device if worker else None for worker in workers])
 
 
-def who(ranks: list[int], cast: Cast | None = None) -> str:
+def who(ranks: list[int], topology: Topology | None = None) -> str:
     """`rank 13 (node1, device 5)`, or `ranks 8-15 (node1)`."""
-    workers = [cast.by_rank[rank] for rank in ranks if rank in cast.by_rank] if cast else []
+    workers = [topology.by_rank[rank] for rank in ranks if rank in topology.by_rank] if topology else []
     label = f"rank{'s' * (len(ranks) > 1)} {fold_numbers(ranks)}"
     if len(ranks) == len(workers) == 1 and workers[0].device is not None:
         return f"{label} ({workers[0].node}, device {workers[0].device})"
-    if cast:
+    if topology:
         return f"{label} ({fold_hosts({worker.node for worker in workers}) or 'not captured'})"
     return label

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from msprof_agent.analysis.findings import Evidence, Finding, who
-from msprof_agent.analysis.merge import Merged
-from msprof_agent.analysis.ranks import Member, Worker
-from msprof_agent.decode.arrays import NONE
+from msprof_agent.arrays import NONE
+from msprof_agent.job.ranks import Member, Worker
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import count, show_time
 
 
@@ -35,7 +35,7 @@ class Stuck:
         return (expected | self.awaited) - self.inside.keys()
 
 
-def hangs(merged: Merged, threshold_seconds: float, now: float) -> tuple[list[Finding], list[str]]:
+def hangs(merged: CaptureTables, threshold_seconds: float, now: float) -> tuple[list[Finding], list[str]]:
     """The findings, and notes on open collectives that are too young to be hangs."""
     stuck = _open_collectives(merged, now)
     waiting = {rank for collective in stuck for rank in collective.inside}
@@ -43,7 +43,7 @@ def hangs(merged: Merged, threshold_seconds: float, now: float) -> tuple[list[Fi
     by_cause: dict[tuple[int, ...], list[Stuck]] = defaultdict(list)
     for collective in hung:
         causes = collective.absent() - waiting
-        captured = causes & merged.cast.by_rank.keys()
+        captured = causes & merged.topology.by_rank.keys()
         by_cause[tuple(sorted(captured or causes))].append(collective)
     if len(by_cause) > 1:
         by_cause.pop((), None)  # These wait for ranks that wait for the cause.
@@ -56,11 +56,11 @@ def hangs(merged: Merged, threshold_seconds: float, now: float) -> tuple[list[Fi
     return [_finding(merged, list(causes), shown, len(waiting)) for causes, shown in by_cause.items()], notes
 
 
-def _open_collectives(merged: Merged, now: float) -> list[Stuck]:
+def _open_collectives(merged: CaptureTables, now: float) -> list[Stuck]:
     ops, found = merged.ops, dict[tuple[int, int, int], Stuck]()
     unfinished = np.flatnonzero((ops["start"] != NONE) & (ops["end"] == NONE))
     for row in unfinished.tolist():
-        member = merged.cast.members[ops["member"][row]]
+        member = merged.topology.members[ops["member"][row]]
         worker, seq = member.worker, int(ops["own_seq"][row]) + member.shift
         peers = [member] if member.p2p else [other for other in member.group.members if not other.p2p]
         key = member.group.hash, member.id * member.p2p, seq
@@ -74,21 +74,21 @@ def _open_collectives(merged: Merged, now: float) -> list[Stuck]:
     return sorted(found.values(), key=lambda stuck: -stuck.open_ns)
 
 
-def _got_past(member: Member, seq: int, merged: Merged) -> bool:
+def _got_past(member: Member, seq: int, merged: CaptureTables) -> bool:
     """If anyone finished this collective or a later one, it is records that are missing."""
     ends = merged.ops["end"][merged.spans[member.id]]
     return member.shift <= seq and bool((ends[seq - member.shift :] != NONE).any())
 
 
-def _data_ends(worker: Worker, merged: Merged, now: float) -> int:
+def _data_ends(worker: Worker, merged: CaptureTables, now: float) -> int:
     run = worker.run
     if run.ended_ns:
         return run.ended_ns
     return run.last_ns + (int((now - run.grown_at) * 1e9) if worker.node in merged.open_nodes else 0)
 
 
-def _finding(merged: Merged, causes: list[int], shown: list[Stuck], waiting: int) -> Finding:
-    first, finding = shown[0], Finding.about("hang", causes, merged.cast)
+def _finding(merged: CaptureTables, causes: list[int], shown: list[Stuck], waiting: int) -> Finding:
+    first, finding = shown[0], Finding.about("hang", causes, merged.topology)
     finding.cost_ns, finding.occurrences, finding.out_of = first.open_ns, len(shown), len(shown)
     finding.evidence = [
         Evidence(c.member.group.id, c.name, c.seq, c.open_ns, _open_planes(merged, c)) for c in shown[:3]
@@ -96,7 +96,7 @@ def _finding(merged: Merged, causes: list[int], shown: list[Stuck], waiting: int
     state = f"{first.label}, open for {show_time(first.open_ns)}"
     if causes:
         verb = "never answered" if first.member.p2p else "never entered"
-        finding.summary = f"{who(causes, merged.cast)} {verb} {state}, and waits in no other"
+        finding.summary = f"{who(causes, merged.topology)} {verb} {state}, and waits in no other"
     elif first.absent():
         finding.summary = f"{state}, lacks {who(sorted(first.absent()))}, waiting in another: a deadlock"
     else:
@@ -105,7 +105,7 @@ def _finding(merged: Merged, causes: list[int], shown: list[Stuck], waiting: int
     return finding
 
 
-def _open_planes(merged: Merged, stuck: Stuck) -> list[int]:
+def _open_planes(merged: CaptureTables, stuck: Stuck) -> list[int]:
     members = ", ".join(f"({member.id}, {stuck.seq - member.shift})" for member in stuck.inside.values())
     found = merged.execute(
         f"""SELECT DISTINCT plane_id FROM stored_rank_tasks JOIN (VALUES {members}) m(member, own_seq)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msprof_agent.analysis.merge import Merged
-from msprof_agent.analysis.ranks import Member
-from msprof_agent.decode.arrays import NONE, Array
+from msprof_agent.arrays import NONE, Array
+from msprof_agent.job.ranks import Member
+from msprof_agent.job.tables import CaptureTables
 
 
 @dataclass
@@ -22,11 +22,11 @@ class Cohort:
     own: Array
     """Members by intervals: own time since the group's previous collective."""
     rows: Array
-    """Likewise: the row in `Merged.ops` of the collective that ends the interval."""
+    """Likewise: the row in `CaptureTables.ops` of the collective that ends the interval."""
 
 
-def own_gaps(merged: Merged) -> Array:
-    """For each row of `Merged.ops`, the rank's own time since its previous collective of any group."""
+def own_gaps(merged: CaptureTables) -> Array:
+    """For each row of `CaptureTables.ops`, the rank's own time since its previous collective of any group."""
     ops, gaps = merged.ops, np.zeros(merged.ops.size, np.int64)
     for rows in _rows_by_worker(merged):
         start = ops["start"][rows]
@@ -35,12 +35,12 @@ def own_gaps(merged: Merged) -> Array:
     return gaps
 
 
-def cohorts(merged: Merged, gaps: Array) -> Iterator[Cohort]:
+def cohorts(merged: CaptureTables, gaps: Array) -> Iterator[Cohort]:
     totals = np.full(merged.ops.size, np.nan)
     for rows in _rows_by_worker(merged):
         totals[rows] = np.cumsum(gaps[rows])
     stages = _pipeline_stages(merged)
-    for group in merged.cast.groups:
+    for group in merged.topology.groups:
         alike: dict[int, list[Member]] = defaultdict(list)
         for member in group.members:
             if not member.p2p and not member.worker.run.unsupported:
@@ -51,20 +51,20 @@ def cohorts(merged: Merged, gaps: Array) -> Iterator[Cohort]:
                     yield cohort
 
 
-def _rows_by_worker(merged: Merged) -> Iterator[Array]:
-    for worker in merged.cast.workers:
+def _rows_by_worker(merged: CaptureTables) -> Iterator[Array]:
+    for worker in merged.topology.workers:
         if spans := [merged.spans[member.id] for member in worker.members]:
             rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
             rows = rows[merged.ops["start"][rows] != NONE]
             yield rows[np.argsort(merged.ops["start"][rows], kind="stable")]
 
 
-def _seqs(member: Member, merged: Merged) -> range:
+def _seqs(member: Member, merged: CaptureTables) -> range:
     span = merged.spans[member.id]
     return range(member.shift, member.shift + span.stop - span.start)
 
 
-def _overlapping(members: list[Member], merged: Merged) -> Iterator[list[Member]]:
+def _overlapping(members: list[Member], merged: CaptureTables) -> Iterator[list[Member]]:
     """Members that were profiled at the same time. One with a sliver of data must not shorten the rest."""
     while members:
         longest = max((_seqs(member, merged) for member in members), key=len)
@@ -76,7 +76,7 @@ def _overlapping(members: list[Member], merged: Merged) -> Iterator[list[Member]
         members = [member for member, n in zip(members, shared, strict=True) if n <= 0]
 
 
-def _cohort(members: list[Member], merged: Merged, totals: Array) -> Cohort | None:
+def _cohort(members: list[Member], merged: CaptureTables, totals: Array) -> Cohort | None:
     members = [member for member in members if np.isfinite(totals[merged.spans[member.id]]).any()]
     if len(members) < 2:
         return None
@@ -87,10 +87,10 @@ def _cohort(members: list[Member], merged: Merged, totals: Array) -> Cohort | No
     return Cohort(members, own[:, known], rows[:, 1:][:, known]) if known.sum() >= 2 else None
 
 
-def _pipeline_stages(merged: Merged) -> dict[int, int]:
+def _pipeline_stages(merged: CaptureTables) -> dict[int, int]:
     """Stages do unequal work by design. A rank's stage is its place among those it sends to or hears from."""
     pipelines: dict[int, set[int]] = {}
-    for member in merged.cast.members:
+    for member in merged.topology.members:
         places = np.unique(merged.ops["waited_for"][merged.spans[member.id]]).tolist() if member.p2p else []
         for peer in (member.group.ranks[place] for place in places if place in member.group.ranks):
             rank = member.worker.rank

@@ -9,8 +9,8 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from msprof_agent.analysis.merge import COMMON, TABLES, Merged
 from msprof_agent.errors import Error, UsageError
+from msprof_agent.job.tables import COMMON, TABLES, CaptureTables
 from msprof_agent.protocol.requests import Query
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
@@ -23,7 +23,7 @@ _CATALOGUE = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|query_tab
 def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes:
     """Call it through `isolated`, which holds it to its time and memory."""
     memory = settings.query_memory
-    merged = Merged(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
+    merged = CaptureTables(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
     try:
         statements = merged.connection.extract_statements(query.sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from msprof_agent.analysis.own_time import Cohort
-from msprof_agent.analysis.ranks import Member
-from msprof_agent.decode.arrays import Array
+from msprof_agent.arrays import Array
+from msprof_agent.job.ranks import Member
 
 SLOWER = 0.10
 """The least excess of own time that counts."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
-from msprof_agent.analysis.merge import Merged
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import show_time
 
 SLOWER = 1.13
@@ -66,7 +66,7 @@ _SUSPECTS = f"""
     ORDER BY cost DESC, src_rank, dst_rank"""
 
 
-def slow_links(merged: Merged, elapsed_ns: int) -> Iterator[Finding]:
+def slow_links(merged: CaptureTables, elapsed_ns: int) -> Iterator[Finding]:
     merged.execute(_SAMPLES)
     [(candidates,)] = merged.execute(_CANDIDATES).fetchall()
     seen: set[tuple[int, ...]] = set()
@@ -75,7 +75,7 @@ def slow_links(merged: Merged, elapsed_ns: int) -> Iterator[Finding]:
         if tuple(ends) in seen or len(seen) == _MAX_FINDINGS:
             continue
         seen.add(tuple(ends))
-        finding = Finding.about("slow_link", ends, merged.cast)
+        finding = Finding.about("slow_link", ends, merged.topology)
         finding.cost_ns = int(suspect["cost"])
         finding.cost_share = min(finding.cost_ns / max(elapsed_ns, 1), 1)
         finding.occurrences, finding.out_of = suspect["slow"], suspect["n"]
@@ -84,7 +84,7 @@ def slow_links(merged: Merged, elapsed_ns: int) -> Iterator[Finding]:
             for group, name, seq, plane, cost in suspect["worst"]
         ]
         finding.summary = (
-            f"the {suspect['link']} link between {' and '.join(who([end], merged.cast) for end in ends)} "
+            f"the {suspect['link']} link between {' and '.join(who([end], merged.topology) for end in ends)} "
             f"moves {suspect['usual_gbps'] / suspect['ratio'][1]:.1f} GB/s where others move "
             f"{suspect['usual_gbps']:.1f}, in {finding.occurrences} of {finding.out_of} transfers, "
             f"which costs {show_time(finding.cost_ns)}, {finding.cost_share:.0%} of step time"

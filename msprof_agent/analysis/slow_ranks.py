@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, Operator, who
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.analysis.own_time import Cohort
-from msprof_agent.analysis.ranks import Member
 from msprof_agent.analysis.scores import SLOWER, Score, compare
-from msprof_agent.store.database import spelt
+from msprof_agent.job.ranks import Member
+from msprof_agent.job.tables import CaptureTables
+from msprof_agent.store.database import name_sql
 from msprof_agent.text import show_time
 
 LEAST_COST = 0.01
@@ -18,7 +18,7 @@ LEAST_COST = 0.01
 _MAX_EXPLAINED = 16
 
 
-def slow_ranks(merged: Merged, cohorts: list[Cohort]) -> Iterator[Finding]:
+def slow_ranks(merged: CaptureTables, cohorts: list[Cohort]) -> Iterator[Finding]:
     worst: dict[int, float] = {}
     guilty: dict[int, Score] = {}
     for found in compare(cohorts):
@@ -28,7 +28,7 @@ def slow_ranks(merged: Merged, cohorts: list[Cohort]) -> Iterator[Finding]:
             guilty[rank] = max(guilty.get(rank, found), found, key=lambda s: (s.steady, len(s.excess)))
     on_node: dict[str, list[int]] = defaultdict(list)
     for rank in sorted(worst):
-        on_node[merged.cast.by_rank[rank].node].append(rank)
+        on_node[merged.topology.by_rank[rank].node].append(rank)
     culprits = []
     for ranks in on_node.values():
         named = [rank for rank in ranks if rank in guilty]
@@ -42,18 +42,18 @@ def slow_ranks(merged: Merged, cohorts: list[Cohort]) -> Iterator[Finding]:
         yield _finding(merged, ranks, score, explain=n < _MAX_EXPLAINED)
 
 
-def _elapsed_ns(merged: Merged, found: Score) -> int:
+def _elapsed_ns(merged: CaptureTables, found: Score) -> int:
     rows, start = found.cohort.rows[found.index], merged.ops["start"]
     return max(int(max(merged.ops["end"][rows[-1]], start[rows[-1]]) - start[rows[0] - 1]), 1)
 
 
-def _finding(merged: Merged, ranks: list[int], score: Score, *, explain: bool) -> Finding:
-    finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, merged.cast)
+def _finding(merged: CaptureTables, ranks: list[int], score: Score, *, explain: bool) -> Finding:
+    finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, merged.topology)
     late = score.excess > SLOWER / 2 * score.healthy_ns / len(score.excess) if score.steady else score.stalls
     finding.cost_ns, finding.cost_share = score.cost_ns, score.cost_ns / _elapsed_ns(merged, score)
     finding.occurrences, finding.out_of = int(late.sum()), len(late)
     slowdown = score.slowdown if score.steady else score.cost_ns / late.mean() / score.healthy_ns
-    subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, merged.cast)
+    subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, merged.topology)
     finding.summary = (
         f"{subject} takes {slowdown:.0%} longer than its peers to reach {finding.occurrences} of "
         f"{finding.out_of} collectives, which costs {show_time(finding.cost_ns)}, "
@@ -71,7 +71,7 @@ def _finding(merged: Merged, ranks: list[int], score: Score, *, explain: bool) -
     return finding
 
 
-def _explain(merged: Merged, score: Score, finding: Finding) -> str:
+def _explain(merged: CaptureTables, score: Score, finding: Finding) -> str:
     cohort, start = score.cohort, merged.ops["start"]
     peers = [int(n) for n in np.argsort(cohort.own.sum(axis=1))[: min((len(cohort.members) + 1) // 2, 3)]]
     windows = [
@@ -81,7 +81,7 @@ def _explain(merged: Merged, score: Score, finding: Finding) -> str:
     ]
     own, usual = Counter[str](), Counter[str]()
     for n, name, total in merged.execute(
-        f"""SELECT n, coalesce({spelt("key", "names")}, 'unnamed'), total FROM (
+        f"""SELECT n, coalesce({name_sql("key", "names")}, 'unnamed'), total FROM (
                 SELECT n, coalesce(nullif(op_type_hash, 0), name_hash) AS key, sum(end_ns - start_ns) AS total
                 FROM stored_tasks JOIN (VALUES {", ".join(windows)}) w(n, run_id, device_id, since, until)
                 USING (run_id, device_id)
@@ -100,7 +100,7 @@ def _explain(merged: Merged, score: Score, finding: Finding) -> str:
     )
 
 
-def _waiting_planes(merged: Merged, culprit: Member, evidence: Evidence) -> list[int]:
+def _waiting_planes(merged: CaptureTables, culprit: Member, evidence: Evidence) -> list[int]:
     """The planes on which the other members waited for about as long as it was late."""
     others = [
         f"({m.id}, {evidence.seq - m.shift})" for m in culprit.group.members if m is not culprit and not m.p2p

@@ -67,7 +67,7 @@ class CaptureStatus(msgspec.Struct):
     undecoded: list[Problem] = []
 
 
-class Patience(msgspec.Struct):
+class SilencePolicy(msgspec.Struct):
     now: float
     listening_since: float = 0.0
     """No node counts as silent for time in which it could not have been heard."""
@@ -75,15 +75,15 @@ class Patience(msgspec.Struct):
 
 
 def judge(
-    capture: str, plan: Plan | None, summaries: Mapping[str, Summary], patience: Patience
+    capture: str, plan: Plan | None, summaries: Mapping[str, Summary], silence_policy: SilencePolicy
 ) -> CaptureStatus:
     commands = [summary.opening.command for summary in summaries.values() if summary.opening]
     plan = plan or Plan(
-        created_at=min((summary.opened_at for summary in summaries.values()), default=patience.now),
+        created_at=min((summary.opened_at for summary in summaries.values()), default=silence_policy.now),
         duration=commands[0].duration if commands else DEFAULT_DURATION,
     )
     expected = set(plan.nodes).union(*(command.nodes or () for command in commands))
-    nodes = [_progress(node, plan, summaries, patience) for node in sorted(expected | summaries.keys())]
+    nodes = [_progress(node, plan, summaries, silence_policy) for node in sorted(expected | summaries.keys())]
     stored = sum(node.bytes for node in nodes)
     reasons: dict[Verdict, list[Problem]] = {
         "unknown": [_silence(node.node) for node in nodes if node.state == "silent"],
@@ -117,14 +117,16 @@ def judge(
     )
 
 
-def _progress(node: str, plan: Plan, summaries: Mapping[str, Summary], patience: Patience) -> NodeProgress:
+def _progress(
+    node: str, plan: Plan, summaries: Mapping[str, Summary], silence_policy: SilencePolicy
+) -> NodeProgress:
     summary = summaries.get(node)
     if summary is None:
         if node in plan.refused:
             return NodeProgress(node, "refused", notes=[plan.refused[node]])
         drains = [other.opening.drain_seconds for other in summaries.values() if other.opening]
         last = min(plan.stopped_at or float("inf"), plan.created_at + plan.duration)
-        silent = _is_overdue(last, max(drains, default=DRAIN_SECONDS), patience)
+        silent = _is_overdue(last, max(drains, default=DRAIN_SECONDS), silence_policy)
         return NodeProgress(node, "silent" if silent else "waiting")
     state: NodeState = "closed" if summary.total.bytes else "idle"
     if not summary.closed:
@@ -132,7 +134,7 @@ def _progress(node: str, plan: Plan, summaries: Mapping[str, Summary], patience:
         stop = min(plan.stopped_at or float("inf"), summary.opened_at + duration)
         last = summary.progress_at if summary.round else max(stop, summary.progress_at)
         drain = summary.opening.drain_seconds if summary.opening else DRAIN_SECONDS
-        state = "silent" if _is_overdue(last, drain, patience) else "collecting"
+        state = "silent" if _is_overdue(last, drain, silence_policy) else "collecting"
     return NodeProgress(
         node,
         state,
@@ -146,8 +148,11 @@ def _progress(node: str, plan: Plan, summaries: Mapping[str, Summary], patience:
     )
 
 
-def _is_overdue(last: float, drain_seconds: float, patience: Patience) -> bool:
-    return patience.now > max(last + drain_seconds, patience.listening_since) + patience.silent_seconds
+def _is_overdue(last: float, drain_seconds: float, silence_policy: SilencePolicy) -> bool:
+    return (
+        silence_policy.now
+        > max(last + drain_seconds, silence_policy.listening_since) + silence_policy.silent_seconds
+    )
 
 
 def _silence(node: str) -> Problem:

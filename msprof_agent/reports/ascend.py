@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.errors import Error
-from msprof_agent.store.database import spelt
+from msprof_agent.job.tables import CaptureTables
+from msprof_agent.store.database import name_sql
 
 _OPS = f"""
     SELECT rank, group_id, p2p, member, own_seq + shift AS seq,
-           coalesce({spelt("op_name_hash", "n")}, '') AS name,
+           coalesce({name_sql("op_name_hash", "n")}, '') AS name,
            start_ns - clock_offset_ns AS start, end_ns - start_ns AS elapsed, transit_ns, wait_ns, sync_ns,
            coalesce(moved, []) AS moved
     FROM stored_rank_ops JOIN members USING (member) LEFT JOIN names n ON hash = op_name_hash
@@ -28,12 +28,12 @@ Moved = tuple[int, int, int]
 """Transfers, bytes and nanoseconds."""
 
 
-def export_ascend(merged: Merged, out: Path) -> None:
+def export_ascend(merged: CaptureTables, out: Path) -> None:
     places = {
         member.id: next((p for p, rank in member.group.ranks.items() if rank == member.worker.rank), 0)
         if member.place is None
         else member.place
-        for member in merged.cast.members
+        for member in merged.topology.members
     }
     written = 0
     for rank, ops in groupby(merged.stream(_OPS), lambda op: op["rank"]):
@@ -61,7 +61,7 @@ def export_ascend(merged: Merged, out: Path) -> None:
                 f"{source}-{target}": {"Transport Type": transport, **_totals(moved)}
                 for (source, target, transport), moved in matrix.items()
             }
-        folder = out / f"{merged.cast.by_rank[rank].node}_{rank}_19700101000000000_ascend_pt"
+        folder = out / f"{merged.topology.by_rank[rank].node}_{rank}_19700101000000000_ascend_pt"
         _write(folder / f"profiler_info_{rank}.json", {"rank_id": rank})
         _write(folder / "ASCEND_PROFILER_OUTPUT/communication.json", {_STEP: times})
         _write(folder / "ASCEND_PROFILER_OUTPUT/communication_matrix.json", {_STEP: matrices})

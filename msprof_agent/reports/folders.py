@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from msprof_agent.analysis.merge import COMMON, TABLES, Merged
 from msprof_agent.disk.runs import files_below
 from msprof_agent.errors import Error
+from msprof_agent.job.tables import COMMON, TABLES, CaptureTables
 from msprof_agent.records.streams import latest_first
 from msprof_agent.store.layout import Store
 from msprof_agent.store.shared import SharedStore
@@ -30,7 +30,7 @@ def export_raw(
             raise Error(f"{node}'s files are with the aggregator {folder.peer}; export with --server")
 
 
-def export_parquet(merged: Merged, out: Path, progress: Callable[[str], None]) -> None:
+def export_parquet(merged: CaptureTables, out: Path, progress: Callable[[str], None]) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for table in TABLES:
         progress(f"writing {table}")

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import msgspec
 
-from msprof_agent.analysis.merge import Merged
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.reports.report import Report
 from msprof_agent.reports.views import timeline
 
@@ -13,7 +13,7 @@ ASSETS = files("msprof_agent.reports") / "assets"
 MAX_TIMELINES = 12
 
 
-def render_html(merged: Merged, report: Report) -> bytes:
+def render_html(merged: CaptureTables, report: Report) -> bytes:
     timelines = {f"{group}/{seq}": timeline(merged, group, seq) for group, seq in _worth_showing(report)}
     data = msgspec.json.encode({"report": report, "timelines": timelines}).decode().replace("<", r"\u003c")
     scripts = "\n".join((ASSETS / name).read_text("utf-8") for name in ("dom.js", "charts.js", "report.js"))

@@ -7,17 +7,17 @@ import numpy as np
 
 from msprof_agent.analysis.diagnose import diagnose
 from msprof_agent.analysis.findings import Finding
-from msprof_agent.analysis.merge import Merged
-from msprof_agent.decode.arrays import NONE, Array
+from msprof_agent.arrays import NONE, Array
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.ledger import Problem
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.reports.views import heat_map
-from msprof_agent.store.database import spelt
+from msprof_agent.store.database import name_sql
 
 Table = list[dict[str, Any]]
 
 _OPERATORS = f"""
-    SELECT coalesce({spelt("key", "n")}, 'unnamed') AS name, sum(calls)::BIGINT AS calls,
+    SELECT coalesce({name_sql("key", "n")}, 'unnamed') AS name, sum(calls)::BIGINT AS calls,
            sum(total)::BIGINT AS total_ns, max(longest) AS longest_ns
     FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, count(*) AS calls,
                  sum(end_ns - start_ns) AS total, max(end_ns - start_ns) AS longest
@@ -57,7 +57,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     heat: dict[str, Any] | None = None
 
 
-def build_report(merged: Merged, status: CaptureStatus, hang_seconds: float, *, heat: bool) -> Report:
+def build_report(merged: CaptureTables, status: CaptureStatus, hang_seconds: float, *, heat: bool) -> Report:
     diagnosis = diagnose(merged, status, hang_seconds)
     has_steps = merged.files["ge_step"] or merged.files["msproftx"]
     return Report(
@@ -77,10 +77,10 @@ def build_report(merged: Merged, status: CaptureStatus, hang_seconds: float, *, 
     )
 
 
-def _ranks(merged: Merged, own: Array) -> Table:
-    ops, members = merged.ops, merged.cast.members
+def _ranks(merged: CaptureTables, own: Array) -> Table:
+    ops, members = merged.ops, merged.topology.members
     late = dict(merged.execute(_LATE).fetchall())
-    place = {worker: n for n, worker in enumerate(merged.cast.workers)}
+    place = {worker: n for n, worker in enumerate(merged.topology.workers)}
     owner = np.array([place[member.worker] for member in members], np.int64)[ops["member"]]
     columns = {"own_ns": own, "transit_ns": ops["transit"], "wait_ns": ops["wait"]}
     sums = {name: np.bincount(owner, np.maximum(c, 0), len(place)) for name, c in columns.items()}

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.analysis.merge import Merged
 from msprof_agent.errors import Error
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.requests import Export
-from msprof_agent.store.database import spelt
+from msprof_agent.store.database import name_sql
 from msprof_agent.text import parse_numbers, show_size
 
 _SPANS = f"""
@@ -22,7 +22,7 @@ _SPANS = f"""
            NULL, seq, peer_rank, bytes, link
     FROM hccl_tasks JOIN (SELECT DISTINCT rank, clock_offset_ns FROM ranks) USING (rank)
     UNION ALL
-    SELECT rank, 2, stream_id, {spelt("name_hash", "n")}, start_ns - clock_offset_ns, end_ns - start_ns,
+    SELECT rank, 2, stream_id, {name_sql("name_hash", "n")}, start_ns - clock_offset_ns, end_ns - start_ns,
            NULL, NULL, NULL, NULL, NULL
     FROM stored_tasks JOIN ranks USING (run_id, device_id) LEFT JOIN names n ON hash = name_hash
     WHERE NOT is_hccl"""
@@ -31,7 +31,7 @@ _OPEN_NS = 1000
 _END = b"\n]}\n"
 
 
-def export_trace(merged: Merged, request: Export, out: Path) -> str:
+def export_trace(merged: CaptureTables, request: Export, out: Path) -> str:
     """Events are written in order of time, so the size cap cuts the end. The answer says where."""
     merged.execute(_SPANS)
     [(origin, last)] = merged.execute(
@@ -68,8 +68,8 @@ def export_trace(merged: Merged, request: Export, out: Path) -> str:
 class _Tracks:
     """Perfetto drops events that overlap partly on one track, so those get lanes of their own."""
 
-    def __init__(self, merged: Merged) -> None:
-        self._workers = merged.cast.by_rank
+    def __init__(self, merged: CaptureTables) -> None:
+        self._workers = merged.topology.by_rank
         self.lanes: dict[tuple[int, int, int], list[list[int]]] = defaultdict(list)
         """The thread id of each lane, and when it is free again."""
         self._threads: dict[int, int] = defaultdict(int)

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from msprof_agent.analysis.merge import Merged
-from msprof_agent.decode.arrays import NEVER, NONE, Array, mix, reduce_by
-from msprof_agent.store.database import spelt
+from msprof_agent.arrays import NEVER, NONE, Array, mix, reduce_by
+from msprof_agent.job.tables import CaptureTables
+from msprof_agent.store.database import name_sql
 
 HEAT_COLUMNS = 160
 TIMELINE_RANKS = 32
 TIMELINE_TASKS = 20_000
 
 
-def heat_map(merged: Merged, own: Array) -> dict[str, Any]:
+def heat_map(merged: CaptureTables, own: Array) -> dict[str, Any]:
     """Ranks by collectives, in microseconds. Groups that run side by side share a column, and where there
     are too many columns a cell shows the latest entry of those that it covers."""
-    ops, members, ranks = merged.ops, merged.cast.members, list(merged.cast.by_rank)
-    groups = {group: n for n, group in enumerate(merged.cast.groups)}
+    ops, members, ranks = merged.ops, merged.topology.members, list(merged.topology.by_rank)
+    groups = {group: n for n, group in enumerate(merged.topology.groups)}
     nodes = {group: len({member.worker.node for member in group.members}) for group in groups}
     described = [
         (
@@ -68,10 +68,10 @@ def _first(keys: Array, times: Array) -> Array:
     return np.asarray(reduce_by(np.minimum, index, times, len(known), NEVER)[index])
 
 
-def timeline(merged: Merged, group_id: str, seq: int) -> dict[str, Any]:
+def timeline(merged: CaptureTables, group_id: str, seq: int) -> dict[str, Any]:
     """One collective's tasks by rank and plane. Of a large group, the first and the last to enter."""
     offsets, entries = merged.offsets, []
-    members = [member for member in merged.cast.members if member.group.id == group_id]
+    members = [member for member in merged.topology.members if member.group.id == group_id]
     for member in [member for member in members if not member.p2p] or members:
         span = merged.spans[member.id]
         if 0 <= (own_seq := seq - member.shift) < span.stop - span.start:
@@ -85,7 +85,7 @@ def timeline(merged: Merged, group_id: str, seq: int) -> dict[str, Any]:
         return result
     chosen = ", ".join(f"({member}, {own_seq})" for _, member, own_seq, _ in shown)
     tasks = merged.execute(
-        f"""SELECT m.rank, plane_id, {spelt("name_hash", "n")}, start_ns - clock_offset_ns - $1,
+        f"""SELECT m.rank, plane_id, {name_sql("name_hash", "n")}, start_ns - clock_offset_ns - $1,
                    end_ns - clock_offset_ns - $1, p.rank, bytes, link
             FROM stored_rank_tasks JOIN (VALUES {chosen}) c(member, own_seq) USING (member, own_seq)
             JOIN members m USING (member) LEFT JOIN names n ON hash = name_hash

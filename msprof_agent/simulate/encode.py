@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from msprof_agent.decode.arrays import NONE, Array, Rows, dtype_of
+from msprof_agent.arrays import NONE, Array, Rows, dtype_of
 from msprof_agent.records.kinds import kind_of
 from msprof_agent.records.layout import DEVICE_MAGIC, MAGIC, plain
 from msprof_agent.records.sidecars import name_hash

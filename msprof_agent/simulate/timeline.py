@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from msprof_agent.decode.arrays import NONE, Array, mix
+from msprof_agent.arrays import NONE, Array, mix
 from msprof_agent.records import enums
 from msprof_agent.records.enums import number_of
 from msprof_agent.simulate.job import Job

@@ -12,11 +12,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from msprof_agent.decode.columns import HASH_SUFFIX, kind_schemas
-from msprof_agent.decode.derived import DERIVED, stored_schemas
-from msprof_agent.decode.joined import SHAPE_COLUMNS
-from msprof_agent.decode.progress import RunInfo
 from msprof_agent.errors import Error
+from msprof_agent.readers.raw.columns import HASH_SUFFIX, kind_schemas
+from msprof_agent.readers.raw.derived import DERIVED, stored_schemas
+from msprof_agent.readers.raw.joined import SHAPE_COLUMNS
+from msprof_agent.readers.raw.progress import RunInfo
 from msprof_agent.records.kinds import KINDS
 from msprof_agent.store.layout import Store
 
@@ -30,7 +30,7 @@ _CONFIG: dict[str, Any] = {
 }
 
 
-def spelt(key: str, alias: str) -> str:
+def name_sql(key: str, alias: str) -> str:
     """The name that `names AS alias` found for a hash, or else the hash as the dictionary would write it."""
     return f"coalesce({alias}.name, nullif({key}, 0)::BIT::UBIGINT::VARCHAR)"
 
@@ -45,8 +45,9 @@ _VIEWS = {
         UNION ALL SELECT node, run, 'runtime', api_name, thread_id, start_ns, end_ns, NULL
         FROM runtime_api""",
     "tasks": f"""
-        SELECT node, run, device_id, stream_id, task_id, {spelt("name_hash", "n")} AS name, start_ns, end_ns,
-               {spelt("task_type_hash", "k")} AS task_type, {spelt("op_type_hash", "o")} AS op_type,
+        SELECT node, run, device_id, stream_id, task_id, {name_sql("name_hash", "n")} AS name,
+               start_ns, end_ns,
+               {name_sql("task_type_hash", "k")} AS task_type, {name_sql("op_type_hash", "o")} AS op_type,
                batch_id, block_dims, model_id, is_hccl, {", ".join(SHAPE_COLUMNS)}
         FROM stored_tasks
         LEFT JOIN names n ON n.hash = name_hash
@@ -162,11 +163,11 @@ def _resolved(table: str) -> str:
         if name == field.name:
             value = f't."{name}"'
         elif pa.types.is_list(field.type):
-            value = f"""(SELECT coalesce(list({spelt("key", "n")} ORDER BY place), [])
+            value = f"""(SELECT coalesce(list({name_sql("key", "n")} ORDER BY place), [])
                 FROM unnest(t.{field.name}) WITH ORDINALITY AS u(key, place)
                 LEFT JOIN names n ON hash = key)"""
         else:
-            value = spelt(f"t.{field.name}", f"{name}_of")
+            value = name_sql(f"t.{field.name}", f"{name}_of")
             joins.append(f"LEFT JOIN names {name}_of ON {name}_of.hash = t.{field.name}")
         columns[name] = f"coalesce({columns[name]}, {value})" if name in columns else value
     listed = ", ".join(f'{value} AS "{name}"' for name, value in columns.items())

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
-from msprof_agent.decode.folder import Folder
 from msprof_agent.disk.archives import unpack
 from msprof_agent.disk.folders import locked
 from msprof_agent.disk.runs import ARCHIVE_SUFFIXES, runs_and_archives
@@ -18,6 +17,7 @@ from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.protocol.names import as_node_name, is_source_name
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import Plan
+from msprof_agent.readers.raw.folder import Folder
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.sidecars import done_size, has_ended
 from msprof_agent.records.streams import (

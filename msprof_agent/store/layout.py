@@ -15,13 +15,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from msprof_agent.decode.progress import DECODER_VERSION
 from msprof_agent.disk.files import Disk
 from msprof_agent.disk.folders import check_format, claim_formats
 from msprof_agent.errors import Error, NotFound
 from msprof_agent.protocol.ledger import MAX_LISTED, Problem, Summary
 from msprof_agent.protocol.names import check_name
-from msprof_agent.protocol.verdict import CaptureStatus, Patience, Plan, judge
+from msprof_agent.protocol.verdict import CaptureStatus, Plan, SilencePolicy, judge
+from msprof_agent.readers.raw.progress import DECODER_VERSION
 from msprof_agent.store.manifest import Manifest, is_current
 
 PLAN_FILE = "capture.json"
@@ -127,11 +127,11 @@ class Store:
         found.sort(key=lambda pair: (pair[1].node, pair[1].round, pair[1].closed, pair[1].progress_at))
         return {summary.node: (folder, summary) for folder, summary in found}
 
-    def status(self, capture: str, patience: Patience | None = None) -> CaptureStatus:
+    def status(self, capture: str, silence_policy: SilencePolicy | None = None) -> CaptureStatus:
         self.require(capture)
         nodes = self.nodes(capture)
         summaries = {node: summary for node, (_, summary) in nodes.items()}
-        status = judge(capture, self.plan(capture), summaries, patience or Patience(time.time()))
+        status = judge(capture, self.plan(capture), summaries, silence_policy or SilencePolicy(time.time()))
         status.queryable = True
         for node, (folder, summary) in nodes.items():
             manifest = folder.manifest()

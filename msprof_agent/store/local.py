@@ -10,7 +10,7 @@ from pathlib import Path
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import NotFound
 from msprof_agent.protocol.requests import Imported
-from msprof_agent.protocol.verdict import CaptureStatus, Patience
+from msprof_agent.protocol.verdict import CaptureStatus, SilencePolicy
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.importing import import_runs
 from msprof_agent.store.layout import Store
@@ -36,11 +36,11 @@ class LocalStore:
         store, found = Store.open(self.settings.store), []
         for name in store.captures():
             with suppress(NotFound):  # It is being made, or was deleted just now.
-                found.append(store.status(name, self._patience()))
+                found.append(store.status(name, self._silence_policy()))
         return sorted(found, key=lambda status: status.created_at)
 
     def status(self, capture: str) -> CaptureStatus:
-        return self._decoded(capture).status(capture, self._patience())
+        return self._decoded(capture).status(capture, self._silence_policy())
 
     def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
         return import_runs(Store.open(self.settings.store, create=True), capture, paths, self.progress)
@@ -53,8 +53,8 @@ class LocalStore:
         with locked(store.root, "an aggregator; delete through it, with --server"):
             store.delete(capture)
 
-    def _patience(self) -> Patience:
-        return Patience(time.time(), self.listening_since or 0, float(self.settings.silent))
+    def _silence_policy(self) -> SilencePolicy:
+        return SilencePolicy(time.time(), self.listening_since or 0, float(self.settings.silent))
 
     def _holding(self, capture: str) -> Store:
         store = Store.open(self.settings.store)

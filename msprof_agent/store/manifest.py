@@ -2,8 +2,8 @@
 
 import msgspec
 
-from msprof_agent.decode.progress import DECODER_VERSION, RunInfo, RunProgress
 from msprof_agent.protocol.ledger import Summary
+from msprof_agent.readers.raw.progress import DECODER_VERSION, RunInfo, RunProgress
 
 
 class Stamp(msgspec.Struct, frozen=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from msprof_agent.decode.derived import stored_schemas
+from msprof_agent.readers.raw.derived import stored_schemas
 from msprof_agent.store.manifest import Part
 
 ROW_GROUP_ROWS = 128 * 1024

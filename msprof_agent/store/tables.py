@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from msprof_agent.decode.folder import Folder
-from msprof_agent.decode.progress import DECODER_VERSION, RunInfo, RunProgress, StartOver, Undecoded
-from msprof_agent.decode.run import RunPass
 from msprof_agent.disk.folders import locked
 from msprof_agent.disk.runs import find_runs
+from msprof_agent.readers.raw.folder import Folder
+from msprof_agent.readers.raw.progress import DECODER_VERSION, RunInfo, RunProgress, StartOver, Undecoded
+from msprof_agent.readers.raw.run import RunPass
 from msprof_agent.records.sidecars import name_hash
 from msprof_agent.store.layout import NodeFolder, Store
 from msprof_agent.store.manifest import DecoderState, Stamp

@@ -3,8 +3,8 @@
 import json
 import struct
 
-from msprof_agent.analysis.merge import Merged
-from msprof_agent.reports.offline import Offline
+from msprof_agent.job.tables import CaptureTables
+from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.simulate.run import simulate
 from msprof_agent.store.layout import Store
@@ -13,18 +13,18 @@ from msprof_agent.store.layout import Store
 class Imported:
     def __init__(self, folder, *paths, name="c", **settings):
         self.root, self.name = folder / "store", name
-        self.offline = Offline(AggregatorSettings(store=self.root, decode_workers=1, **settings))
-        self.result = self.offline.import_runs(name, paths)
-        self.status = self.offline.status(name)
+        self.service = CaptureService(AggregatorSettings(store=self.root, decode_workers=1, **settings))
+        self.result = self.service.import_runs(name, paths)
+        self.status = self.service.status(name)
 
     def rows(self, sql):
-        return Merged(Store.open(self.root), self.name).rows(sql)
+        return CaptureTables(Store.open(self.root), self.name).rows(sql)
 
     def column(self, sql):
         return [next(iter(row.values())) for row in self.rows(sql)]
 
     def report(self, hang_seconds=10):
-        return json.loads(self.offline.report(self.name, hang_seconds))
+        return json.loads(self.service.report(self.name, hang_seconds))
 
     def causes(self):
         return sorted((finding["kind"], finding["ranks"]) for finding in self.report()["findings"])

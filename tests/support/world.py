@@ -14,13 +14,13 @@ from unittest.mock import patch
 
 from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
+from msprof_agent.agent.run_finder import take_stock
 from msprof_agent.agent.spool import Outbox, Spool
 from msprof_agent.agent.state import Saved, StateFolder
-from msprof_agent.agent.survey import take_stock
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.disk.log import Log
 from msprof_agent.protocol.commands import parse_command
-from msprof_agent.protocol.verdict import Patience
+from msprof_agent.protocol.verdict import SilencePolicy
 from msprof_agent.settings import AgentSettings
 from msprof_agent.store.ingest import Ingest, Round, Session
 from msprof_agent.store.layout import Store
@@ -183,7 +183,7 @@ class World:
         raise AssertionError("the capture never ended")
 
     def status(self):
-        return self.store.status(NAME, Patience(self.now))
+        return self.store.status(NAME, SilencePolicy(self.now))
 
     def stored(self):
         prefix = f"{self.store.node(NAME, NODE).raw}/prof/"

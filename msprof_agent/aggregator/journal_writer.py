@@ -1,0 +1,109 @@
+"""Runs the journal and the mirror beside the event loop, and says when there is room for more."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import structlog
+
+from msprof_agent.disk.files import NO_SPACE
+from msprof_agent.disk.log import Log
+from msprof_agent.service import Wakeup
+from msprof_agent.store.ingest import Ingest, Round, Session
+from msprof_agent.store.layout import Store
+
+log = structlog.get_logger()
+
+MAX_BACKLOG_BYTES = 64 * 1024 * 1024
+CHECKPOINT_SECONDS = 5.0
+_RETRY_SECONDS = 0.5
+_GATHER_SECONDS = 0.02
+
+
+class JournalWriter:
+    def __init__(self, store: Store, limit: int | None, on_round: Callable[[Round], None]) -> None:
+        self.journal = Log(store.disk, store.journal)
+        self._limit, self._on_round = limit, on_round
+        self._ingest = Ingest(store, self.journal, time.time)
+        self._thread = ThreadPoolExecutor(1, "mirror")
+        self._appended, self._synced, self._applied = Wakeup(), Wakeup(), Wakeup()
+        self._queue = asyncio.Lock()
+        self.backlog = 0
+        """The weight of what is journalled and not yet applied."""
+        self.used = 0
+        """The store's size when it was last measured, and what was admitted since."""
+        self._admitted = 0
+        self._grown: set[str] = set()
+        self._disk_full = False
+        self.recovered = asyncio.Event()
+
+    @property
+    def full(self) -> bool:
+        return self._disk_full or (self._limit is not None and self.used >= self._limit)
+
+    async def admit(self, session: Session, frame: bytes, weight: int) -> None:
+        """Connections wait for room in one line, so each gets a frame in before any gets a second."""
+        async with self._queue:
+            while not self._append(session, frame):
+                await self._applied.wait(_RETRY_SECONDS)
+            self.backlog += weight
+            self.used += weight
+            self._admitted += weight
+            self._appended.ring()
+
+    async def keep_synced(self, on_synced: Callable[[], None]) -> None:
+        while True:
+            await self._appended.wait()
+            await asyncio.to_thread(self.journal.sync)
+            on_synced()
+            self._synced.ring()
+
+    async def keep_applied(self) -> None:
+        saved_at = 0.0
+        while True:
+            done, due = Round(), time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+            try:
+                await self._in_turn(partial(self._ingest.apply, done, checkpoint=due))
+                self._disk_full, saved_at = False, time.monotonic() if due else saved_at
+            except OSError as error:
+                self._note_full_disk(error)
+            self.backlog = max(self.backlog - done.weight, 0)
+            self._grown |= {capture for capture, _ in done.changed}
+            self._applied.ring()
+            self._on_round(done)
+            if self._disk_full:
+                await asyncio.sleep(_RETRY_SECONDS)
+            elif not self._ingest.behind:
+                self.recovered.set()
+                await asyncio.sleep(_GATHER_SECONDS)
+                await self._synced.wait(CHECKPOINT_SECONDS)
+
+    async def remeasure(self, measure: Callable[[set[str]], int]) -> None:
+        """`measure` is told which captures have grown. What it cannot have seen yet is added."""
+        grown, self._grown, seen = self._grown, set(), self._admitted - self.backlog
+        self.used = await asyncio.to_thread(measure, grown) + self._admitted - seen
+
+    async def delete(self, capture: str) -> None:
+        await self._in_turn(partial(self._ingest.delete, capture))
+
+    async def _in_turn(self, work: Callable[[], None]) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def _append(self, session: Session, frame: bytes) -> bool:
+        if self.full or self.backlog >= MAX_BACKLOG_BYTES:
+            return False
+        try:
+            session.append(frame)
+        except OSError as error:
+            self._note_full_disk(error)
+            return False
+        return True
+
+    def _note_full_disk(self, error: OSError) -> None:
+        if error.errno not in NO_SPACE:
+            raise error
+        if not self._disk_full:
+            log.warning("the store's disk is full, so agents are held back", fix="delete a capture")
+        self._disk_full = True

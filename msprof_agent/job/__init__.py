@@ -1,0 +1,1 @@
+"""What follows from the model across ranks: jobs, ranks, paired collectives, clocks and steps."""

@@ -1,0 +1,1 @@
+"""Readers turn the files of a run into the tables of the model."""

@@ -1,0 +1,44 @@
+"""Stamps to nanoseconds since the epoch, in integers: a float has steps of 256 ns at that scale."""
+
+from fractions import Fraction
+
+import msgspec
+import numpy as np
+
+from msprof_agent.arrays import NEVER, NONE, Array
+
+NANOSECONDS = Fraction(1000)
+"""The rate, in MHz, of a clock that counts nanoseconds."""
+
+
+class Clock(msgspec.Struct, frozen=True):
+    stamp: int = 0
+    ns: int = 0
+    """The time of `stamp`."""
+    mhz: tuple[int, int] = (1000, 1)
+    anchored: bool = True
+    """Whether its times lie on the host's timeline."""
+    known: bool = True
+    """Whether even its rate is known. If not, its times only give an order."""
+
+    def to_ns(self, stamps: Array) -> Array:
+        """NONE for a stamp of 0 or of all ones, which mean "not set"."""
+        stamps = stamps.astype(np.int64)
+        ticks, per_tick = stamps - self.stamp, NANOSECONDS / Fraction(*self.mhz)
+        if per_tick.denominator == 1:
+            elapsed = ticks * per_tick.numerator
+        else:
+            whole, rest = np.divmod(ticks, per_tick.denominator)
+            elapsed = whole * per_tick.numerator + rest * per_tick.numerator // per_tick.denominator
+        elapsed += self.ns
+        times: Array = elapsed.clip(0, NEVER // 2, out=elapsed)
+        times[stamps <= 0] = NONE
+        return times
+
+
+def megahertz(text: object) -> Fraction | None:
+    try:
+        rate = Fraction(round(float(str(text)) * 10**6), 10**6)
+    except (ValueError, OverflowError):
+        return None
+    return rate if 0.001 <= rate <= 9000 else None

@@ -1,0 +1,61 @@
+"""All that can be asked of a store with no daemon. The aggregator answers through the same calls."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from msprof_agent.analysis.diff import diff
+from msprof_agent.analysis.query import run_query
+from msprof_agent.disk.runs import files_below
+from msprof_agent.job.tables import CaptureTables
+from msprof_agent.protocol.requests import Export, Exported, Query
+from msprof_agent.reports.ascend import export_ascend
+from msprof_agent.reports.folders import export_parquet, export_raw
+from msprof_agent.reports.html import render_html
+from msprof_agent.reports.report import Report, build_report
+from msprof_agent.reports.trace import export_trace
+from msprof_agent.reports.views import timeline
+from msprof_agent.store.local import LocalStore
+from msprof_agent.store.workers import isolated
+
+
+class CaptureService(LocalStore):
+    def report(self, capture: str, hang_seconds: float, *, heat: bool = False) -> bytes:
+        return msgspec.json.encode(self._report(self._merged(capture), hang_seconds, heat=heat))
+
+    def html(self, capture: str, hang_seconds: float) -> bytes:
+        return render_html(merged := self._merged(capture), self._report(merged, hang_seconds, heat=True))
+
+    def timeline(self, capture: str, group_id: str, seq: int) -> bytes:
+        return msgspec.json.encode(timeline(self._merged(capture), group_id, seq))
+
+    def query(self, capture: str, query: Query) -> bytes:
+        self._decoded(capture)
+        work = partial(run_query, self.settings, capture, query)
+        return isolated(work, self.settings.query_time, self.settings.query_memory)
+
+    def diff(self, before: str, after: str, threshold: float) -> bytes:
+        return msgspec.json.encode(diff(self._merged(before), self._merged(after), threshold))
+
+    def export(self, capture: str, request: Export, out: Path) -> Exported:
+        match request.format:
+            case "trace":
+                note = export_trace(self._merged(capture), request, out)
+                return Exported(1, out.stat().st_size, note)
+            case "raw":
+                export_raw(self._holding(capture), capture, self.settings.shared_store, out, self.progress)
+            case "parquet":
+                export_parquet(self._merged(capture), out, self.progress)
+            case "ascend":
+                export_ascend(self._merged(capture), out)
+        out.mkdir(parents=True, exist_ok=True)
+        sizes = [(out / path).stat().st_size for path in files_below(out)]
+        return Exported(len(sizes), sum(sizes))
+
+    def _report(self, merged: CaptureTables, hang_seconds: float, *, heat: bool) -> Report:
+        status = merged.store.status(merged.capture, self._silence_policy())
+        return build_report(merged, status, hang_seconds, heat=heat)
+
+    def _merged(self, capture: str) -> CaptureTables:
+        return CaptureTables(self._decoded(capture), capture)
