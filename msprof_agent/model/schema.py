@@ -13,6 +13,8 @@ FLAG = pa.bool_()
 TEXT = pa.string()
 LABEL = pa.dictionary(pa.int32(), pa.string())
 """A label is text with few distinct values, which is stored once for each value."""
+HASH_SUFFIX = "_hash"
+"""A column whose name ends so holds the hash of a name."""
 
 
 @dataclass(frozen=True)

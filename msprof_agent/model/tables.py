@@ -300,6 +300,20 @@ MEMORY = Table(
     ),
 )
 
+MEMORY_EVENTS = Table(
+    "memory_events",
+    "Each allocation and release of device memory.",
+    (
+        _RUN_ID,
+        _DEVICE,
+        Column("address", INTEGER, "where the block lies"),
+        Column("time_ns", INTEGER, "when it was allocated or released"),
+        Column("bytes", INTEGER, "its size, which is negative for a release"),
+        _THREAD,
+        Column("name_hash", INTEGER, "the operator that asked for it, where the source says"),
+    ),
+)
+
 KERNEL_MARKS = Table(
     "kernel_marks",
     "The spans between `TRACE_START` and `TRACE_STOP` in the operator simulator's logs.",
@@ -334,6 +348,7 @@ TABLES = {
         TASK_COUNTERS,
         FREQUENCIES,
         MEMORY,
+        MEMORY_EVENTS,
         KERNEL_MARKS,
     )
 }

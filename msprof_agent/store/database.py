@@ -13,11 +13,9 @@ import duckdb
 import pyarrow as pa
 
 from msprof_agent.errors import Error
-from msprof_agent.readers.raw.columns import HASH_SUFFIX, kind_schemas
-from msprof_agent.readers.raw.derived import DERIVED, stored_schemas
-from msprof_agent.readers.raw.joined import SHAPE_COLUMNS
-from msprof_agent.readers.raw.progress import RunInfo
-from msprof_agent.records.kinds import KINDS
+from msprof_agent.model.runs import RunInfo
+from msprof_agent.model.schema import HASH_SUFFIX
+from msprof_agent.readers.catalog import record_schemas, stored_schemas
 from msprof_agent.store.layout import Store
 
 Definition = str | Callable[[], pa.Table | str]
@@ -37,23 +35,25 @@ def name_sql(key: str, alias: str) -> str:
 
 _VIEWS = {
     "names": "SELECT hash, arg_max(name, from_dictionary) AS name FROM stored_names GROUP BY hash",
-    "api_calls": """
+    "api_calls": f"""
         SELECT node, run, level, CASE WHEN level = 'hccl' THEN coalesce(item, name) ELSE name END AS name,
                thread_id::BIGINT AS thread_id, start_ns, end_ns, item
         FROM api_event
         UNION ALL SELECT node, run, 'acl', api_name, thread_id, start_ns, end_ns, NULL FROM acl_api
         UNION ALL SELECT node, run, 'runtime', api_name, thread_id, start_ns, end_ns, NULL
-        FROM runtime_api""",
+        FROM runtime_api
+        UNION ALL SELECT node, run, level, {name_sql("name_hash", "n")}, thread_id, start_ns, end_ns, NULL
+        FROM stored_host_calls LEFT JOIN names n ON n.hash = name_hash""",
     "tasks": f"""
         SELECT node, run, device_id, stream_id, task_id, {name_sql("name_hash", "n")} AS name,
                start_ns, end_ns,
                {name_sql("task_type_hash", "k")} AS task_type, {name_sql("op_type_hash", "o")} AS op_type,
-               batch_id, block_dims, model_id, is_hccl, {", ".join(SHAPE_COLUMNS)}
+               batch_id, block_dims, model_id, is_hccl, s.* EXCLUDE (shape_id), kind, core, launch_ns
         FROM stored_tasks
         LEFT JOIN names n ON n.hash = name_hash
         LEFT JOIN names k ON k.hash = task_type_hash
         LEFT JOIN names o ON o.hash = op_type_hash
-        LEFT JOIN (SELECT DISTINCT * FROM stored_shapes) USING (shape_id)""",
+        LEFT JOIN (SELECT DISTINCT * FROM stored_shapes) s USING (shape_id)""",
     "tensors": """
         SELECT * EXCLUDE (found), unnest(found) FROM (
             SELECT node, run, NULL AS op_name, model_id, stream_id, task_id, cur_iter_num,
@@ -75,9 +75,16 @@ _VIEWS = {
         UNION ALL
         SELECT node, run, NULL, regexp_extract(message, '\\d{1,18}')::UBIGINT, start_ns, end_ns
         FROM msproftx WHERE regexp_full_match(message, 'step \\d{1,18}')""",
-    "kernel_marks": "FROM stored_kernel_marks",
+    "kernel_marks": "SELECT * EXCLUDE (run_id) FROM stored_kernel_marks",
+    "host_ops": f"""
+        SELECT node, run, thread_id, {name_sql("name_hash", "n")} AS name, start_ns, end_ns, kind,
+               input_shapes
+        FROM stored_host_ops LEFT JOIN names n ON n.hash = name_hash""",
+    "task_counters": "SELECT * EXCLUDE (run_id) FROM stored_task_counters",
+    "frequencies": "SELECT * EXCLUDE (run_id) FROM stored_frequencies",
+    "memory": "SELECT * EXCLUDE (run_id) FROM stored_memory",
 }
-_KIND_TABLES = dict.fromkeys(kind.table for kind in KINDS)
+_KIND_TABLES = tuple(record_schemas())
 PUBLIC = (*(name for name in _VIEWS if name != "names"), *_KIND_TABLES)
 
 
@@ -90,13 +97,13 @@ class Database:
         self.runs: list[tuple[str, RunInfo]] = []
         """With the node of each."""
         self.open_nodes: set[str] = set()
-        self.files: dict[str, list[str]] = {table: [] for table in (*_KIND_TABLES, *DERIVED)}
+        self.files: dict[str, list[str]] = {table: [] for table in stored_schemas()}
         self._model_id: int | None = None
         for node, (folder, summary) in store.nodes(capture).items():
             if summary.opening and summary.opening.command.model_id is not None:
                 self._model_id = summary.opening.command.model_id
             if manifest := folder.manifest():
-                self.runs += ((node, run) for _, run in sorted(manifest.runs.items()))
+                self.runs += ((run.node or node, run) for _, run in sorted(manifest.runs.items()))
                 self.open_nodes |= set() if manifest.stamp.closed else {node}
                 for part in manifest.parts:
                     self.files[part.table].append(str(folder.tables / part.file))
@@ -145,7 +152,7 @@ class Database:
         patterns = (_pattern(file).replace("'", "''") for file in self.files[table])
         listed = ", ".join(f"'{pattern}'" for pattern in patterns)
         one_model = self._model_id is not None and "model_id" in stored_schemas()[table].names
-        condition = f"model_id = {self._model_id}" if one_model else "true"
+        condition = f"coalesce(model_id = {self._model_id}, true)" if one_model else "true"
         return f"SELECT * FROM read_parquet([{listed}], hive_partitioning = false) WHERE {condition}"
 
 
@@ -156,7 +163,7 @@ def _pattern(path: str) -> str:
 
 def _resolved(table: str) -> str:
     """A kind's table with its hashes spelt out."""
-    schema = kind_schemas()[table]
+    schema = record_schemas()[table]
     columns, joins = dict[str, str](), []
     for field in schema:
         name = field.name.removesuffix(HASH_SUFFIX)

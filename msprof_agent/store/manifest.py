@@ -2,8 +2,10 @@
 
 import msgspec
 
+from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.ledger import Summary
-from msprof_agent.readers.raw.progress import DECODER_VERSION, RunInfo, RunProgress
+from msprof_agent.readers.catalog import RunProgress
+from msprof_agent.readers.interface import DECODER_VERSION
 
 
 class Stamp(msgspec.Struct, frozen=True):
@@ -18,35 +20,56 @@ class Stamp(msgspec.Struct, frozen=True):
         return cls(summary.total.bytes, summary.repairs, summary.closed)
 
     def leads_to(self, later: "Stamp") -> bool:
-        """Whether the mirror has only grown since, so that decoding can resume."""
+        """Say whether the mirror has only grown since, so that decoding can resume."""
         return self == later or (not self.closed and self.repairs == later.repairs)
 
 
 class Part(msgspec.Struct):
+    """One Parquet file. It holds the rows of one run after another."""
+
     table: str
     file: str
     rows: int = 0
     size: int = 0
     level: int = 0
     """How many merges made it."""
-    provisional_for: list[str] = []
-    """The runs whose next pass replaces it; none if its rows are settled."""
+    provisional: bool = False
+    """Whether each run's next pass replaces that run's rows."""
+    shares: list[tuple[int, int]] = []
+    """In the file's order, the number of each run and how many rows are that run's."""
 
 
 class Manifest(msgspec.Struct):
+    """All that a query needs to know of one node."""
+
     decoder: int = DECODER_VERSION
     stamp: Stamp = Stamp()
     parts: list[Part] = []
     runs: dict[str, RunInfo] = {}
+    """Each description by its run's path. A run's second and later ones have a number after the path."""
 
 
 def is_current(manifest: Manifest | None, summary: Summary) -> bool:
-    return manifest.stamp == Stamp.of(summary) if manifest else not summary.total.bytes
+    if manifest is None:
+        return not summary.total.bytes
+    return manifest.stamp == Stamp.of(summary)
+
+
+class DecodedRun(msgspec.Struct):
+    """What the next pass needs to know of one run."""
+
+    number: int
+    """The number by which parts refer to it."""
+    size: int | None = None
+    """How many bytes its files held in its last pass."""
+    keys: list[str] = []
+    """Its keys in `Manifest.runs`."""
+    progress: RunProgress = msgspec.field(default_factory=RunProgress)
 
 
 class DecoderState(Manifest):
     """The manifest, with what only the next pass needs."""
 
-    progress: dict[str, RunProgress] = {}
+    decoded: dict[str, DecodedRun] = {}
     retired: dict[str, float] = {}
     """Files that are no longer listed, and since when. A running query may still read them."""

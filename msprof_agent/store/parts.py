@@ -1,13 +1,14 @@
-"""Writing Parquet files, and merging small ones."""
+"""Writing Parquet files, taking a run's rows out of one, and merging small ones."""
 
 import secrets
 from collections import defaultdict
+from collections.abc import Iterator, Set
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from msprof_agent.readers.raw.derived import stored_schemas
+from msprof_agent.readers.catalog import stored_schemas
 from msprof_agent.store.manifest import Part
 
 ROW_GROUP_ROWS = 128 * 1024
@@ -17,11 +18,15 @@ BIG_ROWS = 50_000
 
 
 class PartWriter:
-    def __init__(self, folder: Path, table: str) -> None:
-        self.part = Part(table, f"{table}.{secrets.token_hex(8)}.parquet")
-        self._path, schema = folder / self.part.file, stored_schemas()[table]
+    """Writes one file, and notes which rows are which run's."""
+
+    def __init__(self, folder: Path, table: str, *, provisional: bool = False, level: int = 0) -> None:
+        file = f"{table}.{secrets.token_hex(8)}.parquet"
+        self.part = Part(table, file, level=level, provisional=provisional)
+        self._path = folder / file
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
+        schema = stored_schemas()[table]
         # Of the encodings that every engine reads, these cost the least time to write.
         times = [name for name in schema.names if name.endswith("_ns")]
         self._writer = pq.ParquetWriter(
@@ -33,7 +38,10 @@ class PartWriter:
             write_statistics=[name for name in ("member", "run_id", "start_ns") if name in schema.names],
         )
 
-    def add(self, rows: pa.Table) -> None:
+    def add(self, run: int, rows: pa.Table) -> None:
+        shares = self.part.shares
+        earlier = shares.pop()[1] if shares and shares[-1][0] == run else 0
+        shares.append((run, earlier + len(rows)))
         self._waiting.append(rows)
         self._waiting_rows += len(rows)
         if self._waiting_rows >= ROW_GROUP_ROWS:
@@ -49,16 +57,32 @@ class PartWriter:
         if self._waiting:
             self._writer.write_table(pa.concat_tables(self._waiting).unify_dictionaries())
         self.part.rows += self._waiting_rows
-        self._waiting, self._waiting_rows = [], 0
+        self._waiting = []
+        self._waiting_rows = 0
+
+
+def without_runs(folder: Path, parts: list[Part], runs: Set[int]) -> Iterator[Part]:
+    """Yield the same parts, less the rows of some runs. Only a file that they share is written again."""
+    for part in parts:
+        owners = {run for run, _ in part.shares}
+        if owners.isdisjoint(runs):
+            yield part
+        elif not owners <= runs:
+            writer = PartWriter(folder, part.table, provisional=part.provisional, level=part.level)
+            for run, rows in _rows_by_run(folder, part):
+                if run not in runs:
+                    writer.add(run, rows)
+            yield writer.close()
 
 
 def merge_some(folder: Path, parts: list[Part]) -> list[Part]:
-    """The same rows in fewer files. Like merges with like, so a row is rewritten a few times at most."""
+    """Return the same rows in fewer files. Like merges with like, so a row is seldom rewritten."""
     tiers: dict[tuple[str, int], list[Part]] = defaultdict(list)
     for part in parts:
-        if not part.provisional_for and part.rows < BIG_ROWS:
+        if not part.provisional and part.rows < BIG_ROWS:
             tiers[part.table, part.level].append(part)
-    by_file, rewritten = {part.file: part for part in parts}, 0
+    by_file = {part.file: part for part in parts}
+    rewritten = 0
     for alike in sorted(tiers.values(), key=len, reverse=True):
         if len(alike) >= MERGE_PARTS and rewritten < BIG_ROWS:
             first, *rest = alike[:MERGE_PARTS]
@@ -70,9 +94,24 @@ def merge_some(folder: Path, parts: list[Part]) -> list[Part]:
 
 
 def _merge(folder: Path, parts: list[Part]) -> Part:
-    writer = PartWriter(folder, parts[0].table)
-    writer.part.level = parts[0].level + 1
-    for part in parts:
-        rows = pq.ParquetFile(folder / part.file).read(use_threads=False)
-        writer.add(rows.cast(stored_schemas()[part.table]))
+    writer = PartWriter(folder, parts[0].table, level=parts[0].level + 1)
+    pieces = [piece for part in parts for piece in _rows_by_run(folder, part)]
+    for run, rows in sorted(pieces, key=lambda piece: piece[0]):
+        writer.add(run, rows)
     return writer.close()
+
+
+def _rows_by_run(folder: Path, part: Part) -> Iterator[tuple[int, pa.Table]]:
+    """Yield a file's rows with the run of each piece. Only one row group is in memory at a time."""
+    file = pq.ParquetFile(folder / part.file)
+    schema = stored_schemas()[part.table]
+    groups = (file.read_row_group(n, use_threads=False).cast(schema) for n in range(file.num_row_groups))
+    unread = schema.empty_table()
+    for run, wanted in part.shares:
+        while wanted:
+            if not len(unread):
+                unread = next(groups)
+            rows = unread.slice(0, wanted)
+            unread = unread.slice(len(rows))
+            wanted -= len(rows)
+            yield run, rows

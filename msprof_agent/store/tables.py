@@ -1,27 +1,30 @@
 """Brings one node's tables up to date with its mirror. It needs only folders, so any process can run it."""
 
-import logging
 import time
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import structlog
 
 from msprof_agent.disk.folders import locked
 from msprof_agent.disk.runs import find_runs
-from msprof_agent.readers.raw.folder import Folder
-from msprof_agent.readers.raw.progress import DECODER_VERSION, RunInfo, RunProgress, StartOver, Undecoded
-from msprof_agent.readers.raw.run import RunPass
-from msprof_agent.records.sidecars import name_hash
+from msprof_agent.model.runs import RunInfo, Undecoded
+from msprof_agent.readers.catalog import read_run
+from msprof_agent.readers.folder import Folder, run_id_of
+from msprof_agent.readers.interface import DECODER_VERSION, StartOver
 from msprof_agent.store.layout import NodeFolder, Store
-from msprof_agent.store.manifest import DecoderState, Stamp
-from msprof_agent.store.parts import PartWriter, merge_some
+from msprof_agent.store.manifest import DecodedRun, DecoderState, Stamp
+from msprof_agent.store.parts import PartWriter, merge_some, without_runs
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 RETIRED_SECONDS = 120
+"""How long a query may go on reading a file that the manifest no longer lists."""
 
 
 def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> None:
+    """Decode what is new in a node's mirror, or with `rebuild` all of it."""
     folder = Store.open(root).node(capture, node)
     if not folder.path.is_dir():
         return
@@ -31,99 +34,125 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
             return
         folder.tables.mkdir(exist_ok=True)
         old = folder.disk.load(folder.manifest_file, DecoderState, disposable=True) or DecoderState(0)
+        known = {part.file for part in old.parts}
         stamp = Stamp.of(summary)
         resumes = not rebuild and old.decoder == DECODER_VERSION and old.stamp.leads_to(stamp)
-        state = _Decoding(folder, node, stamp).run(old if resumes else DecoderState())
+        state = old if resumes else DecoderState()
+        state.stamp = stamp
+        _NodePass(folder, node, state).decode()
         state.parts = merge_some(folder.tables, state.parts)
         state.retired = sweep(folder, {part.file for part in state.parts}, old.retired)
-        known = {part.file for part in old.parts}
         folder.disk.sync(folder.tables / part.file for part in state.parts if part.file not in known)
         folder.disk.save(folder.manifest_file, state)
 
 
 def sweep(folder: NodeFolder, listed: set[str], retired: dict[str, float]) -> dict[str, float]:
     """Delete files that have been unlisted for long, and say since when the others have."""
-    now, waiting = time.time(), {}
+    now = time.time()
+    waiting = {}
     for name in folder.disk.names(folder.tables):
         if name.endswith(".parquet") and name not in listed:
-            if now - retired.get(name, now) > RETIRED_SECONDS:
+            since = retired.get(name, now)
+            if now - since > RETIRED_SECONDS:
                 folder.disk.remove(folder.tables / name)
             else:
-                waiting[name] = retired.get(name, now)
+                waiting[name] = since
     return waiting
 
 
 def sweep_later(folder: NodeFolder) -> None:
-    """No pass follows a node's last, so what that one retired is deleted by this."""
+    """Delete what a node's last pass retired, since no pass follows that one."""
     with locked(folder.path):
         if state := folder.disk.load(folder.manifest_file, DecoderState, disposable=True):
             sweep(folder, {part.file for part in state.parts}, state.retired)
 
 
-class _Decoding:
-    def __init__(self, folder: NodeFolder, node: str, stamp: Stamp) -> None:
-        self._folder, self._node, self._stamp = folder, node, stamp
-        roots = folder.disk.names(folder.raw)
-        runs = (f"{root}/{run}".rstrip("/") for root in roots for run in find_runs(folder.raw / root))
-        self._folders = {run: Folder(folder.raw, run) for run in runs}
-        self._failed: dict[str, str] = {}
-        self._writers: dict[tuple[str, tuple[str, ...]], PartWriter] = {}
+class _NodePass:
+    """One pass over the runs of a node that have changed. Their new rows share one file for each table."""
 
-    def run(self, state: DecoderState) -> DecoderState:
+    def __init__(self, folder: NodeFolder, node: str, state: DecoderState) -> None:
+        self._folder = folder
+        self._node = node
+        self._state = state
+        self._writers: dict[tuple[str, bool], PartWriter] = {}
+
+    def decode(self) -> None:
+        state = self._state
+        runs = self._find_runs()
+        for path in state.decoded.keys() - runs.keys():
+            gone = state.decoded.pop(path)
+            self._drop_rows(gone)
+            self._replace_infos(path, gone, [])
+        for path in runs:
+            if path not in state.decoded:
+                number = max((run.number for run in state.decoded.values()), default=0) + 1
+                state.decoded[path] = DecodedRun(number)
+        changed = [
+            path for path, run in runs.items() if state.stamp.closed or state.decoded[path].size != run.size
+        ]
+        self._drop_provisional_rows({state.decoded[path].number for path in changed})
+        for path in changed:
+            self._decode_run(runs[path], state.decoded[path])
+        self._close_writers()
+
+    def _find_runs(self) -> dict[str, Folder]:
+        raw = self._folder.raw
+        roots = self._folder.disk.names(raw)
+        paths = (f"{root}/{run}".rstrip("/") for root in roots for run in find_runs(raw / root))
+        return {path: Folder(raw, path) for path in paths}
+
+    def _decode_run(self, folder: Folder, run: DecodedRun) -> None:
+        infos = self._read(folder, run)
+        grown_at = time.time()
+        if run.keys and run.size == folder.size:
+            grown_at = self._state.runs[run.keys[0]].grown_at
+        for info in infos:
+            info.grown_at = grown_at
+        run.size = folder.size
+        self._replace_infos(folder.run, run, infos)
+
+    def _read(self, folder: Folder, run: DecodedRun) -> list[RunInfo]:
+        sink = partial(self._write, run.number)
         while True:
             try:
-                return self._attempt(state)
+                return read_run(folder, self._node, run.progress, sink, final=self._state.stamp.closed)
             except StartOver as reason:
-                log.warning("decoding %s from the start again: %s", self._node, reason)
-                for writer in self._writers.values():
-                    self._folder.disk.remove(self._folder.tables / writer.close().file)
-                self._writers.clear()
-                margins = {run: RunProgress(progress.margin_ns) for run, progress in state.progress.items()}
-                state = DecoderState(progress=margins)
+                log.info("run decoded again", node=self._node, run=folder.run, reason=str(reason))
+                self._drop_rows(run)
+            except OSError:
+                raise
+            except Exception as error:
+                log.exception("run not decoded", node=self._node, run=folder.run)
+                self._drop_rows(run)
+                run.progress.states = {}
+                info = RunInfo(run_id_of(self._node, folder.run), folder.name, folder.size)
+                info.undecoded = [Undecoded(folder.run, f"the decoder failed: {error!r}")]
+                info.undecoded_bytes = folder.size
+                return [info]
 
-    def _attempt(self, state: DecoderState) -> DecoderState:
-        """Runs that only shared a provisional file with a changed one get a file apart, and then rest."""
-        changed = tuple(
-            run
-            for run, folder in self._folders.items()
-            if self._stamp.closed or run not in state.runs or state.runs[run].size != folder.size
-        )
-        if state.runs.keys() - self._folders.keys():
-            raise StartOver("a run is gone")
-        outdated = [part for part in state.parts if not set(changed).isdisjoint(part.provisional_for)]
-        resting = tuple(sorted({run for part in outdated for run in part.provisional_for} - set(changed)))
-        for company in (changed, resting):
-            for run in company:
-                before, info = state.runs.get(run), self._decode(run, company, state)
-                info.grown_at = before.grown_at if before and before.size == info.size else time.time()
-                state.runs[run] = info
-        redone = {*changed, *resting}
-        state.parts = [part for part in state.parts if redone.isdisjoint(part.provisional_for)]
-        state.parts += (writer.close() for writer in self._writers.values())
-        state.stamp = self._stamp
-        return state
+    def _write(self, run: int, table: str, rows: pa.Table, settled: bool) -> None:
+        if not len(rows):
+            return
+        if (table, settled) not in self._writers:
+            self._writers[table, settled] = PartWriter(self._folder.tables, table, provisional=not settled)
+        self._writers[table, settled].add(run, rows)
 
-    def _decode(self, run: str, company: tuple[str, ...], state: DecoderState) -> RunInfo:
-        folder = self._folders[run]
-        if run in self._failed:
-            failure = [Undecoded(run, f"the decoder failed: {self._failed[run]}")]
-            identity = name_hash(f"{self._node}/{run}")
-            return RunInfo(identity, folder.name, folder.size, undecoded=failure, undecoded_bytes=folder.size)
+    def _close_writers(self) -> None:
+        self._state.parts += (writer.close() for writer in self._writers.values())
+        self._writers.clear()
 
-        def sink(table: str, rows: pa.Table, settled: bool) -> None:
-            key = table, () if settled else company
-            if len(rows) and key not in self._writers:
-                self._writers[key] = PartWriter(self._folder.tables, table)
-                self._writers[key].part.provisional_for = list(key[1])
-            if len(rows):
-                self._writers[key].add(rows)
+    def _drop_rows(self, run: DecodedRun) -> None:
+        self._close_writers()
+        self._state.parts = list(without_runs(self._folder.tables, self._state.parts, {run.number}))
 
-        progress = state.progress.setdefault(run, RunProgress())
-        try:
-            return RunPass(folder, self._node, progress, sink, final=self._stamp.closed).decode()
-        except (StartOver, OSError):
-            raise
-        except Exception as error:
-            log.exception("the run %r could not be decoded; the others go on", run)
-            self._failed[run] = repr(error)
-            raise StartOver("a run is left out") from None
+    def _drop_provisional_rows(self, runs: set[int]) -> None:
+        """Runs that only shared a file with these are left with a file apart, and then rest."""
+        settled = [part for part in self._state.parts if not part.provisional]
+        provisional = [part for part in self._state.parts if part.provisional]
+        self._state.parts = [*settled, *without_runs(self._folder.tables, provisional, runs)]
+
+    def _replace_infos(self, path: str, run: DecodedRun, infos: list[RunInfo]) -> None:
+        for key in run.keys:
+            del self._state.runs[key]
+        run.keys = [f"{path}/{number}" if number else path for number in range(len(infos))]
+        self._state.runs.update(zip(run.keys, infos, strict=True))

@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 
 from msprof_agent.disk.inspection import inspect_path
 from msprof_agent.disk.runs import find_runs
+from msprof_agent.readers.catalog import RunProgress, read_run
+from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.raw import run, stream
-from msprof_agent.readers.raw.folder import Folder
-from msprof_agent.readers.raw.progress import RunProgress
-from msprof_agent.readers.raw.run import RunPass
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.kernel_marks import kernel_marks
 from msprof_agent.records.kinds import BY_TAG
@@ -45,7 +44,7 @@ def decoded(files):
         plant(files, Path(folder))
         for name in find_runs(Path(folder)):
             sink = lambda table, found, _: rows[table].update(map(str, found.to_pylist()))  # noqa: E731
-            RunPass(Folder(Path(folder), name), "n", RunProgress(), sink, final=True).decode()
+            read_run(Folder(Path(folder), name), "n", RunProgress(), sink, final=True)
         assert all(found.records >= 0 for found in inspect_path(Path(folder), 3))
     return {table: bag for table, bag in rows.items() if table != "names"}
 

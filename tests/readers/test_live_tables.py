@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from structlog.testing import capture_logs
 
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.entries import Close, Data, compress
@@ -22,6 +23,12 @@ def small_runs_are_windowed(monkeypatch):
     monkeypatch.setattr(run, "SMALL_ROWS", 100)
 
 
+@pytest.fixture
+def logs():
+    with capture_logs() as events:
+        yield events
+
+
 def follow(folder, job, arrived):
     """`arrived` says how many twentieths of a file are there at a turn. Gives each pass's settled tasks."""
     whole = simulated(folder, job)
@@ -36,7 +43,7 @@ def follow(folder, job, arrived):
         mirror.checkpoint()
         decode_node(whole.root, "live", "node0")
         parts = store.node("live", "node0").manifest().parts
-        settled_tasks.append(sum(p.rows for p in parts if p.table == "tasks" and not p.provisional_for))
+        settled_tasks.append(sum(p.rows for p in parts if p.table == "tasks" and not p.provisional))
         assert max(Counter(part.table for part in parts).values(), default=0) <= 12
     for table in ("tasks", "api_calls", "hccl_tasks", "planes", "collectives", "links"):
         sql = f"SELECT * FROM {table} ORDER BY ALL"
@@ -67,13 +74,13 @@ def test_clock_files_may_come_late_and_dictionaries_last(tmp_path, format):
 
 
 @pytest.mark.parametrize("stream", ["task_track", "hccl_op_info"])
-def test_a_steady_stream_that_falls_seconds_behind_is_waited_for(tmp_path, caplog, stream):
+def test_a_steady_stream_that_falls_seconds_behind_is_waited_for(tmp_path, logs, stream):
     job = Job(nodes=1, devices=2, steps=200, layer_ns=20_000_000)
     settled_tasks = follow(tmp_path, job, stalling(stream))
-    assert "from the start" not in caplog.text
+    assert not logs
     assert settled_tasks[19] > settled_tasks[15] > 0
 
 
-def test_a_stream_that_stays_away_too_long_costs_a_new_start_and_no_rows(tmp_path, caplog):
+def test_a_stream_that_stays_away_too_long_costs_a_new_start_and_no_rows(tmp_path, logs):
     follow(tmp_path, Job(nodes=1, devices=1, steps=800, layer_ns=50_000_000), stalling("task_track"))
-    assert "task_track.slice_0' came late" in caplog.text
+    assert "task_track.slice_0' came late" in logs[0]["reason"]

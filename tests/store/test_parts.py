@@ -18,7 +18,7 @@ from tests.support.stores import Imported, finished_run, steps
 
 def part_of(folder, table, rows):
     writer = parts.PartWriter(folder, table)
-    writer.add(rows)
+    writer.add(1, rows)
     return writer.close()
 
 

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from msprof_agent.arrays import NONE, Array, distinct, dtype_of, mix
-from msprof_agent.readers.raw.clocks import Clock
+from msprof_agent.model.schema import HASH_SUFFIX
+from msprof_agent.readers.clocks import Clock
 from msprof_agent.readers.raw.reader import Records
 from msprof_agent.records import enums
 from msprof_agent.records.kinds import KINDS, kind_of
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
 from msprof_agent.records.sidecars import fixed_text, mixed_text, name_hash
 
-HASH_SUFFIX = "_hash"
 _SMALL_ENUM = 64
 """Numbers below this serve as their own places in a column's dictionary."""
 

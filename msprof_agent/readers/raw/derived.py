@@ -4,26 +4,20 @@ The `rank_*` tables hold each run's own view of its collectives: its own count, 
 numbers them. A `member` is one device's place in one group. The merge across ranks builds on them.
 """
 
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from msprof_agent.arrays import NONE, Array, Rows, mix
-from msprof_agent.readers.raw.columns import Context, constant, kind_schemas, named, numbers, optional
-from msprof_agent.readers.raw.facts import FactSet, split_key
+from msprof_agent.model.tables import LAUNCHES, TABLES, TASKS, TaskKind
+from msprof_agent.readers.raw.columns import Context, constant, named, numbers, optional, texts
+from msprof_agent.readers.raw.facts import split_key
 from msprof_agent.readers.raw.hccl import POINT_TO_POINT, add_up, means
-from msprof_agent.readers.raw.join_2021 import join_2021
 from msprof_agent.readers.raw.joined import SHAPE_COLUMNS
 from msprof_agent.records import enums
-from msprof_agent.records.kernel_marks import Mark
 
 Tables = dict[str, pa.Table]
-DERIVED = (
-    *("tasks", "shapes", "names", "kernel_marks"),
-    *("rank_members", "rank_ops", "rank_planes", "rank_links", "rank_tasks"),
-)
 
 
 def identify(ops: Rows, context: Context, meanings: Mapping[int, str]) -> None:
@@ -34,9 +28,14 @@ def identify(ops: Rows, context: Context, meanings: Mapping[int, str]) -> None:
 
 def task_table(tasks: Rows, context: Context) -> pa.Table:
     device, stream, task, _ = split_key(tasks["key"])
-    return pa.table(
+    kind = np.select([tasks["is_hccl"], tasks["core"] != NONE], [1, 0], 5)
+    return TASKS.rows(
         {
             **_whose(context, tasks.size),
+            "kind": texts(kind, [kind.value for kind in TaskKind]),
+            "core": named(tasks["core"], enums.TASK_TYPE, kind != 0),
+            "launch_id": optional(tasks["launch_id"]),
+            "launch_ns": optional(tasks["launched"]),
             "device_id": numbers(device.astype(np.int16)),
             "stream_id": numbers(stream.astype(np.int32)),
             "task_id": numbers(task.astype(np.int32)),
@@ -83,11 +82,13 @@ def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Mapping[int,
             "member": numbers(members["member"]),
             "group_hash": numbers(members["group"]),
             "p2p": numbers(members["p2p"]),
+            "fused": np.zeros(members.size, bool),
             **nullable(members, device_id="device", local_rank="local_rank", global_rank="global_rank"),
             "rank_size": numbers(members["rank_size"].astype(np.int64)),
         },
         "rank_ops": {
             **keys(np.arange(ops.size)),
+            **nullable(ops, launch_id="launch_id", launch_ns="launched"),
             **nullable(
                 own, start_ns="start", end_ns="end", bytes="bytes", transit_ns="transit", wait_ns="wait"
             ),
@@ -117,7 +118,7 @@ def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Mapping[int,
             "task_id": numbers(task.astype(np.int32), tasks["key"] == NONE),
         },
     }
-    return {name: pa.table(table) for name, table in columns.items()}
+    return {name: TABLES[name].rows(table) for name, table in columns.items()}
 
 
 def shape_table(shapes: Mapping[int, tuple[str, ...]]) -> pa.Table:
@@ -136,30 +137,17 @@ def name_table(names: Mapping[int, str], *, from_dictionary: bool) -> pa.Table:
     )
 
 
-def mark_table(marks: Iterable[Mark], core: str, context: Context) -> pa.Table:
-    marks = list(marks)
-    columns = {**_whose(context, len(marks)), "core": constant(core, len(marks))}
-    for name in ("trace_id", "name", "start_tick", "end_tick", "depth"):
-        columns[name] = pa.array(
-            [getattr(m, name) for m in marks], pa.string() if name == "name" else pa.int64()
-        )
-    return pa.table(columns)
-
-
-@cache
-def stored_schemas() -> Mapping[str, pa.Schema]:
-    """Every table that is kept as Parquet, found by decoding nothing."""
-    nothing, context = join_2021(FactSet(())), Context()
-    identify(nothing.ops, context, {})
-    nothing.ops["seq"] = np.arange(0)
-    tables = {
-        "tasks": task_table(nothing.tasks, context),
-        "shapes": shape_table({}),
-        "names": name_table({}, from_dictionary=True),
-        "kernel_marks": mark_table([], "", context),
-        **rank_tables(nothing.ops, nothing.hccl, context, {}),
-    }
-    return {**kind_schemas(), **{name: tables[name].schema for name in DERIVED}}
+def launch_table(launches: Rows, context: Context) -> pa.Table:
+    return LAUNCHES.rows(
+        {
+            "run_id": np.full(launches.size, context.run_id),
+            "launch_id": launches["id"],
+            "thread_id": launches["thread"],
+            "name_hash": launches["name"],
+            "start_ns": launches["time"],
+            "end_ns": launches["end"],
+        }
+    )
 
 
 def _whose(context: Context, rows: int) -> dict[str, pa.Array]:

@@ -77,7 +77,8 @@ def _api(values: Array, context: Context) -> Facts:
     for fact, chosen in (("launch", launches), ("hccl_call", level == enums.HCCL_LEVEL)):
         start, end = (context.host_clock.to_ns(values[name][chosen]) for name in ("start_ns", "end_ns"))
         thread, name = values["thread_id"][chosen].astype(np.int64), values["item"][chosen]
-        yield fact, Rows(time=start, end=end, thread=thread, name=name).take((start != NONE) & (end != NONE))
+        calls = Rows(time=start, end=end, thread=thread, name=name, id=mix(thread, start, end))
+        yield fact, calls.take((start != NONE) & (end != NONE))
 
 
 def _track(values: Array, context: Context) -> Facts:
@@ -94,7 +95,10 @@ def _track(values: Array, context: Context) -> Facts:
 
 
 def _operator(values: Array, context: Context) -> Facts:
-    yield "operator", Rows(_stamp(values, context), **_wide(values, "op_name", "op_type", "block_dims"))
+    yield (
+        "operator",
+        Rows(_stamp(values, context), **_wide(values, "op_name", "op_type", "block_dims", "task_type")),
+    )
 
 
 def _tensor_words(values: Array) -> dict[str, Array]:

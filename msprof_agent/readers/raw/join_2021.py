@@ -46,6 +46,9 @@ def join_2021(facts: FactSet) -> Joined:
         op_type=at(described["op_type"], record, 0),
         shape=at(shape, record, 0),
         is_hccl=as_hccl != 0,
+        core=np.where(record == NONE, NONE, 0),
+        launch_id=np.full(tasks.size, NONE),
+        launched=np.full(tasks.size, NONE),
         **{name: at(described[name], record) for name in ("batch", "block_dims", "model_id")},
     )
     return Joined(tasks, ops, hccl, shapes, {UNFLAGGED: np.full(unflagged, NEVER)})
@@ -103,6 +106,8 @@ def _collectives(records: Rows, spans: Rows) -> tuple[Rows, Rows, int]:
         local_rank=np.full(len(flags), NONE),
         global_rank=records["local_rank"][flags],
         rank_size=sizes[flags],
+        launch_id=np.full(len(flags), NONE),
+        launched=np.full(len(flags), NONE),
         done=reduce_by(np.minimum, hccl["op"], hccl["end"], len(flags), NEVER) != NONE,
     )
     return ops, hccl, int((records["is_task"] & ~flagged).sum())

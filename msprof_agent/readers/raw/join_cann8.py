@@ -129,6 +129,9 @@ class Cann8Join:
             block_dims=at(operators["block_dims"], operator),
             model_id=np.full(tasks.size, NONE),
             is_hccl=np.isin(launch, collective_launches),
+            core=at(operators["task_type"], operator),
+            launch_id=at(self._launches.rows["id"], launch),
+            launched=at(self._launches.rows["time"], launch),
         )
         return tasks, shapes
 
@@ -155,6 +158,8 @@ class Cann8Join:
         rows = self._launches.rows.take(launches)
         ops = Rows(
             launch=launches,
+            launch_id=rows["id"],
+            launched=rows["time"],
             device=device,
             group=hccl["group_name"][first],
             name=rows["name"],

@@ -3,25 +3,12 @@
 import msgspec
 
 from msprof_agent.arrays import NONE
-from msprof_agent.readers.raw.clocks import Clock
+from msprof_agent.model.runs import Undecoded
+from msprof_agent.readers.clocks import Clock
 from msprof_agent.readers.raw.window import Cut, Traits
-
-DECODER_VERSION = 1
-"""Raise it when the same files would give other tables. Stores then rebuild by themselves."""
 
 FIRST_MARGIN_NS = 1_500_000_000
 MAX_LISTED = 50
-
-
-class Undecoded(msgspec.Struct):
-    file: str
-    cause: str
-    offset: int | None = None
-    size: int = 0
-
-    @property
-    def end(self) -> int | None:
-        return self.offset + self.size if self.offset is not None and self.size else None
 
 
 class Stretch(msgspec.Struct):
@@ -43,7 +30,7 @@ class StreamProgress(msgspec.Struct):
     in_hand: list[Stretch] = []
 
 
-class RunProgress(msgspec.Struct):
+class RawProgress(msgspec.Struct):
     margin_ns: int = FIRST_MARGIN_NS
     streams: dict[str, StreamProgress] = {}
     traits: Traits = Traits()
@@ -52,6 +39,7 @@ class RunProgress(msgspec.Struct):
     undecoded: list[Undecoded] = []
     undecoded_bytes: int = 0
     last_ns: int = NONE
+    device_last_ns: int = NONE
 
     def report(self, found: Undecoded) -> None:
         self.undecoded_bytes += found.size
@@ -62,25 +50,3 @@ class RunProgress(msgspec.Struct):
                 return
         if len(self.undecoded) < MAX_LISTED:
             self.undecoded.append(found)
-
-
-class RunInfo(msgspec.Struct):
-    id: int
-    name: str
-    size: int
-    devices: list[int] = []
-    rank: int | None = None
-    rank_variable: int | None = None
-    groups: dict[int, list[int]] = {}
-    ended_ns: int | None = None
-    last_ns: int = NONE
-    grown_at: float = 0.0
-    """When the decoder last saw more bytes, by its own clock."""
-    unsupported: list[str] = []
-    """Why this run's collectives must not be used to blame anyone."""
-    undecoded: list[Undecoded] = []
-    undecoded_bytes: int = 0
-
-
-class StartOver(Exception):
-    """Rows that were written are no longer right. The message says why."""

@@ -6,20 +6,26 @@ from collections.abc import Iterator
 import numpy as np
 
 from msprof_agent.arrays import NONE
-from msprof_agent.protocol.producer import MAX_RANK
+from msprof_agent.model.runs import Capability, Limitation, Undecoded
+from msprof_agent.readers.interface import Reading, StartOver
 from msprof_agent.readers.raw.columns import Context
-from msprof_agent.readers.raw.derived import mark_table, name_table
+from msprof_agent.readers.raw.derived import name_table
 from msprof_agent.readers.raw.facts import FACTS_2021, FactSet
-from msprof_agent.readers.raw.folder import Folder
 from msprof_agent.readers.raw.hccl import KNOWN_MEANINGS, meaning_of
 from msprof_agent.readers.raw.join_cann8 import CLOCK_SLACK_NS, ELSEWHERE, REPLAYED
-from msprof_agent.readers.raw.progress import MAX_LISTED, RunInfo, RunProgress, StartOver, Undecoded
+from msprof_agent.readers.raw.progress import RawProgress
 from msprof_agent.readers.raw.reader import Reader
 from msprof_agent.readers.raw.stream import Stream
-from msprof_agent.readers.raw.window import Sink, Traits, Window
-from msprof_agent.records.kernel_marks import kernel_marks
-from msprof_agent.records.sidecars import done_size, hash_entries, name_hash, type_entries
-from msprof_agent.records.streams import DONE, KERNEL_LOG, PRODUCER_FILE, base_name, dictionary_of
+from msprof_agent.readers.raw.window import Traits, Window
+from msprof_agent.records.sidecars import done_size, hash_entries, type_entries
+from msprof_agent.records.streams import (
+    DONE,
+    PRODUCER_FILE,
+    base_name,
+    dictionary_of,
+    slice_of,
+    split_generation,
+)
 
 WINDOW_ROWS = 600_000
 SMALL_ROWS = 20_000
@@ -38,12 +44,32 @@ _UNSUPPORTED_STREAMS = {
 _HASHING_STREAMS = ("node_basic_info", "hccl_info", "tensor_info")
 
 
-class RunPass:
-    """`final` says that no more bytes will come, so a record cut short is torn rather than on its way."""
+class RawReader:
+    """Reads the profiler's own slices, in the formats of 2021 and of today."""
 
-    def __init__(self, folder: Folder, node: str, progress: RunProgress, sink: Sink, *, final: bool) -> None:
-        self._folder, self._progress, self._sink, self._final = folder, progress, sink, final
-        self._context = Context(node, folder.name, name_hash(f"{node}/{folder.run}"))
+    name = "raw"
+    stands_in = False
+
+    def claims(self, path: str) -> bool:
+        return slice_of(split_generation(path)[0]) is not None
+
+    def read(self, reading: Reading) -> None:
+        progress = reading.resume(RawProgress)
+        try:
+            RunPass(reading, progress).decode()
+        except StartOver as restart:
+            restart.state = RawProgress(progress.margin_ns)
+            raise
+
+
+class RunPass:
+    def __init__(self, reading: Reading, progress: RawProgress) -> None:
+        folder = self._folder = reading.folder
+        self._progress = progress
+        self._sink = reading.sink
+        self._final = reading.final
+        self._info = reading.info
+        self._context = Context(reading.node, folder.name, reading.info.id)
         self._skipped: list[Undecoded] = []
         self._unsupported = {
             f"it uses {feature}, which is not decoded"
@@ -51,7 +77,7 @@ class RunPass:
             if (feature := _UNSUPPORTED_STREAMS.get(name.rpartition(".")[2]))
         }
 
-    def decode(self) -> RunInfo:
+    def decode(self) -> None:
         readers = {name: Reader(self._folder.root, pieces) for name, pieces in self._folder.streams.items()}
         unreadable_log = self._why_no_device_log(readers)
         streams = []
@@ -66,12 +92,7 @@ class RunPass:
                 self._skip(name, reader, "this stream has no known layout")
         oddities = self._join(streams)
         self._sink("names", name_table(self._context.guesses, from_dictionary=False), True)
-        for path in self._folder.current:
-            if path.endswith(KERNEL_LOG):
-                with (self._folder.root / self._folder.current[path]).open("rb") as lines:
-                    core = base_name(path).removesuffix(KERNEL_LOG)
-                    self._sink("kernel_marks", mark_table(kernel_marks(lines), core, self._context), False)
-        return self._describe(oddities)
+        self._describe(oddities)
 
     def _open(self, name: str, reader: Reader) -> Stream:
         return Stream(name, reader, self._folder, self._context, self._progress)
@@ -148,7 +169,7 @@ class RunPass:
         aligned = all(stream.clock.anchored for stream in streams if stream.reader.kind)
         return Traits(bool(logs), aligned, timed, timed and not self._unsupported)
 
-    def _describe(self, oddities: Counter[str]) -> RunInfo:
+    def _describe(self, oddities: Counter[str]) -> None:
         folder, progress = self._folder, self._progress
         listed = progress.undecoded + self._skipped
         if self._final:
@@ -156,21 +177,19 @@ class RunPass:
             listed += [Undecoded(folder.run, doubt) for doubt in sorted(folder.doubts)]
             listed += self._missing_files()
             self._unsupported |= oddities.keys() & {REPLAYED, ELSEWHERE}
-        variable = folder.info("rank_id")
-        return RunInfo(
-            id=self._context.run_id,
-            name=folder.name,
-            size=folder.size,
-            devices=folder.devices,
-            rank=folder.rank,
-            rank_variable=variable if isinstance(variable, int) and 0 <= variable < MAX_RANK else None,
-            groups=folder.groups,
-            ended_ns=folder.ended_ns,
-            last_ns=progress.last_ns,
-            unsupported=sorted(self._unsupported),
-            undecoded=listed[: 2 * MAX_LISTED],
-            undecoded_bytes=progress.undecoded_bytes + sum(skipped.size for skipped in self._skipped),
-        )
+        info = self._info
+        info.last_ns = progress.last_ns if progress.last_ns != NONE else None
+        info.device_last_ns = progress.device_last_ns if progress.device_last_ns != NONE else None
+        info.limitations += (Limitation("collectives", cause) for cause in sorted(self._unsupported))
+        info.undecoded += listed
+        info.undecoded_bytes += progress.undecoded_bytes + sum(skipped.size for skipped in self._skipped)
+        names = " ".join(progress.streams)
+        if "stars_soc" in names or "hwts" in names:
+            info.provides.add(Capability.KERNELS)
+            if "api_event" in names:
+                info.provides.add(Capability.LAUNCHES)
+            if ("hccl_info" in names or "HCCL." in names) and not self._unsupported:
+                info.provides |= {Capability.COLLECTIVES, Capability.LINKS}
 
     def _missing_files(self) -> Iterator[Undecoded]:
         folder = self._folder

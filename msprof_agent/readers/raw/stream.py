@@ -6,13 +6,14 @@ import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows
 from msprof_agent.disk.slices import why_bad
-from msprof_agent.readers.raw.clocks import Clock
+from msprof_agent.model.runs import Undecoded
+from msprof_agent.readers.clocks import Clock
+from msprof_agent.readers.folder import Folder
+from msprof_agent.readers.interface import Sink, StartOver
 from msprof_agent.readers.raw.columns import Context, table_of
 from msprof_agent.readers.raw.facts import FACTS_2021, facts_of
-from msprof_agent.readers.raw.folder import Folder
-from msprof_agent.readers.raw.progress import RunProgress, StartOver, StreamProgress, Stretch, Undecoded
+from msprof_agent.readers.raw.progress import RawProgress, StreamProgress, Stretch
 from msprof_agent.readers.raw.reader import Chunk, Reader
-from msprof_agent.readers.raw.window import Sink
 from msprof_agent.records.layout import Meaning
 from msprof_agent.records.streams import LINES, base_name
 
@@ -24,7 +25,7 @@ Found = list[tuple[str, Rows]]
 
 class Stream:
     def __init__(
-        self, name: str, reader: Reader, folder: Folder, run: Context, progress: RunProgress
+        self, name: str, reader: Reader, folder: Folder, run: Context, progress: RawProgress
     ) -> None:
         self.reader, self._run = reader, progress
         meanings = {field.meaning for field in reader.kind.fields} if reader.kind else set()
@@ -78,6 +79,8 @@ class Stream:
         timeless = any(fact in FACTS_2021 for fact, _ in found)
         self._hold(Stretch(start, chunk.end, lost, NEVER if timeless else latest), found)
         self._run.last_ns = max(self._run.last_ns, latest if latest < NEVER else NONE)
+        if self.clock is self._context.device_clock and not timeless:
+            self._run.device_last_ns = max(self._run.device_last_ns, latest)
         if timeless:
             return NEVER
         # One wild stamp must not drag the cut along.

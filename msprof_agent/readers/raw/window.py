@@ -7,15 +7,15 @@ run is decoded again, with a wider margin.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, ordinals
+from msprof_agent.readers.interface import Sink
 from msprof_agent.readers.raw.columns import Context
-from msprof_agent.readers.raw.derived import identify, rank_tables, shape_table, task_table
+from msprof_agent.readers.raw.derived import identify, launch_table, rank_tables, shape_table, task_table
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.hccl import TASK_COLUMNS
 from msprof_agent.readers.raw.join_2021 import join_2021
@@ -24,9 +24,6 @@ from msprof_agent.readers.raw.joined import Joined
 
 MAX_TASKS_IN_FLIGHT = 200_000
 """A row that this many later launches have passed is written as it stands."""
-
-Sink = Callable[[str, pa.Table, bool], None]
-"""Takes a table's name, some of its rows, and whether they are settled."""
 
 
 class Cut(msgspec.Struct):
@@ -78,7 +75,12 @@ class Window:
         self._write(
             joined, new.settles(tasks) & ~old.settles(tasks), new.settles(ops) & ~old.settles(ops), True
         )
+        launches = facts["launch"]
+        is_new = launches["time"] >= old.time
+        is_settled = launches["time"] < new.time
+        self._sink("launches", launch_table(launches.take(is_new & is_settled), self._context), True)
         if provisional:
+            self._sink("launches", launch_table(launches.take(~is_settled), self._context), False)
             self._write(joined, ~new.settles(tasks), ~new.settles(ops), False)
             self.oddities += _between(joined, new.time, NEVER)
         return new

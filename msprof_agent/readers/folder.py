@@ -12,8 +12,9 @@ import msgspec
 
 from msprof_agent.disk.runs import run_files
 from msprof_agent.disk.slices import Piece
+from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.producer import MAX_RANK
-from msprof_agent.readers.raw.clocks import NANOSECONDS, Clock, megahertz
+from msprof_agent.readers.clocks import NANOSECONDS, Clock, megahertz
 from msprof_agent.records.sidecars import as_text, name_hash, numbers_in
 from msprof_agent.records.streams import (
     DONE,
@@ -28,6 +29,15 @@ from msprof_agent.records.streams import (
 MAX_SIDECAR_BYTES = 16 * 1024 * 1024
 _LIMIT = 2**61
 _HWTS_MHZ = "100"
+_SIDECAR = re.compile(
+    r"(info\.json|start_info|end_info|(host|dev)_start\.log)(\.\d+)?"
+    r"|(sample|incompatible|producer|profiler_info(_\d+)?|profiler_metadata)\.json|.*\.done"
+)
+
+
+def run_id_of(node: str, run: str) -> int:
+    """Return the id of the run that is stored under this node and path."""
+    return name_hash(f"{node}/{run}")
 
 
 class Folder:
@@ -65,6 +75,30 @@ class Folder:
     def devices(self) -> list[int]:
         paths = (*self._sidecars, *(pieces[0][0] for pieces in self.streams.values()))
         return sorted({device for path in paths if (device := self.device_of(path)) is not None})
+
+    def describe(self, node: str) -> RunInfo:
+        """Return what the sidecar files say of the run."""
+        variable = self.info("rank_id")
+        host = self.info("hostname")
+        return RunInfo(
+            id=run_id_of(node, self.run),
+            name=self.name,
+            size=self.size,
+            devices=self.devices,
+            host=host if isinstance(host, str) and host else None,
+            pid=_integer(self.info("pid")),
+            rank=self.rank,
+            rank_variable=variable if isinstance(variable, int) and 0 <= variable < MAX_RANK else None,
+            world_size=_integer(_dig(self._metadata, "distributed_args", "world_size")),
+            groups=self.groups,
+            group_roles=self._group_roles,
+            started_ns=self.started_ns,
+            ended_ns=self.ended_ns,
+        )
+
+    def is_sidecar(self, path: str) -> bool:
+        """Say whether a file only describes the run or another file, and holds no records."""
+        return bool(_SIDECAR.fullmatch(base_name(split_generation(path)[0])))
 
     def device_of(self, path: str) -> int | None:
         return device_of(path.removeprefix(f"{self.run}/"))
@@ -110,6 +144,12 @@ class Folder:
         return self._json("info.json", None, anywhere=True).get(key)
 
     @property
+    def started_ns(self) -> int | None:
+        start = self._json("start_info", None, anywhere=True)
+        microseconds = _integer(start.get("collectionTimeBegin"))
+        return microseconds and microseconds * 1000 % _LIMIT
+
+    @property
     def ended_ns(self) -> int | None:
         microseconds = _integer(self._json("end_info", None, anywhere=True).get("collectionTimeEnd"))
         return microseconds and microseconds * 1000 % _LIMIT
@@ -129,13 +169,24 @@ class Folder:
     @property
     def groups(self) -> dict[int, list[int]]:
         """Each group's global ranks, by the group's hash, where torch_npu listed them."""
-        listed = self._json("profiler_metadata.json", None, anywhere=True).get("parallel_group_info")
+        listed = self._metadata.get("parallel_group_info")
         return {
             name_hash(name): ranks
             for name in (listed if isinstance(listed, dict) else ())
             if isinstance(ranks := _dig(listed, name, "global_ranks"), list)
             and all(isinstance(rank, int) and 0 <= rank < MAX_RANK for rank in ranks)
         }
+
+    @property
+    def _group_roles(self) -> dict[int, str]:
+        listed = self._metadata.get("parallel_group_info")
+        names = listed if isinstance(listed, dict) else ()
+        roles = {name_hash(name): _dig(listed, name, "group_name") for name in names}
+        return {group: role for group, role in roles.items() if isinstance(role, str)}
+
+    @property
+    def _metadata(self) -> dict[str, Any]:
+        return self._json("profiler_metadata.json", None, anywhere=True)
 
     def _host_rate(self, device: int | None) -> Fraction | None:
         return megahertz(_dig(self._json("info.json", device, anywhere=True), "CPU", 0, "Frequency"))

@@ -1,0 +1,99 @@
+"""The list of readers, and the pass that takes one run through them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import msgspec
+import pyarrow as pa
+
+from msprof_agent.model.runs import Capability, RunInfo, Undecoded
+from msprof_agent.model.tables import TABLES
+from msprof_agent.readers.folder import Folder
+from msprof_agent.readers.interface import Reader, Reading, Sink, StartOver
+from msprof_agent.readers.raw.columns import kind_schemas
+from msprof_agent.readers.raw.kernel_logs import KernelLogReader
+from msprof_agent.readers.raw.run import RawReader
+
+READERS: tuple[Reader, ...] = (
+    RawReader(),
+    KernelLogReader(),
+)
+"""Readers run in this order. Of those that stand in, the first that provides anything is the last."""
+
+MAX_UNDECODED_LISTED = 100
+_DEVICE_WORK = {Capability.KERNELS, Capability.COLLECTIVES}
+
+
+class RunProgress(msgspec.Struct):
+    """How far one run has been read."""
+
+    states: dict[str, msgspec.Raw] = {}
+    """What each reader remembers, by the reader's name."""
+    needs_stand_in: bool = False
+    """Whether the raw run was read to its end and gave no device work."""
+
+
+@cache
+def record_schemas() -> Mapping[str, pa.Schema]:
+    """Return the schema of each table that holds one kind of record as it was written."""
+    return kind_schemas()
+
+
+@cache
+def stored_schemas() -> Mapping[str, pa.Schema]:
+    """Return the schema of each table that a reader may write."""
+    return {**record_schemas(), **{name: table.schema for name, table in TABLES.items()}}
+
+
+def read_run(folder: Folder, node: str, progress: RunProgress, sink: Sink, *, final: bool) -> list[RunInfo]:
+    """Read what is new in a run, and describe it.
+
+    After `StartOver`, the caller drops all of the run's rows and calls again with the same `progress`.
+    """
+    claims = {reader: sorted(filter(reader.claims, folder.sizes)) for reader in READERS}
+    originals = [reader for reader in READERS if claims[reader] and not reader.stands_in]
+    stand_ins = [reader for reader in READERS if claims[reader] and reader.stands_in]
+    uses_stand_in = bool(stand_ins) and (progress.needs_stand_in or not originals)
+
+    infos = [folder.describe(node)]
+    for reader in stand_ins if uses_stand_in else originals:
+        reading = Reading(node, folder, claims[reader], final, sink, infos, progress.states.get(reader.name))
+        _read(reader, reading, progress)
+        infos = reading.infos
+        if uses_stand_in and any(info.provides for info in infos):
+            break
+    if stand_ins and final and not uses_stand_in and not infos[0].provides & _DEVICE_WORK:
+        progress.states = {}
+        progress.needs_stand_in = True
+        raise StartOver("the raw run gives no device work, so its parsed output is read")
+
+    first = infos[0]
+    if uses_stand_in and folder.streams:
+        cause = "the raw run could not be decoded, so its parsed output was read instead"
+        first.undecoded.append(Undecoded(folder.run, cause))
+    _list_unclaimed(folder, list(claims.values()), first)
+    del first.undecoded[MAX_UNDECODED_LISTED:]
+    return infos
+
+
+def _read(reader: Reader, reading: Reading, progress: RunProgress) -> None:
+    try:
+        reader.read(reading)
+    except StartOver as restart:
+        progress.states = {}
+        _remember(reader, restart.state, progress)
+        raise
+    _remember(reader, reading.state, progress)
+
+
+def _remember(reader: Reader, state: msgspec.Struct | None, progress: RunProgress) -> None:
+    if state is not None:
+        progress.states[reader.name] = msgspec.Raw(msgspec.json.encode(state))
+
+
+def _list_unclaimed(folder: Folder, claims: Sequence[list[str]], info: RunInfo) -> None:
+    for path in sorted(set(folder.sizes).difference(*claims)):
+        size = folder.sizes[path]
+        if size and not folder.is_sidecar(path):
+            info.undecoded.append(Undecoded(path, "no reader knows this file", 0, size))
+            info.undecoded_bytes += size
