@@ -86,9 +86,11 @@ def _blind_spots(merged: CaptureTables, compared: list[Cohort]) -> Iterator[str]
     topology = merged.topology
     if topology.assumed and len(topology.workers) > 1:
         yield "no file states the ranks, so they were assumed: numbered by node and device"
-    for reason in sorted({reason for worker in topology.workers for reason in worker.run.unsupported}):
-        ranks = [worker.rank for worker in topology.workers if reason in worker.run.unsupported]
-        yield f"{who(ranks)} cannot be judged: {reason}"
+    for reason in sorted(
+        {reason for worker in topology.workers for reason in worker.run.limitations}, key=str
+    ):
+        ranks = [worker.rank for worker in topology.workers if reason in worker.run.limitations]
+        yield f"{who(ranks)} cannot be judged: {reason.cause}"
     if not topology.members:
         yield "there are no HCCL records, so ranks cannot be compared; capture with the switch hccl"
         return

@@ -64,7 +64,7 @@ def _open_collectives(merged: CaptureTables, now: float) -> list[Stuck]:
         worker, seq = member.worker, int(ops["own_seq"][row]) + member.shift
         peers = [member] if member.p2p else [other for other in member.group.members if not other.p2p]
         key = member.group.hash, member.id * member.p2p, seq
-        if worker.run.unsupported or (key not in found and any(_got_past(p, seq, merged) for p in peers)):
+        if worker.run.limitations or (key not in found and any(_got_past(p, seq, merged) for p in peers)):
             continue
         stuck = found.setdefault(key, Stuck(member, merged.names[ops["name"][row]], seq))
         stuck.inside[worker.rank] = member
@@ -84,7 +84,7 @@ def _data_ends(worker: Worker, merged: CaptureTables, now: float) -> int:
     run = worker.run
     if run.ended_ns:
         return run.ended_ns
-    return run.last_ns + (int((now - run.grown_at) * 1e9) if worker.node in merged.open_nodes else 0)
+    return (run.last_ns or 0) + (int((now - run.grown_at) * 1e9) if worker.node in merged.open_nodes else 0)
 
 
 def _finding(merged: CaptureTables, causes: list[int], shown: list[Stuck], waiting: int) -> Finding:

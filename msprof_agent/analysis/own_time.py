@@ -43,7 +43,7 @@ def cohorts(merged: CaptureTables, gaps: Array) -> Iterator[Cohort]:
     for group in merged.topology.groups:
         alike: dict[int, list[Member]] = defaultdict(list)
         for member in group.members:
-            if not member.p2p and not member.worker.run.unsupported:
+            if not member.p2p and not member.worker.run.limitations:
                 alike[stages.get(member.worker.rank, 0)].append(member)
         for members in alike.values():
             for together in _overlapping(members, merged):

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.producer import MAX_RANK
-from msprof_agent.readers.raw.progress import RunInfo
 from msprof_agent.store.database import Database
 
 

@@ -112,7 +112,7 @@ class CaptureTables(Database):
                 m.worker.rank,
                 m.shift,
                 offsets.get(m.worker.node, 0),
-                not m.worker.run.unsupported,
+                not m.worker.run.limitations,
             )
             for m in self.topology.members
         ]

@@ -17,7 +17,7 @@ from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.protocol.names import as_node_name, is_source_name
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import Plan
-from msprof_agent.readers.raw.folder import Folder
+from msprof_agent.readers.folder import Folder
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.sidecars import done_size, has_ended
 from msprof_agent.records.streams import (

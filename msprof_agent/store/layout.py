@@ -21,7 +21,7 @@ from msprof_agent.errors import Error, NotFound
 from msprof_agent.protocol.ledger import MAX_LISTED, Problem, Summary
 from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.verdict import CaptureStatus, Plan, SilencePolicy, judge
-from msprof_agent.readers.raw.progress import DECODER_VERSION
+from msprof_agent.readers.interface import DECODER_VERSION
 from msprof_agent.store.manifest import Manifest, is_current
 
 PLAN_FILE = "capture.json"
