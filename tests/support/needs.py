@@ -26,3 +26,8 @@ def find_program(name):
 
 def program(name):
     return find_program(name) or lacking(f"{name} is not installed")
+
+
+def old_openssl():
+    found = PROJECT / ".tools/old-openssl/bin/openssl"
+    return found if found.exists() else lacking("OpenSSL 1.1.1 is not in .tools; .ci/run installs it")
