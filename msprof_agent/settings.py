@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
@@ -52,6 +52,7 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True):
     insecure: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+    heartbeat_file: Path | None = None
 
 
 class AgentSettings(Settings, kw_only=True, frozen=True):
@@ -119,6 +120,7 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
     tls_key_file: Path | None = None
     node_tokens_file: Path | None = None
     http_token_file: Path | None = None
+    http_read_token_file: Path | None = None
     silent: Seconds = Seconds(SILENT_SECONDS)
     max_connections: Positive = 2048
     store_limit: Size | None = None
@@ -136,6 +138,8 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
         check_name(self.name, "aggregator")
         if bool(self.tls_cert) != bool(self.tls_key_file):
             raise UsageError("tls_cert and tls_key_file go together; set both")
+        if self.http_read_token_file and not self.http_token_file:
+            raise UsageError("with no http_token_file anyone can start and delete; set it too")
         if not self.embedded_broker.is_loopback:
             raise UsageError("embedded_broker serves one machine; for a cluster, set broker to a Mosquitto")
         for key, secret in (("listen", "node_tokens_file"), ("http", "http_token_file")):
@@ -150,11 +154,23 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
 S = TypeVar("S", bound=Settings)
 
 
-def load(model: type[S], file: Path | None = None, flags: Mapping[str, Any] | None = None) -> S:
+def load(
+    model: type[S],
+    file: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    file_prevails_for: Collection[str] = (),
+) -> S:
+    """Return the settings from all sources, where a later source overrules an earlier one.
+
+    For the keys in `file_prevails_for`, a variable counts only if the file is silent.
+    """
     types = {field.name: field.type for field in msgspec.structs.fields(model)}
     given = [(f"{file}: {key}", _plain(key), value) for key, value in _read_toml(file).items()]
+    settled = {key for _, key, _ in given if key in file_prevails_for}
     for key in types:
-        if value := os.environ.get(variable := ENVIRONMENT_PREFIX + key.upper()):
+        variable = ENVIRONMENT_PREFIX + key.upper()
+        if key not in settled and (value := os.environ.get(variable)):
             given.append((variable, key, value))
     given += [(f"--{key}", key, value) for key, value in (flags or {}).items() if value not in (None, ())]
     values = {}

@@ -8,6 +8,9 @@ from msprof_agent.cli.output import show
 from msprof_agent.errors import UsageError
 from msprof_agent.settings import AgentSettings, AggregatorSettings, load
 
+_OPERATORS_KEYS = ("token_file", "tls_ca", "store")
+"""An operator's shell sets these variables for the command line, and the daemon does not see them."""
+
 
 @click.command("doctor")
 @options.config
@@ -37,9 +40,11 @@ def command(config: Path | None, role: str | None, alive: bool, as_json: bool, *
 
     is_central = role == "aggregator" if role else alive or "aggregator" in (config.name if config else "")
     try:
-        settings: AgentSettings | AggregatorSettings = (
-            load(AggregatorSettings, config, flags) if is_central else load(AgentSettings, config, flags)
-        )
+        settings: AgentSettings | AggregatorSettings
+        if is_central:
+            settings = load(AggregatorSettings, config, flags, file_prevails_for=_OPERATORS_KEYS)
+        else:
+            settings = load(AgentSettings, config, flags, file_prevails_for=_OPERATORS_KEYS)
     except UsageError as error:
         show(as_json, [found := checks.Check("settings", "failed", str(error))], [found.line])
         return error.exit_status

@@ -3,12 +3,14 @@
 import asyncio
 import http.client
 import json
+import os
 import re
 import shlex
 import socket
+import ssl
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import zstandard
@@ -26,16 +28,21 @@ from msprof_agent.simulate.run import simulate
 from tests.conftest import new_cluster
 from tests.support.browser import browser_page
 from tests.support.cluster import cli, plant
-from tests.support.needs import PROJECT, program
+from tests.support.needs import PROJECT, old_openssl, program
 from tests.support.stores import finished_run, steps
 from tests.support.wire import exchange, header
+
+pytestmark = pytest.mark.slow
 
 NODES = ("node0", "node1")
 
 
 @pytest.fixture(scope="module")
 def secured():
-    """The shipped files, with only their folders and addresses moved to this test's own."""
+    """The shipped files, with only their folders and addresses moved to this test's own.
+
+    The secrets are made by OpenSSL 1.1.1, and node1 is started as systemd 243 would start it.
+    """
     program("mosquitto_passwd")
     [documented] = re.findall(
         r"^config/make-secrets .*", (PROJECT / "docs/operations.md").read_text(), re.MULTILINE
@@ -48,6 +55,7 @@ def secured():
             cwd=PROJECT,
             check=True,
             capture_output=True,
+            env=os.environ | {"PATH": os.pathsep.join([str(old_openssl().parent), os.environ["PATH"]])},
         )
 
         def relocate(text, etc, node="", rig=rig):
@@ -73,9 +81,13 @@ def secured():
             rig.watched(name).mkdir(parents=True)
             config = rig.secrets / etc / f"{role}.toml"
             config.write_text(relocate(config.read_text(), config.parent, name))
-            rig.launch(
-                name, [*PROGRAM, role, "--config", str(config)], {"CREDENTIALS_DIRECTORY": str(config.parent)}
-            )
+            command = [*PROGRAM, role, "--config", str(config)]
+            if name == "node1":
+                unit = relocate((PROJECT / "systemd/msprof-agent.service").read_text(), config.parent, name)
+                [folder] = re.findall("^WorkingDirectory=(.*)", unit, re.MULTILINE)
+                rig.launch(name, ["env", "--chdir", folder, *command])
+            else:
+                rig.launch(name, command, {"CREDENTIALS_DIRECTORY": str(config.parent)})
         rig.token, rig.ca = (rig.secrets / "head/http-token").read_text().strip(), rig.secrets / "ca.pem"
         rig.remote = Remote(f"https://{rig.http}", rig.token, rig.ca)
         rig.await_nodes(*NODES)
@@ -86,8 +98,8 @@ def secret(rig, path):
     return (rig.secrets / path).read_text().strip()
 
 
-def doctor(rig, etc, role, status=0, **variables):
-    env = {"CREDENTIALS_DIRECTORY": str(rig.secrets / etc)} | {
+def doctor(rig, etc, role, status=0, credentials=None, **variables):
+    env = {"CREDENTIALS_DIRECTORY": str(credentials or rig.secrets / etc)} | {
         f"MSPROF_AGENT_{k.upper()}": str(v) for k, v in variables.items()
     }
     done = cli("doctor", "--config", rig.secrets / etc / f"{role}.toml", "--json", env=env, status=status)
@@ -119,6 +131,45 @@ def test_http_needs_the_token_and_the_ca(secured):
         ).stderr
     )
     assert "node1" in cli("nodes", *server, *ca, "--token-file", secured.secrets / "head/http-token").stdout
+
+
+def test_the_read_token_reads_a_capture_and_cannot_change_it(secured, tmp_path):
+    simulate(Job(nodes=1, devices=2, steps=2), tmp_path)
+    secured.remote.import_runs("shared", [tmp_path])
+    token = secured.secrets / "head/http-read-token"
+    reader = ("--server", f"https://{secured.http}", "--tls-ca", secured.ca, "--token-file", token)
+    assert "shared: complete" in cli("report", "shared", *reader).stdout
+    assert cli("query", "shared", "SELECT count(*) FROM ranks", "--csv", *reader).stdout.split()[-1] == "2"
+    assert "can only read" in cli("delete", "shared", *reader, status=1).stderr
+    assert secured.remote.status("shared").verdict == "complete"
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("POST", "/api/commands"),
+        ("POST", "/api/captures/query/import"),
+        ("POST", "/api/captures/query/rebuild"),
+        ("POST", "/api/a-route-of-a-later-release/query"),
+        ("DELETE", "/api/captures/query"),
+        ("PUT", "/api/captures/c/query"),
+    ],
+)
+def test_the_read_token_is_refused_on_all_but_reading(secured, method, path):
+    headers = {
+        "Authorization": f"Bearer {secret(secured, 'head/http-read-token')}",
+        "Content-Type": "application/json",
+    }
+    tls = ssl.create_default_context(cafile=secured.ca)
+    with closing(http.client.HTTPSConnection(secured.http, context=tls)) as connection:
+        connection.request(method, path, "{}", headers)
+        response = connection.getresponse()
+        assert (response.status, response.headers["Msprof-Role"]) == (403, "reader")
+
+
+def test_doctor_tries_the_agents_token_and_not_the_operators(secured):
+    checks = doctor(secured, "nodes/node0", "agent", token_file=secured.secrets / "head/http-token")
+    assert checks["aggregator"]["outcome"] == "ok"
 
 
 def test_only_operators_publish_commands(secured):
@@ -172,7 +223,8 @@ def test_doctor_passes_the_documented_set_up(secured):
 
 
 def test_doctor_names_each_fix(secured, tmp_path):
-    (tmp_path / "wrong").write_text("wrong")
+    for name in ("token", "broker-password"):
+        (tmp_path / name).write_text("wrong")
     (tmp_path / "format.json").write_text('{"kind": "state", "version": 99}')
     hook = {"hook": "command", "start_command": '["nonesuch"]'}
     found = doctor(
@@ -180,8 +232,7 @@ def test_doctor_names_each_fix(secured, tmp_path):
         "nodes/node0",
         "agent",
         1,
-        token_file=tmp_path / "wrong",
-        broker_password_file=tmp_path / "wrong",
+        credentials=tmp_path,
         watch=tmp_path / "gone",
         state=tmp_path,
         **hook,
@@ -205,7 +256,7 @@ def test_doctor_names_each_fix(secured, tmp_path):
 def test_no_secret_reaches_a_log(secured):
     logs = "".join(secured.log(name) for name in secured.processes)
     paths = [path for path in secured.secrets.rglob("*") if path.name.endswith(("token", "password"))]
-    assert len(paths) == 7
+    assert len(paths) == 12
     assert not [path for path in paths if path.read_text().strip() in logs]
 
 
