@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -19,6 +20,7 @@ from msprof_agent.text import printable
 
 Job = Coroutine[Any, Any, object]
 _CLEAN_UP_SECONDS = 3.0
+_HEARTBEAT_SECONDS = 5.0
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 
@@ -27,7 +29,7 @@ def run_service(settings: Settings, main: Job) -> None:
     configure_logs(settings)
 
     async def supervised() -> None:
-        work = asyncio.ensure_future(together(main, _feed_watchdog()))
+        work = asyncio.ensure_future(together(main, _feed_watchdog(), _keep_touched(settings.heartbeat_file)))
 
         def stop() -> None:
             notify("STOPPING=1")
@@ -119,6 +121,14 @@ async def _feed_watchdog() -> None:
     while period:
         notify("WATCHDOG=1")
         await asyncio.sleep(period)
+    await asyncio.Event().wait()
+
+
+async def _keep_touched(file: Path | None) -> None:
+    """Show a container's probe that the event loop still turns."""
+    while file:
+        file.touch()
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
     await asyncio.Event().wait()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -13,6 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+import yaml
 
 from msprof_agent.cli import COMMANDS
 from msprof_agent.cli import program as commands
@@ -20,6 +22,8 @@ from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import plant
 from tests.support.needs import PROJECT, program
 from tests.support.stores import finished_run, steps
+
+pytestmark = pytest.mark.slow
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 UNITS = ["msprof-agent.service", "msprof-aggregator.service"]
@@ -93,9 +97,9 @@ def test_from_a_git_url_demo_keep_serves_the_page_until_it_is_stopped(checkout, 
         urllib.request.urlopen(page)
 
 
-def test_the_dockerfiles_steps_give_a_healthy_aggregator(tmp_path, rig):
+def build_image(dockerfile, tmp_path):
     """Each step runs as written, with the image's folders moved below a temporary one."""
-    text = re.sub(r"(?<=[ =])/(?=opt|src|var)", f"{tmp_path}/", (PROJECT / "Dockerfile").read_text())
+    text = re.sub(r"(?<=[ =])/(?=opt|src|var)", f"{tmp_path}/", (PROJECT / dockerfile).read_text())
     steps = [line.split(" ", 1) for line in text.splitlines() if line and not line.startswith("#")]
     variables = {
         key: value
@@ -114,6 +118,59 @@ def test_the_dockerfiles_steps_give_a_healthy_aggregator(tmp_path, rig):
         elif word == "ENV":
             key, value = rest.split("=")
             variables[key] = value.replace("$PATH", variables["PATH"])
+    return steps, variables
+
+
+def test_the_agents_image_touches_the_file_that_its_probes_look_at(tmp_path, rig):
+    steps, variables = build_image("config/kubernetes/agent.Dockerfile", tmp_path)
+    heartbeat = tmp_path / "heartbeat"
+    settings = {"BROKER": f"mqtt://{rig.broker}", "AGGREGATOR": rig.data, "HEARTBEAT_FILE": str(heartbeat)}
+    variables |= {f"MSPROF_AGENT_{key}": value for key, value in settings.items()}
+    _, daemon_set = yaml.safe_load_all((PROJECT / "config/kubernetes/agent.yaml").read_text())
+    [container] = daemon_set["spec"]["template"]["spec"]["containers"]
+    probe = container["livenessProbe"]["exec"]["command"]
+
+    def is_alive():
+        moved = [word.replace("/tmp/heartbeat", str(heartbeat)) for word in probe]
+        return subprocess.run(moved, capture_output=True).returncode == 0
+
+    given = dict(steps)
+    rig.launch("container", json.loads(given["ENTRYPOINT"]) + json.loads(given["CMD"]), variables)
+    wait_for(is_alive, "the probe")
+    assert rig.end("container", signal.SIGTERM) == 0
+    os.utime(heartbeat, (0, 0))
+    assert not is_alive()
+
+
+def test_the_bundle_runs_an_agent_with_no_python_on_the_path(tmp_path, cluster):
+    program("micromamba")
+    tools = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    run(
+        PROJECT / "config/make-bundle",
+        platform.machine(),
+        "agent",
+        tmp_path,
+        env=os.environ | {"PATH": tools},
+    )
+    run("tar", "-xf", next(tmp_path.glob("*.tar.gz")), "-C", tmp_path)
+    (bare := tmp_path / "bare").mkdir()
+    for name in ("dirname", "readlink"):
+        (bare / name).symlink_to(program(name))
+    plant(finished_run({"Framework.step_info.0.slice_0": steps(3)}), tmp_path / "prof")
+    flags = {"node": "bundled", "state": tmp_path / "state", "watch": tmp_path / "prof"}
+    flags |= {"aggregator": cluster.data, "broker": f"mqtt://{cluster.broker}"}
+    command = [str(tmp_path / "msprof-agent/bin/msprof-agent"), "agent"]
+    command += (f"--{flag}={value}" for flag, value in flags.items())
+    cluster.launch("bundled", command, {"PATH": str(bare)})
+    cluster.await_nodes("bundled")
+    cluster.start("bundled", nodes=["bundled"], existing=True)
+    status = cluster.stop("bundled")
+    cluster.end("bundled")
+    assert (status.verdict, status.records) == ("complete", 3)
+
+
+def test_the_dockerfiles_steps_give_a_healthy_aggregator(tmp_path, rig):
+    steps, variables = build_image("Dockerfile", tmp_path)
     given = dict(steps)
     assert [word for word, _ in steps].count("FROM") == 2
     assert given["USER"] == "10001:10001"
