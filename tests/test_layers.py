@@ -7,7 +7,7 @@ from tests.support.needs import PROJECT
 
 PACKAGE = PROJECT / "msprof_agent"
 PURE = {"errors", "text", "records", "protocol", "watch"}
-GROUND = PURE | {"disk", "net", "settings", "mqtt", "service", "__version__"}
+GROUND = PURE | {"disk", "net", "settings", "mqtt", "service", "logs", "__version__"}
 STOREYS = ["arrays", "model", "readers", "store", "job", "analysis", "reports", "web", "aggregator"]
 MAY_IMPORT = {
     **dict.fromkeys((*GROUND, "agent", "remote", "__init__"), GROUND),
@@ -15,6 +15,7 @@ MAY_IMPORT = {
     **{name: GROUND | set(STOREYS[:n]) for n, name in enumerate(STOREYS)},
     "simulate": GROUND | {"arrays", "remote"},
     "client": GROUND | {"remote"},
+    "notebook": GROUND | set(STOREYS),
     "reporter": set(),
     "cli": GROUND | {*STOREYS, "agent", "remote", "simulate"},
     "__main__": {"cli"},

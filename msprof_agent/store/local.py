@@ -68,7 +68,10 @@ class LocalStore:
             for node in (store.own_nodes(capture) if self.listening_since is None else ())
             if rebuild or store.node(capture, node).is_stale()
         ]
-        if jobs and (scheduler or (len(jobs) > 1 and store.size(capture) > _POOL_BYTES)):
+        if jobs and (
+            scheduler
+            or (min(len(jobs), self.settings.decode_workers) > 1 and store.size(capture) > _POOL_BYTES)
+        ):
             with pool(self.settings.decode_workers, scheduler) as workers:
                 self._follow([future.result for future in map(workers.submit, jobs)])
         else:
