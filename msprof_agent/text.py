@@ -1,64 +1,87 @@
 """Numbers and lists as people read and type them."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby, product
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import product
 
 from msprof_agent.errors import UsageError
 
 MAX_LIST_ITEMS = 65_536
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
-_BYTES = {"": 1} | {
-    unit + suffix: base**power
-    for power, unit in enumerate("kmgt", start=1)
-    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+_BYTES = {
+    "": 1,
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "tb": 10**12,
+    "kib": 2**10,
+    "mib": 2**20,
+    "gib": 2**30,
+    "tib": 2**40,
+    "k": 2**10,
+    "m": 2**20,
+    "g": 2**30,
+    "t": 2**40,
 }
+_QUANTITY = re.compile(r"\s*(?P<number>\d{1,18}(?:\.\d+)?)\s*(?P<unit>[a-z]*)\s*")
+_RANGE = re.compile(r"\s*(?P<first>\d{1,9})\s*(?:-\s*(?P<last>\d{1,9})\s*)?")
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `30s`, `10m`, `2h` or `7d`; a bare number is seconds."""
-    return _quantity(text, _SECONDS, "a duration such as 30s, 10m or 2h")
+    """Return the seconds in `30s`, `10m`, `2h` or `7d`. A bare number is seconds."""
+    return _parse_quantity(text, _SECONDS, "a duration such as 30s, 10m or 2h")
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `500MB` or `2GiB`; a bare number is bytes."""
-    return int(_quantity(text, _BYTES | {"b": 1}, "a size such as 500MB or 2GiB"))
+    """Return the bytes in `500MB` or `2GiB`. A bare number is bytes."""
+    return int(_parse_quantity(text, _BYTES, "a size such as 500MB or 2GiB"))
 
 
-def _quantity(text: str, units: dict[str, float], wanted: str) -> float:
-    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]*)\s*", text.lower())
-    if not match or match[2] not in units:
+def _parse_quantity(text: str, units: Mapping[str, float], wanted: str) -> float:
+    match = _QUANTITY.fullmatch(text.lower())
+    if not match or match["unit"] not in units:
         raise UsageError(f"{text!r} is not {wanted}")
-    return float(match[1]) * units[match[2]]
+    return float(match["number"]) * units[match["unit"]]
 
 
 def parse_numbers(text: str) -> list[int]:
-    """The numbers in `0-3,6`, in the order given."""
+    """Return the numbers in a list such as `0-3,6`, in the order given."""
     return [int(number) for number in _expand_ranges(text)]
 
 
 def _expand_ranges(text: str) -> list[str]:
+    """Return each number as text, with as many leading zeros as its range began with."""
     numbers: list[str] = []
     for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
+        match = _RANGE.fullmatch(part)
+        span = match and range(int(match["first"]), int(match["last"] or match["first"]) + 1)
+        if not match or not span:
             raise UsageError(f"{text!r} is not a list of numbers; write it like 0-3,6")
-        span = range(int(match[1]), int(match[2] or match[1]) + 1)
         _check_length(len(numbers) + len(span), text)
-        numbers += (str(number).zfill(len(match[1])) for number in span)
+        numbers += (str(number).zfill(len(match["first"])) for number in span)
     return numbers
 
 
 def parse_hosts(text: str) -> list[str]:
-    """The names in a host list such as `npu[01-16],spare`."""
+    """Return the names in a host list such as `npu[01-16],spare`, each once."""
     hosts: list[str] = []
-    for pattern in filter(None, map(str.strip, re.split(r",(?![^\[]*\])", text))):
-        pieces = re.split(r"\[([^\]]*)\]", pattern)
-        choices = [_expand_ranges(piece) if i % 2 else [piece] for i, piece in enumerate(pieces)]
-        for choice in product(*choices):
-            hosts.append("".join(choice))
+    for pattern in _COMMA_OUTSIDE_BRACKETS.split(text):
+        for host in _expand_brackets(pattern.strip()):
+            hosts.append(host)
             _check_length(len(hosts), text)
-    return list(dict.fromkeys(hosts))
+    return [host for host in dict.fromkeys(hosts) if host]
+
+
+def _expand_brackets(pattern: str) -> Iterable[str]:
+    # The pieces alternate between plain text and what stood in brackets.
+    pieces = _BRACKETS.split(pattern)
+    choices = [[piece] for piece in pieces]
+    choices[1::2] = map(_expand_ranges, pieces[1::2])
+    return map("".join, product(*choices))
 
 
 def _check_length(length: int, text: str) -> None:
@@ -67,45 +90,56 @@ def _check_length(length: int, text: str) -> None:
 
 
 def fold_numbers(numbers: Iterable[int], width: int = 0) -> str:
-    """`0-3,6` for 0, 1, 2, 3 and 6."""
+    """Return `0-3,6` for 0, 1, 2, 3 and 6. Each number is padded with zeros to `width`."""
+    present = set(numbers)
+    firsts = sorted(number for number in present if number - 1 not in present)
+    lasts = sorted(number for number in present if number + 1 not in present)
     spans = []
-    for _, group in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
-        first, *rest = (str(number).zfill(width) for _, number in group)
-        spans.append(f"{first}-{rest[-1]}" if rest else first)
+    for first, last in zip(firsts, lasts, strict=True):
+        ends = sorted({first, last})
+        spans.append("-".join(str(end).zfill(width) for end in ends))
     return ",".join(spans)
 
 
 def fold_hosts(hosts: Iterable[str]) -> str:
-    """The inverse of `parse_hosts`."""
-    families: dict[tuple[str, int], list[str]] = {}
+    """Return a host list that `parse_hosts` reads back. Three or more numbered names share brackets."""
+    families: dict[tuple[str, int], list[str]] = defaultdict(list)
     for host in sorted(hosts):
         stem = host.rstrip("0123456789")
-        families.setdefault((stem, len(host) - len(stem)), []).append(host)
-    return ",".join(
-        f"{stem}[{fold_numbers((int(host[-width:]) for host in family), width)}]"
-        if len(family) > 2
-        else ",".join(family)
-        for (stem, width), family in families.items()
-    )
+        families[stem, len(host) - len(stem)].append(host)
+    folded = []
+    for (stem, digits), family in families.items():
+        if digits and len(family) > 2:
+            numbers = (int(host.removeprefix(stem)) for host in family)
+            folded.append(f"{stem}[{fold_numbers(numbers, digits)}]")
+        else:
+            folded += family
+    return ",".join(folded)
 
 
 def show_size(size: float) -> str:
-    return _scaled(size, ("B", "kB", "MB", "GB", "TB"))
+    return _in_largest_unit(size, ("B", "kB", "MB", "GB", "TB"))
 
 
 def show_time(nanoseconds: float) -> str:
-    return _scaled(nanoseconds, ("ns", "us", "ms", "s"))
+    return _in_largest_unit(nanoseconds, ("ns", "us", "ms", "s"))
 
 
-def _scaled(value: float, units: tuple[str, ...]) -> str:
-    power = sum(abs(value) >= 1000**n for n in range(1, len(units)))
-    return f"{value / 1000**power:.{1 if power else 0}f} {units[power]}"
+def _in_largest_unit(value: float, units: tuple[str, ...]) -> str:
+    """Return the value in the largest unit that it fills. Each unit is a thousand of the one before."""
+    for power in range(len(units) - 1, 0, -1):
+        if abs(value) >= 1000**power:
+            return f"{value / 1000**power:.1f} {units[power]}"
+    return f"{value:.0f} {units[0]}"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Return `1 node` or `1,250 nodes`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or start a new log line."""
+    """Return the text with escapes for whatever could move a terminal's cursor or start a new log line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
