@@ -17,9 +17,9 @@ import uvloop
 
 from benchmarks.measure import cluster, row
 from msprof_agent.agent.daemon import run_agent
+from msprof_agent.logs import configure_logs
 from msprof_agent.mqtt import Broker, Message
 from msprof_agent.net import Address
-from msprof_agent.service import configure_logs
 from msprof_agent.settings import AgentSettings
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator
@@ -37,7 +37,7 @@ async def echo(settings):
 
 
 async def hold(kind, broker, data, folder, first, last):
-    configure_logs(AgentSettings(log_level="warning"))
+    configure_logs()
     common, jobs = (
         {"broker": Address(broker), "aggregator": (Address(data),), "devices": frozenset(range(8))},
         [],

@@ -1,32 +1,27 @@
-"""What both daemons need: logs, signals, systemd's notifications, and tasks that fail together."""
+"""What both daemons need: signals, systemd's notifications, and tasks that fail together."""
 
 import asyncio
-import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
 import uvloop
-from structlog.typing import EventDict, Processor
 
+from msprof_agent.logs import configure_logs
 from msprof_agent.settings import Settings
-from msprof_agent.text import printable
 
-Job = Coroutine[Any, Any, object]
+Work = Coroutine[Any, Any, object]
 _CLEAN_UP_SECONDS = 3.0
 _HEARTBEAT_SECONDS = 5.0
-_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
 
 
-def run_service(settings: Settings, main: Job) -> None:
+def run_service(settings: Settings, main: Work) -> None:
     """Run until SIGTERM or SIGINT, which cancel `main`."""
-    configure_logs(settings)
+    configure_logs(settings.log_level, settings.log_format)
 
     async def supervised() -> None:
         work = asyncio.ensure_future(together(main, _feed_watchdog(), _keep_touched(settings.heartbeat_file)))
@@ -43,9 +38,9 @@ def run_service(settings: Settings, main: Job) -> None:
     uvloop.run(supervised())
 
 
-async def together(*jobs: Job) -> None:
-    """Run until the first job ends or fails, then cancel the others and wait for them."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
+async def together(*works: Work) -> None:
+    """Run until the first of these ends or fails, then cancel the others and wait for them."""
+    tasks = [asyncio.ensure_future(work) for work in works]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -55,7 +50,10 @@ async def together(*jobs: Job) -> None:
 
 
 async def _cancel(tasks: Collection[asyncio.Task[object]]) -> None:
-    """Until it takes: `wait_for` swallows a cancellation that comes as its work ends, before Python 3.12."""
+    """Cancel the tasks again and again until they end.
+
+    Before Python 3.12, `wait_for` swallows a cancellation that comes just as its work ends.
+    """
     ended = asyncio.gather(*tasks, return_exceptions=True)
     while not ended.done():
         for task in tasks:
@@ -64,7 +62,7 @@ async def _cancel(tasks: Collection[asyncio.Task[object]]) -> None:
 
 
 class Background:
-    """Short jobs. If one fails, so does `run`."""
+    """Holds short pieces of work that nobody awaits. If one of them fails, so does `run`."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[object]] = set()
@@ -73,8 +71,8 @@ class Background:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def start(self, job: Job) -> None:
-        task = asyncio.ensure_future(job)
+    def start(self, work: Work) -> None:
+        task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
 
@@ -91,7 +89,7 @@ class Background:
 
 
 class Wakeup:
-    """Wakes one loop. A ring while it is busy is kept."""
+    """Wakes one waiting loop. A ring that comes while the loop is busy ends its next wait at once."""
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
@@ -110,17 +108,22 @@ class Wakeup:
 
 
 def notify(state: str) -> None:
-    """`sd_notify`."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
-            channel.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
+    """Tell systemd the daemon's state, as `sd_notify` does. Outside systemd this does nothing."""
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    if address.startswith("@"):
+        address = "\0" + address[1:]  # This is how systemd writes an abstract socket's name.
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
+        channel.sendto(state.encode(), address)
 
 
 async def _feed_watchdog() -> None:
-    period = int(os.environ.get("WATCHDOG_USEC", 0)) / 3e6
-    while period:
+    """Show systemd that the event loop still turns, three times within each of its deadlines."""
+    deadline_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
+    while deadline_seconds:
         notify("WATCHDOG=1")
-        await asyncio.sleep(period)
+        await asyncio.sleep(deadline_seconds / 3)
     await asyncio.Event().wait()
 
 
@@ -130,26 +133,3 @@ async def _keep_touched(file: Path | None) -> None:
         file.touch()
         await asyncio.sleep(_HEARTBEAT_SECONDS)
     await asyncio.Event().wait()
-
-
-def configure_logs(settings: Settings) -> None:
-    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
-    if settings.log_format == "json":
-        processors += [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
-    else:
-        processors += [structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=False), _as_line]
-    structlog.configure(
-        processors,
-        wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, settings.log_level.upper())),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
-    for library in ("mqtt", "amqtt", "transitions"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
-
-
-def _as_line(_logger: object, _method: str, event: EventDict) -> str:
-    """The journal adds its own time, and reads the level from a prefix."""
-    level, time = event.pop("level"), event.pop("timestamp")
-    prefix = f"<{_PRIORITIES.get(level, 2)}>" if "JOURNAL_STREAM" in os.environ else f"{time} {level:<7} "
-    message = event.pop("event")
-    return prefix + printable("  ".join([message, *(f"{key}={value}" for key, value in event.items())]))

@@ -22,11 +22,11 @@ from msprof_agent.disk.files import Disk
 from msprof_agent.disk.folders import check_format
 from msprof_agent.disk.runs import find_runs, run_files
 from msprof_agent.errors import Error
+from msprof_agent.logs import configure_logs
 from msprof_agent.mqtt import Broker, BrokerError, Message
 from msprof_agent.net import Address, server_tls
 from msprof_agent.protocol.entries import Ack, Hello
 from msprof_agent.protocol.status import Topics
-from msprof_agent.service import configure_logs
 from msprof_agent.settings import AgentSettings, AggregatorSettings, Settings, read_secret, read_tokens
 from msprof_agent.text import count, show_size
 
@@ -53,7 +53,7 @@ Checks = dict[str, Callable[[], str | Awaitable[str]]]
 
 
 def examine(settings: AgentSettings | AggregatorSettings, *, only_alive: bool) -> list[Check]:
-    configure_logs(settings)
+    configure_logs(settings.log_level, settings.log_format)
     if isinstance(settings, AgentSettings):
         checks = _of_agent(settings)
     else:

@@ -92,6 +92,9 @@ def _with_either(function: Function, local_class: str) -> Function:
         settings = load(AggregatorSettings, flags={"store": store})
         if store is None and _answers(remote := _remote(None, token_file, tls_ca), settings.store):
             return function(remote, **rest)
+        from msprof_agent.logs import configure_logs
+
+        configure_logs()
         return function(pkgutil.resolve_name(local_class)(settings, progress=progress), **rest)
 
     store_option = _variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")
