@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msprof_agent.agent.entry_builder import Batch, EntryBuilder
 from msprof_agent.agent.state import Claim, Cursor, FramerState
-from msprof_agent.disk.runs import open_below
+from msprof_agent.disk.runs import is_rank_file, open_below
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Range
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.sidecars import done_size
@@ -22,7 +22,6 @@ from msprof_agent.records.streams import (
     device_of,
     dictionary_of,
     grammar_of,
-    is_rank_file,
     is_record_file,
     slice_of,
     with_generation,

@@ -8,7 +8,7 @@ from msprof_agent.agent.entry_builder import Batch, EntryBuilder
 from msprof_agent.agent.follow import Follower, holds_records
 from msprof_agent.agent.run_finder import key_of, signature
 from msprof_agent.agent.state import Claim, Cursor
-from msprof_agent.disk.runs import files_below, run_files
+from msprof_agent.disk.runs import Tree, files_below
 from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.selection import selects
 from msprof_agent.records.sidecars import has_ended
@@ -111,7 +111,8 @@ class Tail:
 
     def _listing(self) -> list[str]:
         if not self._claim.dump:
-            return run_files(self._root, self._claim.run, self._unreadable.append)
+            files = Tree(self._root, self._unreadable.append).files_of(self._claim.run)
+            return [*files.raw, *files.worker]
         return [
             path
             for path in files_below(self._root, self._unreadable.append)

@@ -1,99 +1,306 @@
-"""Finding runs and their files. No link is followed, and only regular files are listed or read."""
+"""What a run is, and which files belong to it. The agent, `import` and the store all ask here.
+
+A folder is a run because of what it holds, whatever it is called.
+
+- A raw run holds `host/` or `device_N/`, or a `data/` with records, or record files of its own.
+- The folder above a raw run is its worker. The worker's rank files, `FRAMEWORK/` and parsed output
+  belong to the run.
+- Where there is no raw run, the output of Huawei's parser is the run. That run is the worker's folder,
+  or else the one folder or database that was kept of it.
+
+No link is followed, and only regular files are listed or read.
+"""
 
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from msprof_agent.records.streams import is_parser_output, is_rank_file, is_record_file, is_run_name
+from msprof_agent.records.streams import is_record_file
 
 MAX_DEPTH = 32
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
+FRAMEWORK = "FRAMEWORK"
+TORCH_OUTPUT = "ASCEND_PROFILER_OUTPUT"
+MSPROF_OUTPUT = "mindstudio_profiler_output"
+CLUSTER_OUTPUT = "cluster_analysis_output"
 OnError = Callable[[OSError], object]
 
-_RUN_PART = re.compile(r"host|device_\d+")
+_PART = re.compile(r"host|device_\d+")
+_SIDECAR = re.compile(r"(start_info|end_info|host_start\.log|dev_start\.log)(\.\d+)?|info\.json\.\d+")
+_SIDECARS_OF_A_PART = {"info.json", "sample.json"}
+"""These names are too common to mark a run, except inside `host/` or `device_N/`."""
+_RANK_FILE = re.compile(r"profiler_(info(_\d+)?|metadata)\.json")
+_RANK_DATABASE = re.compile(r"[^.]*(ascend_pytorch_profiler|msprof_).*\.db")
+_CLUSTER_DATABASE = re.compile(r"[^.]*cluster_analysis.*\.db")
+_TEXT_EXPORT = re.compile(r"kernel_details\.csv|communication\.json|op_summary_[\d_]+\.csv")
+_TIMELINE = re.compile(r"trace_view\.json|msprof_\w+\.json")
+_PARSER_SCRATCH = re.compile(r"sqlite|analyze|summary|timeline|logs?|mindstudio_profiler_log|.*\.complete")
+_DESKTOP_LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")
 
 
-def entries(folder: str | Path, on_error: OnError | None = None) -> tuple[list[str], list[str]]:
-    """The names of a folder's folders, and of its regular files."""
-    folders, files = [], []
+class Listing(NamedTuple):
+    """The names in one folder, by what they are."""
+
+    folders: list[str]
+    files: list[str]
+    links: list[str]
+
+
+@dataclass
+class RunFiles:
+    """The files of one run. Each path is relative to the root below which the run was found."""
+
+    raw: list[str] = field(default_factory=list)
+    """What the profiler wrote in the run's own folder: records and their sidecar files."""
+    worker: list[str] = field(default_factory=list)
+    """The worker's rank files and `FRAMEWORK/`. Two runs of one worker share them."""
+    parsed: list[str] = field(default_factory=list)
+    """The databases and text exports that Huawei's parser made."""
+    left: list[str] = field(default_factory=list)
+    """Files and folders that are left on purpose, since the parser can make them again."""
+    links: list[str] = field(default_factory=list)
+
+    @property
+    def kept(self) -> list[str]:
+        return [*self.raw, *self.worker, *self.parsed]
+
+    @property
+    def has_records(self) -> bool:
+        return any(is_record_file(os.path.basename(path)) for path in self.raw)
+
+    @property
+    def is_parsed(self) -> bool:
+        """Whether parsed output is all that there is to read."""
+        return bool(self.parsed) and not self.has_records
+
+
+def is_rank_file(name: str) -> bool:
+    """Whether this is one of the files in which torch_npu describes a worker."""
+    return bool(_RANK_FILE.fullmatch(name))
+
+
+def is_database(name: str) -> bool:
+    """Whether this names a database of Huawei's parser, for one rank or for a cluster."""
+    return bool(_RANK_DATABASE.fullmatch(name) or _CLUSTER_DATABASE.fullmatch(name))
+
+
+def is_litter(name: str) -> bool:
+    """Whether a desktop added this to a folder, as a Mac does to every zip file that it makes."""
+    return bool(_DESKTOP_LITTER.fullmatch(name))
+
+
+def list_folder(folder: str | Path, on_error: OnError | None = None) -> Listing:
+    """List a folder. One that has gone is empty, and any other failure goes to `on_error` or is raised."""
+    found = Listing([], [], [])
     try:
-        with os.scandir(folder) as listing:
-            for entry in listing:
+        with os.scandir(folder) as entries:
+            for entry in entries:
                 if entry.is_file(follow_symlinks=False):
-                    files.append(entry.name)
+                    found.files.append(entry.name)
                 elif entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.name)
+                    found.folders.append(entry.name)
+                elif entry.is_symlink():
+                    found.links.append(entry.name)
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
         if on_error is None:
             raise
         on_error(error)
-    return sorted(folders), files
+    found.folders.sort()
+    return found
+
+
+def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:
+    """The relative path of every regular file below a folder."""
+    listing = list_folder(folder, on_error)
+    yield from listing.files
+    if depth:
+        for name in listing.folders:
+            for path in files_below(os.path.join(folder, name), on_error, depth - 1):
+                yield f"{name}/{path}"
 
 
 def find_runs(root: Path, on_error: OnError | None = None) -> Iterator[str]:
-    """The outermost run folders, relative to `root`; the empty string if `root` is itself one."""
+    """The path of each run below `root`, which is the empty string if `root` is itself one."""
+    return iter(Tree(root, on_error).runs())
 
-    def search(relative: str, depth: int) -> Iterator[str]:
-        folder = os.path.join(root, relative)
-        folders, files = entries(folder, on_error)
-        if not any(map(is_run_name, folders)) and _holds_a_run(folder, folders, files, on_error):
-            yield relative
-        elif depth < MAX_DEPTH:
-            for name in folders:
-                if is_run_name(name):
-                    yield os.path.join(relative, name)
-                elif not is_parser_output(name):
-                    yield from search(os.path.join(relative, name), depth + 1)
 
-    return search("", 0)
+def run_files(root: Path, run: str, on_error: OnError | None = None) -> list[str]:
+    """Every file that belongs to a run, relative to `root`."""
+    return Tree(root, on_error).files_of(run).kept
+
+
+class Tree:
+    """One look at the folders below a root. Each folder is listed at most once."""
+
+    def __init__(self, root: Path, on_error: OnError | None = None) -> None:
+        self.root = root
+        self._on_error = on_error
+        self._listings: dict[str, Listing] = {}
+
+    def listing(self, folder: str) -> Listing:
+        if folder not in self._listings:
+            found = list_folder(os.path.join(self.root, folder), self._on_error)
+            kept = ([name for name in names if not is_litter(name)] for names in found)
+            self._listings[folder] = Listing(*kept)
+        return self._listings[folder]
+
+    def runs(self, folder: str = "") -> list[str]:
+        """The runs at and below a folder."""
+        listing = self.listing(folder)
+        if self._is_raw_run(folder):
+            return [folder]
+        found = []
+        if folder.count("/") < MAX_DEPTH:
+            for name in listing.folders:
+                if name not in (FRAMEWORK, TORCH_OUTPUT, MSPROF_OUTPUT, CLUSTER_OUTPUT):
+                    found += self.runs(os.path.join(folder, name))
+        if any(map(is_record_file, listing.files)) and not _is_inside_a_run(folder):
+            return [folder, *found]
+        if self._is_parsed_run(folder):
+            if not any(self.files_of(run).has_records for run in found):
+                return [folder]
+            return found
+        found += self._matching(folder, _RANK_DATABASE)
+        # A cluster's database repeats what the runs beside it hold.
+        return found or self.cluster_databases(folder)
+
+    def cluster_databases(self, folder: str) -> list[str]:
+        """The databases in which msprof-analyze summed up the runs of this folder."""
+        found = self._matching(folder, _CLUSTER_DATABASE)
+        if CLUSTER_OUTPUT in self.listing(folder).folders:
+            found += self._matching(os.path.join(folder, CLUSTER_OUTPUT), _CLUSTER_DATABASE)
+        return found
+
+    def files_of(self, run: str) -> RunFiles:
+        files = RunFiles()
+        above, name = os.path.split(run)
+        if is_database(name) and name in self.listing(above).files:
+            files.parsed.append(run)
+        elif self._is_raw_run(run):
+            self._add_folder(run, files, files.raw)
+            if run:
+                self._add_worker(above, files)
+        elif any(map(is_record_file, self.listing(run).files)):
+            files.raw += (os.path.join(run, name) for name in self.listing(run).files)
+            if run:
+                self._add_worker(above, files)
+        else:
+            self._add_parsed_run(run, files)
+        if files.has_records:
+            # A timeline can take gigabytes, and says nothing that the other parsed files do not.
+            timelines = {path for path in files.parsed if _TIMELINE.fullmatch(os.path.basename(path))}
+            files.parsed = [path for path in files.parsed if path not in timelines]
+            files.left += sorted(timelines)
+        return files
+
+    def _matching(self, folder: str, pattern: re.Pattern[str]) -> list[str]:
+        names = filter(pattern.fullmatch, self.listing(folder).files)
+        return [os.path.join(folder, name) for name in sorted(names)]
+
+    def _is_raw_run(self, folder: str) -> bool:
+        if _is_inside_a_run(folder):
+            return False
+        listing = self.listing(folder)
+        for name in filter(_PART.fullmatch, listing.folders):
+            part = os.path.join(folder, name)
+            if self._has_sidecars(part) or self._has_data(part):
+                return True
+            if _SIDECARS_OF_A_PART.intersection(self.listing(part).files):
+                return True
+        if self._has_sidecars(folder):
+            return True
+        others = [name for name in listing.folders if not _PARSER_SCRATCH.fullmatch(name)]
+        return others == ["data"] and self._has_data(folder)
+
+    def _has_sidecars(self, folder: str) -> bool:
+        return any(map(_SIDECAR.fullmatch, self.listing(folder).files))
+
+    def _has_data(self, folder: str) -> bool:
+        if "data" not in self.listing(folder).folders:
+            return False
+        return any(map(is_record_file, self.listing(os.path.join(folder, "data")).files))
+
+    def _is_parsed_run(self, folder: str) -> bool:
+        listing = self.listing(folder)
+        if TORCH_OUTPUT in listing.folders or MSPROF_OUTPUT in listing.folders:
+            return True
+        return any(map(_TEXT_EXPORT.fullmatch, listing.files))
+
+    def _add_folder(self, folder: str, files: RunFiles, into: list[str]) -> None:
+        """Add all that lies below a folder. Parsed output goes to its own list, wherever it lies."""
+        listing = self.listing(folder)
+        files.links += (os.path.join(folder, name) for name in listing.links)
+        for name in listing.files:
+            path = os.path.join(folder, name)
+            if name.endswith(".complete"):
+                files.left.append(path)
+            elif is_database(name):
+                files.parsed.append(path)
+            else:
+                into.append(path)
+        for name in listing.folders:
+            path = os.path.join(folder, name)
+            if _PARSER_SCRATCH.fullmatch(name) or path.count("/") > 2 * MAX_DEPTH:
+                files.left.append(path)
+            elif name in (TORCH_OUTPUT, MSPROF_OUTPUT):
+                self._add_folder(path, files, files.parsed)
+            else:
+                self._add_folder(path, files, into)
+
+    def _add_worker(self, folder: str, files: RunFiles) -> None:
+        listing = self.listing(folder)
+        files.worker += self._matching(folder, _RANK_FILE)
+        if FRAMEWORK in listing.folders:
+            self._add_folder(os.path.join(folder, FRAMEWORK), files, files.worker)
+        if TORCH_OUTPUT in listing.folders:
+            self._add_folder(os.path.join(folder, TORCH_OUTPUT), files, files.parsed)
+
+    def _add_parsed_run(self, folder: str, files: RunFiles) -> None:
+        listing = self.listing(folder)
+        self._add_worker(folder, files)
+        is_export = any(map(_TEXT_EXPORT.fullmatch, listing.files))
+        for name in listing.files:
+            exported = is_export and name.endswith((".csv", ".json", ".db")) and not is_rank_file(name)
+            if exported or _RANK_DATABASE.fullmatch(name):
+                files.parsed.append(os.path.join(folder, name))
+        for name in listing.folders:
+            path = os.path.join(folder, name)
+            if name == MSPROF_OUTPUT:
+                self._add_folder(path, files, files.parsed)
+            elif name not in (FRAMEWORK, TORCH_OUTPUT) and (self._is_raw_run(path) or self.runs(path)):
+                # This is what remains of the raw run once its records have been deleted.
+                self._add_folder(path, files, files.raw)
+
+
+def _is_inside_a_run(folder: str) -> bool:
+    """A run's parts fill up while it is listed, and must not be taken for runs of their own."""
+    return bool(_PART.fullmatch(os.path.basename(folder.removesuffix("/data"))))
 
 
 def runs_and_archives(path: Path, on_error: OnError | None) -> tuple[Path, list[str], list[Path]]:
     """What a path that someone gave to `import` holds: a root, the runs below it, and archives."""
     path = path.resolve()
     if not path.is_dir():
+        if is_database(path.name):
+            return path.parent, [path.name], []
         return path.parent, [], [path]
-    root, runs = (
-        (path.parent, [path.name]) if is_run_name(path.name) else (path, list(find_runs(path, on_error)))
-    )
-    if runs == [""]:
-        root, runs = path.parent, [path.name]
+    if path.name in (TORCH_OUTPUT, MSPROF_OUTPUT):
+        path = path.parent
+    root = path
+    runs = list(find_runs(path, on_error))
+    if "" in runs:
+        root = path.parent
+        runs = [os.path.join(path.name, run).rstrip("/") for run in runs]
     inside = tuple(f"{root / run}/" for run in runs)
     named = (path / name for name in files_below(path, on_error) if name.endswith(ARCHIVE_SUFFIXES))
     return root, runs, [archive for archive in named if not str(archive).startswith(inside)]
-
-
-def _holds_a_run(folder: str, folders: list[str], files: list[str], on_error: OnError | None) -> bool:
-    if any(map(is_record_file, files)):
-        return True
-    if folders == ["data"]:
-        return any(map(is_record_file, entries(os.path.join(folder, "data"), on_error)[1]))
-    return any(
-        os.path.isdir(os.path.join(folder, name, "data")) for name in filter(_RUN_PART.fullmatch, folders)
-    )
-
-
-def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:
-    """Relative paths of all that the profiler wrote here, leaving out what Huawei's parser added."""
-    folders, files = entries(folder, on_error)
-    yield from (name for name in files if not is_parser_output(name))
-    for name in folders:
-        if depth and not is_parser_output(name):
-            inner = files_below(os.path.join(folder, name), on_error, depth - 1)
-            yield from (f"{name}/{path}" for path in inner)
-
-
-def run_files(root: Path, run: str, on_error: OnError | None = None) -> list[str]:
-    """A run's files and the rank files beside it, relative to `root`."""
-    inside = [f"{run}/{path}" if run else path for path in files_below(root / run, on_error)]
-    above = os.path.dirname(run)
-    beside = filter(is_rank_file, entries(root / above, on_error)[1]) if run else ()
-    return inside + [os.path.join(above, name) for name in beside]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msprof_agent.disk.archives import unpack
 from msprof_agent.disk.folders import locked
-from msprof_agent.disk.runs import ARCHIVE_SUFFIXES, runs_and_archives
+from msprof_agent.disk.runs import ARCHIVE_SUFFIXES, Tree, is_rank_file, runs_and_archives
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol.commands import Command, Type
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Close, Gap, Open, Seal, digest_of
@@ -26,7 +26,6 @@ from msprof_agent.records.streams import (
     dictionary_of,
     first_slices,
     grammar_of,
-    is_rank_file,
     missing_slices,
     slice_of,
 )
@@ -108,7 +107,7 @@ class _Importer:
         for first, length in missing_slices(names.values(), first_slices(names.values())):
             self._gap(ledger, str(first), f"{length} of the stream's slices are missing from here on")
         self._unfinished[node].discard(run.name)
-        if not has_ended(run.sizes):
+        if not has_ended(run.sizes) and not Tree(run.root).files_of(run.run).is_parsed:
             self._unfinished[node].add(run.name)
 
     def close(self) -> None:
@@ -127,7 +126,8 @@ class _Importer:
         above = os.path.dirname(run.run)
         own = {path: printable(path.removeprefix(f"{above}/")) for path in run.sizes}
         rank_files, marker = set(filter(is_rank_file, own.values())), f"/{printable(run.name)}/"
-        stored = sorted({name.partition(marker)[0] for name in ledger.sources if marker in name})
+        stored = sorted({name.partition(marker)[0] for name in ledger.sources if marker in f"{name}/"})
+        stored = [place.removesuffix(marker[:-1]) for place in stored]
         # Rank files speak for the runs beside them, so a worker's folder is always kept.
         inner = printable(above or (run.root.name if rank_files else ""))
         roots = chain([ROOT], (f"{ROOT}/copy-{n}" for n in count(2)))
