@@ -10,14 +10,16 @@ from typing import Any
 import structlog
 
 from msprof_agent.aggregator.fleet import Fleet
-from msprof_agent.aggregator.plans import Plans, parse_leniently
+from msprof_agent.aggregator.plans import Plans
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Resend, Type
 from msprof_agent.protocol.names import check_nodes
+from msprof_agent.protocol.plan import parse_leniently
 from msprof_agent.protocol.requests import Receipt, Receipts
 from msprof_agent.protocol.verdict import Plan
 from msprof_agent.store.layout import Store
+from msprof_agent.store.status import read_status
 from msprof_agent.text import parse_hosts
 
 log = structlog.get_logger()
@@ -85,7 +87,7 @@ class Controller:
     async def _start(self, name: str, command: Command, named: list[str] | None, fields: Fields) -> Receipts:
         if (plan := self._plans.active.get(name)) and plan.request:
             is_repeat = plan.request | {"id": fields["id"]} == fields and named in (None, plan.nodes)
-            if is_repeat and not self._store.status(name).stopped:
+            if is_repeat and not read_status(self._store, name).stopped:
                 return Receipts(name, await self._ask(name, plan.nodes, plan.request), running=True)
         if self._store.disk.names(self._store.folder(name)):
             raise Refusal(Code.CONFIG_INVALID, f"the name {name} has been used; choose another")
@@ -103,7 +105,7 @@ class Controller:
         return Receipts(name, receipts, running)
 
     async def _stop(self, name: str, command: Command, fields: Fields) -> Receipts:
-        status = self._store.status(name)
+        status = read_status(self._store, name)
         nodes = [node.node for node in status.nodes if node.state in ("collecting", "waiting", "silent")]
         plan = self._plans.active.get(name) or self._store.plan(name) or Plan(status.created_at)
         start = parse_leniently(plan.request) if plan.request else status.command

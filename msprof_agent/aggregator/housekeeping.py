@@ -17,6 +17,7 @@ from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
 from msprof_agent.store.shared import SharedStore
+from msprof_agent.store.status import read_status
 from msprof_agent.store.tables import RETIRED_SECONDS, sweep_later
 
 log = structlog.get_logger()
@@ -123,7 +124,7 @@ class Housekeeping:
         known = {name: size for name, size in dict(self._sizes).items() if name not in changed}
         self._sizes = {name: known[name] if name in known else self._store.size(name) for name in stored}
         self._created = {
-            name: self._created.get(name) or self._store.status(name).created_at for name in stored
+            name: self._created.get(name) or read_status(self._store, name).created_at for name in stored
         }
         return sum(self._sizes.values())
 

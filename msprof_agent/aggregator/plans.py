@@ -3,22 +3,14 @@
 import time
 from collections.abc import Callable
 
-from msprof_agent.protocol.codes import Code, Refusal
-from msprof_agent.protocol.commands import Command, Resend, parse_command, read_payload
+from msprof_agent.protocol.codes import Code
+from msprof_agent.protocol.commands import Resend, read_payload
 from msprof_agent.protocol.names import EVERY_NODE, check_name
+from msprof_agent.protocol.plan import Plan, parse_leniently
 from msprof_agent.protocol.status import Reply
-from msprof_agent.protocol.verdict import Plan
 from msprof_agent.store.layout import Store
 
 _MAX_OVERHEARD = 256
-
-
-def parse_leniently(fields: dict[str, object], capture: str | None = None) -> Command | Resend:
-    """Each agent reads a number in the layout of its own settings, so either will do here."""
-    try:
-        return parse_command(fields, "2020", capture)
-    except Refusal:
-        return parse_command(fields, "2021", capture)
 
 
 class Plans:

@@ -2,7 +2,7 @@ import click
 
 from msprof_agent.cli import options
 from msprof_agent.cli.output import show
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 
 
 @click.command("captures")
@@ -16,4 +16,4 @@ def command(holder: options.Holder, as_json: bool) -> None:
       msprof-agent captures --store /data/msprof
     """
     captures = holder.captures()
-    show(as_json, captures, text.captures(captures))
+    show(as_json, captures, status_text.captures(captures))

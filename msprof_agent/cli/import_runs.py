@@ -5,7 +5,7 @@ import msgspec
 
 from msprof_agent.cli import options
 from msprof_agent.cli.output import show
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 from msprof_agent.text import count
 
 
@@ -27,7 +27,7 @@ def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json:
     lines = [
         f"Imported {count(imported.runs, 'run')}{known}",
         *(f"Skipped: {why}" for why in imported.skipped),
-        *text.verdict(status),
-        *text.undecoded(status),
+        *status_text.verdict(status),
+        *status_text.undecoded(status),
     ]
     show(as_json, msgspec.to_builtins(status) | msgspec.to_builtins(imported), lines)

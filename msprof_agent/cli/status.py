@@ -5,7 +5,7 @@ import msgspec
 
 from msprof_agent.cli import options
 from msprof_agent.cli.output import say, show
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 
 
 @click.command("status")
@@ -22,13 +22,13 @@ def command(holder: options.Holder, name: str, watch: bool, as_json: bool) -> No
     """
     status = holder.status(name)
     if not watch:
-        show(as_json, status, text.status(status))
+        show(as_json, status, status_text.status(status))
     while watch:
         if as_json:
             click.echo(msgspec.json.encode(status))
         else:
             click.clear()
-            say(text.status(status, by_device=True))
+            say(status_text.status(status, by_device=True))
         if watch := status.verdict == "collecting":
             time.sleep(1)
             status = holder.status(name)

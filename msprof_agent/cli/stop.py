@@ -7,7 +7,7 @@ from msprof_agent.protocol.codes import Code
 from msprof_agent.protocol.requests import Receipts
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.remote import Remote
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 
 
 @click.command("stop")
@@ -24,7 +24,7 @@ def command(remote: Remote, name: str, devices: str | None, as_json: bool) -> in
     """
     receipts = remote.command(type="stop", capture=name, devIdList=devices)
     if receipts.running:
-        show(as_json, receipts, text.receipts(receipts, "stopped"))
+        show(as_json, receipts, status_text.receipts(receipts, "stopped"))
         return 0 if receipts.all_accepted else PARTLY_DONE
     return conclude(remote, name, receipts, "stopped", as_json)
 
@@ -32,9 +32,9 @@ def command(remote: Remote, name: str, devices: str | None, as_json: bool) -> in
 def conclude(remote: Remote, name: str, receipts: Receipts, accepted: str, as_json: bool) -> int:
     """Show what the nodes said, then wait for the verdict."""
     if receipts.nodes and not as_json:
-        say(text.receipts(receipts, accepted))
+        say(status_text.receipts(receipts, accepted))
     status = remote.wait(name)
-    show(as_json, msgspec.to_builtins(status) | {"receipts": receipts.nodes}, text.verdict(status))
+    show(as_json, msgspec.to_builtins(status) | {"receipts": receipts.nodes}, status_text.verdict(status))
     refused = any(receipt.code not in (None, Code.NONE) for receipt in receipts.nodes)
     return PARTLY_DONE if refused else exit_status(status)
 

@@ -19,6 +19,18 @@ class SyncFailed(Error):
     """The kernel may have dropped written pages, so the only safe thing left is to exit and recover."""
 
 
+class Damaged(Error):
+    """A file of ours cannot be read as what it should be."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path = path
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged ({self.cause}); restore it from a backup or move it away"
+
+
 class Disk:
     """Files below one root folder."""
 
@@ -28,7 +40,14 @@ class Disk:
     def names(self, folder: Path) -> list[str]:
         try:
             return sorted(os.listdir(folder))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def folders(self, parent: Path) -> list[str]:
+        try:
+            with os.scandir(parent) as entries:
+                return sorted(entry.name for entry in entries if entry.is_dir())
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def size(self, path: Path) -> int | None:
@@ -84,24 +103,27 @@ class Disk:
     def content(self, path: Path) -> bytes | None:
         try:
             return path.read_bytes()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
     def load(self, path: Path, model: type[T], *, disposable: bool = False) -> T | None:
-        """None if there is no such file, or if a `disposable` one, which can be made again, is damaged."""
-        content = self.content(path)
+        """None if there is no such file, or if a `disposable` one, which can be done without, is damaged."""
         try:
+            content = self.content(path)
             return None if content is None else msgspec.json.decode(content, type=model)
-        except ValueError as error:
+        except (ValueError, RecursionError, IsADirectoryError) as error:
             if disposable:
                 return None
-            raise Error(f"{path} is damaged ({error}); restore it from a backup or move it away") from None
+            raise Damaged(path, str(error)) from None
 
     def _folders_above(self, paths: Iterable[Path]) -> set[str]:
-        folders, top = set[str](), len(str(self.root))
-        for path in map(str, paths):
-            while len(path := os.path.dirname(path)) >= top and path not in folders:
-                folders.add(path)
+        """Every folder from these files' own up to the root."""
+        folders = set[str]()
+        for path in paths:
+            folder = os.path.dirname(path)
+            while len(folder) >= len(str(self.root)) and folder not in folders:
+                folders.add(folder)
+                folder = os.path.dirname(folder)
         return folders
 
 

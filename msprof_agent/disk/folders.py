@@ -47,3 +47,13 @@ def locked(folder: Path, busy: str | None = None, name: str = "lock") -> Iterato
         except BlockingIOError:
             raise Error(f"{folder} is in use by {busy}") from None
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether some process holds a folder's lock at this moment."""
+    try:
+        with (folder / "lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

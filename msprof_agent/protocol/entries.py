@@ -14,9 +14,13 @@ from msprof_agent.errors import UsageError
 from msprof_agent.protocol.commands import Command
 from msprof_agent.protocol.frames import BadFrame, frame, payload_of
 from msprof_agent.protocol.names import check_name, is_source_name
+from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem
+from msprof_agent.text import printable
 
 MAX_DATA_BYTES = 1024 * 1024
 MAX_SOURCE_BYTES = 2**40
+MAX_MARKS = 65
+"""A run has a mark for the host and one for each device."""
 PING_SECONDS = 3.0
 """Both ends of a data connection speak this often."""
 DEAD_SECONDS = 20.0
@@ -29,10 +33,12 @@ Range = tuple[Offset, Offset]
 
 
 class Message(msgspec.Struct, tag=str.lower, frozen=True):
-    pass
+    """The content of one frame."""
 
 
 class Entry(Message, frozen=True):
+    """A message about a capture, which is kept on disk at each step of its way."""
+
     capture: str
     node: str
 
@@ -46,34 +52,72 @@ class Open(Entry, frozen=True):
 
 
 class Data(Entry, frozen=True):
+    """Some bytes of a source."""
+
     source: str
     offset: Offset
     payload: bytes
-    """One zstd frame."""
+    """The bytes, as one zstd frame."""
     records: Offset = 0
     bad_bytes: Offset = 0
-    """Like `records`, a total from the source's first byte, so that a duplicate adds nothing."""
+    """This and `records` are totals from the source's first byte, so that a duplicate adds nothing."""
 
 
 class Gap(Entry, frozen=True):
+    """A `Problem` on its way to the store."""
+
     source: str
     reason: str
     start: Offset = 0
     end: Offset | None = None
-    """None when the amount is unknown."""
+    fix: str = CAPTURE_AGAIN
+    whole: bool = False
+    """Whether it concerns a whole file or folder, so that `start` means nothing."""
+
+    @classmethod
+    def of(cls, capture: str, node: str, problem: Problem) -> "Gap":
+        source = printable(problem.source or "")
+        whole = problem.start is None
+        return cls(capture, node, source, problem.cause, problem.start or 0, problem.end, problem.fix, whole)
+
+    def as_problem(self) -> Problem:
+        start = None if self.whole else self.start
+        return Problem(self.node, self.reason, self.fix, self.source, start, self.end)
 
 
 class Seal(Entry, frozen=True):
+    """The length and checksum of a source, against which the stored file is read back."""
+
     source: str
     length: Offset
     crc: int
     finished: bool
+    """Whether the source's producer was seen to finish it."""
+    superseded: bool = False
+    """Whether a later source holds a revision of the same records, so that these must not count too."""
+
+
+class HeldRun(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A run that a node collects."""
+
+    path: str
+    """The prefix of the run's sources."""
+    marks: tuple[str, ...] = ()
+    """The run's identity: two runs that share a mark are the same."""
+    host: str | None = None
+    """The node on which the run was written, where that is not the one that collects it."""
+    is_repeat: bool = False
+    """Whether it turned out to be a copy of another run, and so does not count."""
+    revision: int = 0
+    """It rises whenever the node learns more of the run. The highest counts."""
 
 
 class Note(Entry, frozen=True):
-    """Something that `status` should say and that does not change the verdict."""
+    """Something that the store should know and that does not change the verdict."""
 
     text: str
+    """What `status` should say, if anything."""
+    run: HeldRun | None = None
 
 
 class Close(Entry, frozen=True):
@@ -83,23 +127,25 @@ class Close(Entry, frozen=True):
     digest: int
     gaps: int
     unfinished: list[str] = []
-    """Runs that were not seen to end."""
+    """The runs that were not seen to end."""
     round: int = 0
-    """Rises with each resend."""
+    """It rises with each resend."""
     asking: bool = False
     """The node waits to hear what the store lacks, and will close again."""
 
 
 class Hello(Message, frozen=True):
+    """An agent's first message on a connection."""
+
     node: str
     instance: str
     token: str = ""
     probe: bool = False
-    """Only asks whether this node would be let in."""
+    """The sender only asks whether this node would be let in."""
 
 
 class Ping(Message, frozen=True):
-    pass
+    """An agent is still there."""
 
 
 class Ack(Message, frozen=True):
@@ -107,10 +153,12 @@ class Ack(Message, frozen=True):
 
     entries: int
     time: float = 0.0
+    takes_bids: bool = False
+    """An aggregator's first answer says whether it knows `Bids`. Release 1.0 does not."""
 
 
 class Want(Message, frozen=True):
-    """Answers an asking `Close`, in as many parts as it takes."""
+    """It answers an asking `Close`, in as many parts as it takes."""
 
     capture: str
     round: int
@@ -118,11 +166,45 @@ class Want(Message, frozen=True):
     last: bool
 
 
+class Bid(msgspec.Struct, frozen=True):
+    """A run that an agent sees, and what speaks for its having been written on that agent's machine."""
+
+    key: str
+    """The agent's own name for the run, which the award repeats."""
+    marks: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_MARKS)]
+    host: str = ""
+    """The host name that the run states, as a node's name."""
+    is_own_host: bool = False
+    """Whether that is the name of the agent's machine, whatever the agent is called."""
+    boot_distance: float | None = None
+    """The seconds between the boot of the machine that wrote the run and that of the agent's."""
+    on_network: bool = False
+    """Whether the run lies on a network file system."""
+
+
+class Bids(Message, frozen=True):
+    """An agent asks which of these runs it should collect. It asks again until it is answered."""
+
+    capture: str
+    bids: list[Bid]
+
+
+class Award(Message, frozen=True):
+    """It answers one bid. A later award to the same collector may correct the `host`."""
+
+    capture: str
+    key: str
+    collector: str
+    host: str | None = None
+
+
 class Rejected(Message, frozen=True):
+    """The aggregator's last message on a connection that it refuses."""
+
     reason: str
 
 
-_ANY = Open | Data | Gap | Seal | Note | Close | Hello | Ping | Ack | Want | Rejected
+_ANY = Open | Data | Gap | Seal | Note | Close | Hello | Ping | Ack | Want | Bids | Award | Rejected
 
 
 def encode(message: Message) -> bytes:
@@ -133,10 +215,12 @@ def decode(whole: bytes) -> Message:
     """Check a frame and every name in it. A `Data` payload is left compressed."""
     try:
         message: Message = msgspec.convert(msgpack.unpackb(payload_of(whole)), _ANY, builtin_types=(bytes,))
-        if isinstance(message, Entry):
+        if isinstance(message, Entry | Bids):
             check_name(message.capture)
         if isinstance(message, Entry | Hello):
             check_name(message.node, "node")
+        if isinstance(message, Note) and message.run and message.run.host:
+            check_name(message.run.host, "node")
     except (ValueError, UsageError) as error:
         raise BadFrame(f"unreadable entry: {str(error)[:300]}") from None
     if isinstance(message, Data | Seal) and not is_source_name(message.source):
@@ -145,7 +229,7 @@ def decode(whole: bytes) -> Message:
 
 
 def compress(data: bytes) -> bytes:
-    """From one thread only."""
+    """Pack the payload of a `Data`. Only one thread may call this."""
     return _COMPRESSOR.compress(data)
 
 
@@ -165,4 +249,5 @@ def decompress(payload: bytes) -> bytes:
 
 
 def digest_of(sources: Iterable[str]) -> int:
+    """A checksum of some names that does not depend on their order."""
     return sum(zlib.crc32(source.encode()) for source in sources)

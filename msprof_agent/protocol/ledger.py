@@ -5,37 +5,29 @@ from collections.abc import Iterator
 
 import msgspec
 
-from msprof_agent.protocol.entries import Close, Gap, Open, Range, Seal, digest_of
+from msprof_agent.protocol.entries import Close, Gap, HeldRun, Open, Range, Seal, digest_of
+from msprof_agent.protocol.problems import MAX_LISTED as MAX_LISTED
+from msprof_agent.protocol.problems import Problem as Problem
 from msprof_agent.protocol.status import Counts
 from msprof_agent.records.streams import HOST_DEVICE, device_of
 
-MAX_LISTED = 100
-"""Problems and notes that a summary lists; all are counted."""
-
-LOST = "it cannot be recovered; capture again"
 RESEND = "run `msprof-agent resend {capture}` while the node still has the file"
 
 
-class Problem(msgspec.Struct):
-    node: str
-    cause: str
-    fix: str
-    source: str | None = None
-    start: int | None = None
-    end: int | None = None
-
-
 class Source(msgspec.Struct, omit_defaults=True):
+    """One file or socket connection: the ranges that are stored, and what its seal says."""
+
     device: int
     ranges: list[Range] = []
     records: int = 0
     bad_bytes: int = 0
     length: int | None = None
-    """From the seal, as are `crc` and `finished`."""
+    """This, `crc`, `finished` and `superseded` come from the seal."""
     crc: int = 0
     finished: bool = False
+    superseded: bool = False
     intact: bool | None = None
-    """Whether the stored bytes match the seal; None until all have arrived and been read back."""
+    """Whether the stored bytes match the seal. It is None until all have arrived and been read back."""
 
     @property
     def size(self) -> int:
@@ -43,34 +35,51 @@ class Source(msgspec.Struct, omit_defaults=True):
 
     @property
     def extent(self) -> int:
+        """The offset that follows the last stored byte."""
         return self.ranges[-1][1] if self.ranges else 0
 
     def lacking(self, start: int, end: int) -> list[Range]:
+        """The parts of a range that are not stored."""
         holes = []
         for first, last in self.ranges:
             if start < min(first, end):
                 holes.append((start, min(first, end)))
             start = max(start, last)
-        return [*holes, (start, end)] if start < end else holes
+        if start < end:
+            holes.append((start, end))
+        return holes
 
     def cover(self, start: int, end: int) -> None:
-        touching = [(a, b) for a, b in self.ranges if a <= end and b >= start]
-        merged = min([start, *(a for a, _ in touching)]), max([end, *(b for _, b in touching)])
-        self.ranges = sorted({*self.ranges, merged} - {*touching} | {merged})
+        """Record that a range is stored, and merge it with those that it touches."""
+        apart = []
+        for first, last in self.ranges:
+            if last < start or first > end:
+                apart.append((first, last))
+            else:
+                start = min(start, first)
+                end = max(end, last)
+        self.ranges = sorted([*apart, (start, end)])
 
     def seal(self, seal: Seal) -> None:
-        """The longest seal counts: a file can grow after its first."""
-        if seal.length >= (self.length or 0):
-            if (seal.length, seal.crc) != (self.length, self.crc):
-                self.intact = None
-            self.length, self.crc, self.finished = seal.length, seal.crc, seal.finished
+        """The longest seal counts, since a file can grow after its first."""
+        self.superseded |= seal.superseded
+        if seal.length < (self.length or 0):
+            return
+        if (seal.length, seal.crc) != (self.length, self.crc):
+            self.intact = None
+        self.length = seal.length
+        self.crc = seal.crc
+        self.finished = seal.finished
 
     def wanted(self) -> list[Range]:
-        return [(0, self.length or 0)] if self.intact is False else self.lacking(0, self.length or 0)
+        """The ranges that a resend should bring."""
+        if self.intact is False:
+            return [(0, self.length or 0)]
+        return self.lacking(0, self.length or 0)
 
 
 class Summary(msgspec.Struct):
-    """All that a verdict needs to know of a node."""
+    """All that a verdict and the decoder need to know of a node. It does not grow with the cluster."""
 
     node: str
     opening: Open | None
@@ -86,9 +95,14 @@ class Summary(msgspec.Struct):
     problems: list[Problem]
     unfinished: list[str]
     notes: list[str]
+    runs: list[HeldRun] = []
+    superseded: list[str] = []
+    """The sources that are kept but must not be decoded, since a later one holds the same records."""
 
 
 class Ledger(msgspec.Struct):
+    """All entries of one node and capture, less the bytes themselves."""
+
     capture: str
     node: str
     opened_at: float
@@ -98,8 +112,9 @@ class Ledger(msgspec.Struct):
     sources: dict[str, Source] = {}
     gaps: set[Gap] = set()
     notes: list[str] = []
+    runs: dict[str, HeldRun] = {}
     repairs: int = 0
-    """How often bytes were written behind ones already stored, which outdates the tables."""
+    """How often something that may already be decoded has changed, which outdates the tables."""
 
     @property
     def closed(self) -> bool:
@@ -112,8 +127,23 @@ class Ledger(msgspec.Struct):
         return self.sources[name]
 
     def note(self, text: str) -> None:
-        if text not in self.notes and len(self.notes) < MAX_LISTED:
+        if text and text not in self.notes and len(self.notes) < MAX_LISTED:
             self.notes.append(text)
+
+    def seal(self, seal: Seal) -> None:
+        source = self.source(seal.source)
+        if seal.superseded and not source.superseded:
+            self.repairs += 1
+        source.seal(seal)
+
+    def hold(self, run: HeldRun) -> None:
+        """Keep the latest description of a run."""
+        known = self.runs.get(run.path)
+        if known and known.revision > run.revision:
+            return
+        if known and (known.host, known.is_repeat) != (run.host, run.is_repeat):
+            self.repairs += 1
+        self.runs[run.path] = run
 
     def accept(self, close: Close) -> bool:
         """Keep the latest `Close`, and say whether this one is news."""
@@ -123,17 +153,16 @@ class Ledger(msgspec.Struct):
         return True
 
     def summary(self) -> Summary:
-        total, devices = Counts(), defaultdict[int, Counts](Counts)
-        for source in self.sources.values():
-            devices[source.device].add(source.size, source.records, source.bad_bytes)
+        repeats = tuple(f"{run.path}/" for run in self.runs.values() if run.is_repeat)
+        devices = defaultdict[int, Counts](Counts)
+        for name, source in self.sources.items():
+            if not (source.superseded or f"{name}/".startswith(repeats)):
+                devices[source.device].add(source.size, source.records, source.bad_bytes)
+        total = Counts()
         for counts in devices.values():
             total.add(counts.bytes, counts.records, counts.bad_bytes)
-        problems = list(self._problems())
-        unfinished = []
-        if self.close:
-            cut = {name for name, source in self.sources.items() if not source.finished}
-            cut -= {gap.source for gap in self.gaps}
-            unfinished = [*self.close.unfinished, *sorted(cut)]
+        problems = [p for p in self._problems() if not f"{p.source}/".startswith(repeats)]
+        unfinished = [name for name in self._unfinished() if not f"{name}/".startswith(repeats)]
         return Summary(
             node=self.node,
             opening=self.opening,
@@ -149,13 +178,31 @@ class Ledger(msgspec.Struct):
             problems=problems[:MAX_LISTED],
             unfinished=unfinished[:MAX_LISTED],
             notes=list(self.notes),
+            runs=list(self.runs.values()),
+            superseded=[name for name, source in self.sources.items() if source.superseded],
         )
+
+    def _unfinished(self) -> list[str]:
+        """The runs and files whose producer was not seen to finish. A run speaks for its files."""
+        if self.close is None:
+            return []
+        runs = tuple(f"{run}/" for run in self.close.unfinished)
+        explained = {gap.source for gap in self.gaps}
+        files = [
+            name
+            for name, source in self.sources.items()
+            if not (source.finished or name in explained or name.startswith(runs))
+        ]
+        return [*self.close.unfinished, *sorted(files)]
 
     def _problems(self) -> Iterator[Problem]:
         for gap in sorted(self.gaps, key=lambda gap: (gap.source, gap.start, gap.reason)):
-            yield Problem(self.node, gap.reason, LOST, gap.source, gap.start, gap.end)
-        if not self.close or self.close.asking:
-            return
+            yield gap.as_problem()
+        if self.close and not self.close.asking:
+            yield from self._unmatched_seals()
+            yield from self._lost_entries(self.close)
+
+    def _unmatched_seals(self) -> Iterator[Problem]:
         resend = RESEND.format(capture=self.capture)
         explained = {gap.source for gap in self.gaps}
         for name, source in self.sources.items():
@@ -163,14 +210,17 @@ class Ledger(msgspec.Struct):
                 if name not in explained:
                     yield Problem(self.node, "no seal covers its end", resend, name, source.length or 0)
             elif holes := source.lacking(0, source.length):
-                yield from (Problem(self.node, "these bytes never arrived", resend, name, *h) for h in holes)
+                for start, end in holes:
+                    yield Problem(self.node, "these bytes never arrived", resend, name, start, end)
             elif not source.intact:
-                yield Problem(
-                    self.node, "the stored bytes fail their checksum", resend, name, 0, source.length
-                )
+                cause = "the stored bytes fail their checksum"
+                yield Problem(self.node, cause, resend, name, 0, source.length)
+
+    def _lost_entries(self, close: Close) -> Iterator[Problem]:
+        resend = RESEND.format(capture=self.capture)
         sealed = [name for name, source in self.sources.items() if source.length is not None]
-        if (len(sealed), digest_of(sealed)) != (self.close.sources, self.close.digest):
-            cause = f"the node sealed {self.close.sources} files, and the store has seals of {len(sealed)}"
+        if (len(sealed), digest_of(sealed)) != (close.sources, close.digest):
+            cause = f"the node sealed {close.sources} files, and the store has seals of {len(sealed)}"
             yield Problem(self.node, cause, resend)
-        if len(self.gaps) < self.close.gaps or self.opening is None:
+        if len(self.gaps) < close.gaps or self.opening is None:
             yield Problem(self.node, "some of the node's entries never arrived", resend)

@@ -1,11 +1,15 @@
 """Names that become folders and topics. Checking them here is what keeps them inside the store."""
 
 import re
+import unicodedata
+import zlib
 from collections.abc import Sequence
 
 from msprof_agent.protocol.codes import Code, Refusal
 
 EVERY_NODE = "all"
+UNKNOWN_NODE = "unknown"
+"""The node of an imported run that states no host."""
 MAX_NAME_BYTES = 128
 MAX_PATH_BYTES = 2048
 MAX_PATH_PART_BYTES = 255
@@ -13,8 +17,19 @@ _NAME = re.compile(r"\w[\w.-]*")
 _USUAL_NAMES = re.compile(r"{0}(?:,{0})*".format(r"\w[\w.-]{0,63}"), re.ASCII)
 
 
+def is_name(name: str) -> bool:
+    """Whether this may name a capture, a node or an aggregator."""
+    letters = name if name.isascii() else name[0] + "".join(char for char in name if not _is_accent(char))
+    return bool(_NAME.fullmatch(letters)) and len(name.encode()) <= MAX_NAME_BYTES
+
+
+def _is_accent(char: str) -> bool:
+    """Scripts such as Devanagari and Thai write vowels as marks, which a regex does not count as letters."""
+    return unicodedata.category(char) in ("Mn", "Mc")
+
+
 def check_name(name: str, what: str = "capture") -> str:
-    if not _NAME.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
+    if not is_name(name):
         raise Refusal(
             Code.PARAM_INVALID,
             f"{name[:80]!r} cannot name a {what}: use up to {MAX_NAME_BYTES} bytes of letters, digits, "
@@ -32,10 +47,23 @@ def check_nodes(nodes: Sequence[str]) -> tuple[str, ...]:
     return tuple(nodes if usual else (check_name(node, "node") for node in nodes))
 
 
-def as_node_name(text: str) -> str:
-    """The nearest legal node name to a host name found in a file."""
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", text).lstrip(".-")[:MAX_NAME_BYTES]
-    return name if name and name != EVERY_NODE else "unknown"
+def as_node_name(host: str) -> str:
+    """The node's name for a host name. One that must be altered gains a checksum, to stay its own."""
+    host = host.strip()
+    if not host:
+        return UNKNOWN_NODE
+    if is_name(host) and host != EVERY_NODE:
+        return host
+    checksum = f"-{zlib.crc32(host.encode(errors='surrogatepass')):08x}"
+    legal = re.sub(r"^[.-]|[^\w.-]", "_", host).encode()[: MAX_NAME_BYTES - len(checksum)]
+    return legal.decode(errors="ignore") + checksum
+
+
+def is_same_host(first: str, second: str) -> bool:
+    """Whether two names are one host's. Case does not matter, and one of them may lack the domain."""
+    first = first.casefold()
+    second = second.casefold()
+    return first == second or first.startswith(f"{second}.") or second.startswith(f"{first}.")
 
 
 def is_source_name(source: str) -> bool:

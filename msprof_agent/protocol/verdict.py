@@ -1,55 +1,45 @@
-"""What can be proved about a capture."""
+"""A capture's status: what can be proved about it, and where it stands."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Mapping
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from msprof_agent.protocol.commands import DEFAULT_DURATION, Command
-from msprof_agent.protocol.ledger import Problem, Summary
-from msprof_agent.protocol.status import Counts
+from msprof_agent.protocol.commands import Command
+from msprof_agent.protocol.ledger import Summary
+from msprof_agent.protocol.plan import Plan as Plan
+from msprof_agent.protocol.problems import Problem
+from msprof_agent.protocol.progress import DRAIN_SECONDS as DRAIN_SECONDS
+from msprof_agent.protocol.progress import SILENT_SECONDS as SILENT_SECONDS
+from msprof_agent.protocol.progress import DeviceProgress as DeviceProgress
+from msprof_agent.protocol.progress import NodeProgress as NodeProgress
+from msprof_agent.protocol.progress import SilencePolicy as SilencePolicy
+from msprof_agent.protocol.progress import absent_node, end_of, present_node
+from msprof_agent.protocol.rules import RULES, Evidence, Verdict
+from msprof_agent.protocol.status import NodeStatus
+from msprof_agent.text import count, fold_hosts, fold_numbers, show_size
 
-Verdict = Literal["collecting", "unknown", "incomplete", "empty", "cut", "complete"]
-NodeState = Literal["collecting", "waiting", "silent", "refused", "idle", "closed"]
-
-SILENT_SECONDS = 30.0
-DRAIN_SECONDS = 10.0
-
-
-class Plan(msgspec.Struct):
-    """What the aggregator knows of a capture apart from its data."""
-
-    created_at: float
-    nodes: list[str] = []
-    """The expected nodes; empty when they are not known."""
-    named: bool = True
-    """Whether the operator chose the nodes, rather than taking those online."""
-    duration: float = DEFAULT_DURATION
-    request: dict[str, Any] | None = None
-    """The start, if this aggregator sent it and so repeats it."""
-    refused: dict[str, str] = {}
-    stopped_at: float | None = None
-    stopped_devices: list[int] = []
-    imported: bool = False
+EXAMPLES_OF_A_REASON = 5
 
 
-class DeviceProgress(Counts):
-    lag_bytes: int = 0
+class Reason(msgspec.Struct):
+    """All problems that have one cause."""
 
-
-class NodeProgress(msgspec.Struct):
-    node: str
-    state: NodeState
-    files: int = 0
-    bytes: int = 0
-    records: int = 0
-    bad_bytes: int = 0
-    gaps: int = 0
-    devices: dict[int, DeviceProgress] = {}
-    notes: list[str] = []
+    verdict: Verdict
+    cause: str
+    fix: str
+    count: int
+    nodes: str
+    """The nodes, as a host list."""
+    problems: list[Problem]
+    """The first few."""
 
 
 class CaptureStatus(msgspec.Struct):
+    """The answer of `status`."""
+
     capture: str
     verdict: Verdict
     created_at: float
@@ -65,117 +55,162 @@ class CaptureStatus(msgspec.Struct):
     """Whether the tables hold all that is stored."""
     undecoded_bytes: int = 0
     undecoded: list[Problem] = []
-
-
-class SilencePolicy(msgspec.Struct):
-    now: float
-    listening_since: float = 0.0
-    """No node counts as silent for time in which it could not have been heard."""
-    silent_seconds: float = SILENT_SECONDS
+    phase: Literal["running", "stopping", "ended"] = "ended"
+    seconds_left: float | None = None
+    """While it is running, the time until its duration stops it."""
+    asked: str = ""
+    """What the start asked for, in a line."""
+    nodes_with_data: int = 0
+    reasons: list[Reason] = []
+    """The problems by cause, the gravest first."""
+    headline: str = ""
 
 
 def judge(
-    capture: str, plan: Plan | None, summaries: Mapping[str, Summary], silence_policy: SilencePolicy
+    capture: str,
+    plan: Plan | None,
+    summaries: Mapping[str, Summary],
+    silence: SilencePolicy,
+    addressed: Collection[str] = (),
+    damage: Collection[Problem] = (),
 ) -> CaptureStatus:
-    commands = [summary.opening.command for summary in summaries.values() if summary.opening]
-    plan = plan or Plan(
-        created_at=min((summary.opened_at for summary in summaries.values()), default=silence_policy.now),
-        duration=commands[0].duration if commands else DEFAULT_DURATION,
-    )
-    expected = set(plan.nodes).union(*(command.nodes or () for command in commands))
-    nodes = [_progress(node, plan, summaries, silence_policy) for node in sorted(expected | summaries.keys())]
-    stored = sum(node.bytes for node in nodes)
-    reasons: dict[Verdict, list[Problem]] = {
-        "unknown": [_silence(node.node) for node in nodes if node.state == "silent"],
-        "incomplete": [problem for summary in summaries.values() for problem in summary.problems],
-        "empty": [],
-        "cut": [_cut(node, name) for node, summary in summaries.items() for name in summary.unfinished],
-    }
-    if not stored or plan.named:
-        idle = [_idleness(summaries[node.node]) for node in nodes if node.state == "idle"]
-        reasons["incomplete" if stored else "empty"] += idle
-    if not stored and not reasons["empty"]:
-        reasons["empty"].append(Problem("", "nothing was collected", "check the nodes' replies"))
-    if not expected:
-        fix = 'give "nodes" in the start, or start through the aggregator'
-        reasons["cut"].append(Problem("", "it is not known which nodes should have taken part", fix))
-    # A capture's first bytes are stored a moment before any node is known to have sent them.
-    arriving = not nodes and plan.stopped_at is None
-    collecting = arriving or any(node.state in ("collecting", "waiting") for node in nodes)
-    verdict: Verdict = next((verdict for verdict, problems in reasons.items() if problems), "complete")
-    return CaptureStatus(
+    """`addressed` holds the nodes that the start listed, as the agents passed them on."""
+    openings = [summary.opening for summary in summaries.values() if summary.opening]
+    plan = plan or _assumed_plan(summaries.values(), silence.now)
+    expected = set(plan.nodes).union(addressed, *(opening.command.nodes or () for opening in openings))
+    givers = _nodes_with_data(summaries)
+    drain_seconds = max((opening.drain_seconds for opening in openings), default=DRAIN_SECONDS)
+    nodes = []
+    for node in sorted(expected.union(summaries)):
+        if node in summaries:
+            nodes.append(present_node(summaries[node], plan, node in givers, silence))
+        else:
+            nodes.append(absent_node(node, plan, drain_seconds, silence))
+    status = CaptureStatus(
         capture=capture,
-        verdict="collecting" if collecting else verdict,
+        verdict="complete",
         created_at=plan.created_at,
-        stopped=plan.stopped_at is not None or not collecting,
-        bytes=stored,
+        stopped=True,
+        bytes=sum(node.bytes for node in nodes),
         records=sum(node.records for node in nodes),
         bad_bytes=sum(node.bad_bytes for node in nodes),
         nodes=nodes,
-        problems=reasons["incomplete"] if collecting else [p for found in reasons.values() for p in found],
-        command=commands[0] if commands else None,
+        problems=[],
+        command=openings[0].command if openings else plan.start,
+        nodes_with_data=sum(node.node in givers for node in nodes),
     )
+    # A capture's first bytes are stored a moment before any node is known to have sent them.
+    is_arriving = not nodes and plan.stopped_at is None and not damage
+    if is_arriving or any(node.state in ("collecting", "waiting") for node in nodes):
+        _mark_as_collecting(status, plan, silence.now)
+    _apply_rules(status, Evidence(plan, summaries, nodes, bool(expected), list(damage)))
+    for row in nodes:
+        is_stopping = row.state == "collecting" and status.phase == "stopping"
+        row.activity = "stopping" if is_stopping else row.state
+    if status.command and not plan.imported:
+        status.command = replace(status.command, nodes=tuple(sorted(expected)) or None)
+        status.asked = _describe(status.command)
+    status.headline = _headline(status)
+    return status
 
 
-def _progress(
-    node: str, plan: Plan, summaries: Mapping[str, Summary], silence_policy: SilencePolicy
-) -> NodeProgress:
-    summary = summaries.get(node)
-    if summary is None:
-        if node in plan.refused:
-            return NodeProgress(node, "refused", notes=[plan.refused[node]])
-        drains = [other.opening.drain_seconds for other in summaries.values() if other.opening]
-        last = min(plan.stopped_at or float("inf"), plan.created_at + plan.duration)
-        silent = _is_overdue(last, max(drains, default=DRAIN_SECONDS), silence_policy)
-        return NodeProgress(node, "silent" if silent else "waiting")
-    state: NodeState = "closed" if summary.total.bytes else "idle"
-    if not summary.closed:
-        duration = summary.opening.command.duration if summary.opening else plan.duration
-        stop = min(plan.stopped_at or float("inf"), summary.opened_at + duration)
-        last = summary.progress_at if summary.round else max(stop, summary.progress_at)
-        drain = summary.opening.drain_seconds if summary.opening else DRAIN_SECONDS
-        state = "silent" if _is_overdue(last, drain, silence_policy) else "collecting"
-    return NodeProgress(
-        node,
-        state,
-        summary.sources,
-        summary.total.bytes,
-        summary.total.records,
-        summary.total.bad_bytes,
-        gaps=summary.gaps,
-        devices={d: DeviceProgress(*msgspec.structs.astuple(c)) for d, c in sorted(summary.devices.items())},
-        notes=summary.notes,
-    )
+def add_live_state(
+    status: CaptureStatus, status_of: Callable[[str], NodeStatus | None] | None, connected: Container[str]
+) -> None:
+    """Add what only a running aggregator knows: who is online, and how far behind.
+
+    `status_of` gives an online node's status, and is None while the broker is away. `connected` holds the
+    nodes on the data port.
+    """
+    for row in status.nodes:
+        if not row.is_open:
+            continue
+        live = status_of(row.node) if status_of else None
+        if live or row.node in connected:
+            row.online = True
+        elif status_of:
+            row.online = False
+            row.activity = "offline"
+        if live and (state := live.captures.get(status.capture)):
+            for device, written in sorted(state.written.items()):
+                progress = row.devices.setdefault(device, DeviceProgress())
+                progress.lag_bytes = max(written - progress.bytes, 0)
 
 
-def _is_overdue(last: float, drain_seconds: float, silence_policy: SilencePolicy) -> bool:
-    return (
-        silence_policy.now
-        > max(last + drain_seconds, silence_policy.listening_since) + silence_policy.silent_seconds
-    )
+def _assumed_plan(summaries: Collection[Summary], now: float) -> Plan:
+    """The plan of a capture whose start no aggregator saw."""
+    plan = Plan(min((summary.opened_at for summary in summaries), default=now))
+    for summary in summaries:
+        if summary.opening:
+            plan.duration = summary.opening.command.duration
+    return plan
 
 
-def _silence(node: str) -> Problem:
-    return Problem(
-        node,
-        "it has not closed the capture",
-        "check its agent with `msprof-agent doctor`; data arrives when it returns, or with `resend`",
-    )
+def _nodes_with_data(summaries: Mapping[str, Summary]) -> set[str]:
+    """On shared storage, a node's data may have come by way of another."""
+    senders = {node for node, summary in summaries.items() if summary.total.bytes}
+    return senders | {run.host for summary in summaries.values() for run in summary.runs if run.host}
 
 
-def _idleness(summary: Summary) -> Problem:
-    watched = ", ".join(summary.opening.watched if summary.opening else []) or "nothing"
-    return Problem(
-        summary.node,
-        f"no run appeared or grew; it watched {watched}",
-        "check that the profiler is on and writes there, or use --existing for finished runs",
-    )
+def _mark_as_collecting(status: CaptureStatus, plan: Plan, now: float) -> None:
+    status.verdict = "collecting"
+    status.stopped = plan.stopped_at is not None
+    seconds_left = end_of(plan, plan.created_at, plan.duration) - now
+    if status.stopped or seconds_left <= 0:
+        status.phase = "stopping"
+    else:
+        status.phase = "running"
+        status.seconds_left = seconds_left
 
 
-def _cut(node: str, name: str) -> Problem:
-    return Problem(
-        node,
-        "its producer was not seen to finish",
-        "all that was read is stored; for the rest, stop the profiler before the capture",
-        name,
-    )
+def _apply_rules(status: CaptureStatus, evidence: Evidence) -> None:
+    for rule in RULES:
+        if status.verdict == "collecting" and not rule.is_early:
+            continue
+        problems = list(rule.check(evidence))
+        if problems and status.verdict == "complete":
+            status.verdict = rule.verdict
+        status.problems += problems
+        status.reasons += _by_cause(rule.verdict, problems)
+
+
+def _by_cause(verdict: Verdict, problems: list[Problem]) -> list[Reason]:
+    groups = defaultdict(list)
+    for problem in problems:
+        groups[problem.cause, problem.fix].append(problem)
+    reasons = []
+    for (cause, fix), group in groups.items():
+        nodes = fold_hosts({problem.node for problem in group if problem.node})
+        reasons.append(Reason(verdict, cause, fix, len(group), nodes, group[:EXAMPLES_OF_A_REASON]))
+    return reasons
+
+
+def _describe(command: Command) -> str:
+    devices = f"devices {fold_numbers(command.devices)}" if command.devices else "all devices"
+    parts = [devices, f"switches {','.join(sorted(command.switches or ()))}", f"for {command.duration:g} s"]
+    if command.existing:
+        parts.append("with existing runs")
+    if command.nodes:
+        parts.append(f"on {fold_hosts(command.nodes)}")
+    return ", ".join(parts)
+
+
+def nodes_that_gave_data(status: CaptureStatus) -> str:
+    """Either "2 nodes", or "1 of 2 nodes"."""
+    expected = count(len(status.nodes), "node")
+    if status.nodes_with_data == len(status.nodes):
+        return expected
+    return f"{status.nodes_with_data:,} of {expected}"
+
+
+def _headline(status: CaptureStatus) -> str:
+    state = str(status.verdict)
+    if status.phase == "stopping":
+        state += " (stopping)"
+    amount = show_size(status.bytes)
+    if status.records or not status.bytes:
+        amount = f"{count(status.records, 'record')} in {amount}"
+    headline = f"{state}, {amount} from {nodes_that_gave_data(status)}"
+    if status.bad_bytes:
+        headline += f", {show_size(status.bad_bytes)} of it not records"
+    return headline

@@ -1,4 +1,4 @@
-"""The store's folders, and what can be read from them without opening a table.
+"""The store's folders. Whatever else lies among them is ignored.
 
 format.json  lock  journal/  scratch/
 captures/<capture>/capture.json
@@ -11,65 +11,32 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msprof_agent.disk.files import Disk
 from msprof_agent.disk.folders import check_format, claim_formats
 from msprof_agent.errors import Error, NotFound
-from msprof_agent.protocol.ledger import MAX_LISTED, Problem, Summary
-from msprof_agent.protocol.names import check_name
-from msprof_agent.protocol.verdict import CaptureStatus, Plan, SilencePolicy, judge
-from msprof_agent.readers.interface import DECODER_VERSION
-from msprof_agent.store.manifest import Manifest, is_current
+from msprof_agent.protocol.ledger import Summary
+from msprof_agent.protocol.names import check_name, is_name
+from msprof_agent.protocol.plan import Plan
+from msprof_agent.store.node_folder import NodeFolder as NodeFolder
 
 PLAN_FILE = "capture.json"
-
-
-@dataclass(frozen=True)
-class NodeFolder:
-    disk: Disk
-    path: Path
-    peer: str | None = None
-    """The aggregator that holds the raw files, if it is another."""
-
-    @property
-    def raw(self) -> Path:
-        return self.path / "raw"
-
-    @property
-    def tables(self) -> Path:
-        return self.path / "tables"
-
-    @property
-    def ledger_file(self) -> Path:
-        return self.path / "ledger.json"
-
-    @property
-    def summary_file(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def manifest_file(self) -> Path:
-        return self.tables / "manifest.json"
-
-    def summary(self) -> Summary | None:
-        return self.disk.load(self.summary_file, Summary, disposable=True)
-
-    def manifest(self) -> Manifest | None:
-        """None if the tables are absent, or were made by another decoder."""
-        manifest = self.disk.load(self.manifest_file, Manifest, disposable=True)
-        return manifest if manifest and manifest.decoder == DECODER_VERSION else None
-
-    def is_stale(self) -> bool:
-        summary, manifest = self.summary(), self.manifest()
-        return summary is not None and not is_current(manifest, summary)
+ADDRESSED_FILE = "addressed.json"
+"""It lists the nodes that a capture's start named. Each agent passes them on, and they are kept once."""
+UNDO_FILE = "before-import.json"
+"""It exists while an import is under way, and after one that was killed."""
+_SCRATCH_SECONDS = 86_400
+"""No import or export takes this long, so an older scratch folder is that of a process that was killed."""
 
 
 class Store:
+    """One store's captures, with their plans and nodes."""
+
     def __init__(self, disk: Disk) -> None:
-        self.disk, self.root = disk, disk.root
+        self.disk = disk
+        self.root = disk.root
         self.journal = self.root / "journal"
 
     @classmethod
@@ -82,85 +49,87 @@ class Store:
         return store
 
     def captures(self) -> list[str]:
-        return self.disk.names(self.root / "captures")
+        return self._named_folders(self.root / "captures")
 
-    def folder(self, capture: str) -> Path:
-        return self.root / "captures" / check_name(capture)
+    def folder(self, capture: str, peer: str | None = None) -> Path:
+        """The folder of a capture, or of what a peer holds of it."""
+        own = self.root / "captures" / check_name(capture)
+        return own / "peers" / peer if peer else own
+
+    def has(self, capture: str) -> bool:
+        return bool(self.disk.names(self.folder(capture)))
 
     def require(self, capture: str) -> None:
-        if not self.disk.names(self.folder(capture)):
-            guess = difflib.get_close_matches(capture, self.captures(), n=1)
+        if not self.has(capture):
+            guess = difflib.get_close_matches(capture, set(self.captures()) - {capture}, n=1)
             advice = f"did you mean {guess[0]}?" if guess else "`msprof-agent captures` lists those stored"
             raise NotFound(f"there is no capture named {capture}; {advice}")
 
-    def own_plan(self, capture: str) -> Plan | None:
-        return self.disk.load(self.folder(capture) / PLAN_FILE, Plan)
+    def holders(self, capture: str) -> list[str | None]:
+        """The aggregators that hold a part of a capture. None stands for this one."""
+        return [None, *self._named_folders(self.folder(capture) / "peers")]
+
+    def own_plan(self, capture: str, peer: str | None = None) -> Plan | None:
+        """One aggregator's plan. A damaged one reads as None, and the capture's status says so."""
+        return self.disk.load(self.folder(capture, peer) / PLAN_FILE, Plan, disposable=True)
 
     def plan(self, capture: str) -> Plan | None:
-        """The aggregator that sent the start knows best."""
-        found = (
-            self.disk.load(self._home(capture, peer) / PLAN_FILE, Plan) for peer in self._holders(capture)
-        )
-        plans = [plan for plan in found if plan]
+        """The plan of the aggregator that sent the start, with the earliest stop that any has seen."""
+        plans = [plan for peer in self.holders(capture) if (plan := self.own_plan(capture, peer))]
         best = max(plans, key=lambda plan: plan.request is not None, default=None)
         if best:
             best.stopped_at = min((plan.stopped_at for plan in plans if plan.stopped_at), default=None)
         return best
 
     def save_plan(self, capture: str, plan: Plan, peer: str | None = None) -> None:
-        self.disk.save(self._home(capture, peer) / PLAN_FILE, plan)
+        self.disk.save(self.folder(capture, peer) / PLAN_FILE, plan)
+
+    def addressed(self, capture: str, peer: str | None = None) -> list[str]:
+        path = self.folder(capture, peer) / ADDRESSED_FILE
+        return self.disk.load(path, list[str], disposable=True) or []
+
+    def save_addressed(self, capture: str, nodes: list[str], peer: str | None = None) -> None:
+        self.disk.save(self.folder(capture, peer) / ADDRESSED_FILE, nodes)
 
     def node(self, capture: str, node: str, peer: str | None = None) -> NodeFolder:
-        return NodeFolder(self.disk, self._home(capture, peer) / "nodes" / node, peer)
+        return NodeFolder(self.disk, self.folder(capture, peer) / "nodes" / node, peer)
 
     def own_nodes(self, capture: str) -> list[str]:
-        return self.disk.names(self.folder(capture) / "nodes")
+        return self._named_folders(self.folder(capture) / "nodes")
 
     def nodes(self, capture: str) -> dict[str, tuple[NodeFolder, Summary]]:
         """A node that moved between aggregators has several folders. Its latest counts."""
-        found = [
-            (folder, summary)
-            for peer in self._holders(capture)
-            for name in self.disk.names(self._home(capture, peer) / "nodes")
-            if (summary := (folder := self.node(capture, name, peer)).summary())
-        ]
+        found = []
+        for peer in self.holders(capture):
+            parent = self.folder(capture, peer) / "nodes"
+            for name in self._named_folders(parent):
+                folder = NodeFolder(self.disk, parent / name, peer)
+                if summary := folder.summary():
+                    found.append((folder, summary))
         found.sort(key=lambda pair: (pair[1].node, pair[1].round, pair[1].closed, pair[1].progress_at))
         return {summary.node: (folder, summary) for folder, summary in found}
 
-    def status(self, capture: str, silence_policy: SilencePolicy | None = None) -> CaptureStatus:
-        self.require(capture)
-        nodes = self.nodes(capture)
-        summaries = {node: summary for node, (_, summary) in nodes.items()}
-        status = judge(capture, self.plan(capture), summaries, silence_policy or SilencePolicy(time.time()))
-        status.queryable = True
-        for node, (folder, summary) in nodes.items():
-            manifest = folder.manifest()
-            status.queryable &= is_current(manifest, summary)
-            for run in manifest.runs.values() if manifest else ():
-                status.undecoded_bytes += run.undecoded_bytes
-                status.undecoded += (
-                    Problem(node, u.cause, "", u.file, u.offset, u.end) for u in run.undecoded
-                )
-        del status.undecoded[10 * MAX_LISTED :]
-        return status
-
     def size(self, capture: str) -> int:
+        """The bytes that a capture's raw files and tables take on this disk."""
         total = 0
         for folder, summary in self.nodes(capture).values():
-            manifest = folder.manifest()
-            total += 0 if folder.peer else summary.total.bytes
-            total += sum(part.size for part in manifest.parts) if manifest else 0
+            if not folder.peer:
+                total += summary.total.bytes
+            if manifest := folder.manifest():
+                total += sum(part.size for part in manifest.parts)
         return total
 
     def delete(self, capture: str) -> None:
-        """It is moved first, so that a crash leaves all of it or none."""
-        bin = self.root / "deleted"
-        shutil.rmtree(bin, ignore_errors=True)
-        self.folder(capture).rename(bin)
-        shutil.rmtree(bin, ignore_errors=True)
+        """The capture is moved first, so that a crash leaves all of it or none."""
+        trash = self.root / "deleted"
+        shutil.rmtree(trash, ignore_errors=True)
+        self.disk.remove(trash)
+        self.folder(capture).rename(trash)
+        shutil.rmtree(trash, ignore_errors=True)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
+        """An empty folder on the store's disk, which is deleted afterwards."""
         (self.root / "scratch").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self.root / "scratch"))
         try:
@@ -168,8 +137,11 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _home(self, capture: str, peer: str | None) -> Path:
-        return self.folder(capture) / "peers" / peer if peer else self.folder(capture)
+    def clear_scratch(self) -> None:
+        for folder in self.root.glob("scratch/*"):
+            with suppress(OSError):
+                if time.time() - folder.stat().st_mtime > _SCRATCH_SECONDS:
+                    shutil.rmtree(folder, ignore_errors=True)
 
-    def _holders(self, capture: str) -> list[str | None]:
-        return [None, *self.disk.names(self.folder(capture) / "peers")]
+    def _named_folders(self, parent: Path) -> list[str]:
+        return list(filter(is_name, self.disk.folders(parent)))

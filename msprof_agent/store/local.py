@@ -14,6 +14,7 @@ from msprof_agent.protocol.verdict import CaptureStatus, SilencePolicy
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.importing import import_runs
 from msprof_agent.store.layout import Store
+from msprof_agent.store.status import read_status
 from msprof_agent.store.tables import decode_node
 from msprof_agent.store.workers import pool
 
@@ -36,11 +37,11 @@ class LocalStore:
         store, found = Store.open(self.settings.store), []
         for name in store.captures():
             with suppress(NotFound):  # It is being made, or was deleted just now.
-                found.append(store.status(name, self._silence_policy()))
+                found.append(read_status(store, name, self._silence_policy()))
         return sorted(found, key=lambda status: status.created_at)
 
     def status(self, capture: str) -> CaptureStatus:
-        return self._decoded(capture).status(capture, self._silence_policy())
+        return read_status(self._decoded(capture), capture, self._silence_policy())
 
     def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
         return import_runs(Store.open(self.settings.store, create=True), capture, paths, self.progress)

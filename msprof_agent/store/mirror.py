@@ -3,19 +3,25 @@
 - A saved ledger never claims bytes that are not synced: `checkpoint` syncs the files first.
 - Stored bytes are overwritten only in a file that has failed its checksum.
 - A file that arrived in pieces counts as intact only after it has been read back.
+- A run counts under the first node that sends it. Under any other it is marked as a repeat.
 """
 
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from msprof_agent.disk.files import NO_SPACE
+import structlog
+from msgspec.structs import replace
+
+from msprof_agent.disk.files import NO_SPACE, Damaged
 from msprof_agent.protocol.entries import (
     MAX_DATA_BYTES,
     Close,
     Data,
     Entry,
     Gap,
+    HeldRun,
     Note,
     Open,
     Seal,
@@ -25,22 +31,37 @@ from msprof_agent.protocol.frames import BadFrame
 from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.store.layout import NodeFolder, Store
 
+log = structlog.get_logger()
+
 Key = tuple[str, str]
 """A capture and a node."""
 
 
+@dataclass
+class _Common:
+    """What the nodes of one capture have in common."""
+
+    addressed: set[str]
+    holders: dict[str, str]
+    """The node under which each mark's run counts."""
+
+
 class Mirror:
+    """The only writer of raw files, ledgers and summaries."""
+
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
-        self._store, self._disk, self._clock = store, store.disk, clock
+        self._store = store
+        self._disk = store.disk
+        self._clock = clock
         self._ledgers: dict[Key, Ledger] = {}
+        self._common: dict[str, _Common] = {}
         self._unsynced: set[Path] = set()
         self._unsaved: set[Key] = set()
         self._unpublished: set[Key] = set()
 
     def ledger(self, capture: str, node: str) -> Ledger:
         if (capture, node) not in self._ledgers:
-            saved = self._disk.load(self._store.node(capture, node).ledger_file, Ledger)
-            self._ledgers[capture, node] = saved or Ledger(capture, node, self._clock())
+            self._ledgers[capture, node] = self._load(capture, node)
         return self._ledgers[capture, node]
 
     def apply(self, entry: Entry) -> None:
@@ -48,15 +69,17 @@ class Mirror:
         ledger = self._touch(entry.capture, entry.node)
         match entry:
             case Open():
-                ledger.opening = entry
+                self._apply_opening(ledger, entry)
             case Data():
                 self._apply_data(ledger, entry)
             case Gap():
                 ledger.gaps.add(entry)
             case Note():
                 ledger.note(entry.text)
+                if entry.run:
+                    self._hold(ledger, entry.run)
             case Seal():
-                ledger.source(entry.source).seal(entry)
+                ledger.seal(entry)
                 if ledger.sources[entry.source].intact is None:
                     self._verify(ledger, entry.source)
             case Close() if ledger.accept(entry):
@@ -65,12 +88,17 @@ class Mirror:
                         self._verify(ledger, name)
 
     def write(self, ledger: Ledger, name: str, offset: int, data: bytes) -> None:
-        source, path = ledger.source(name), self._folder(ledger).raw / name
-        whole = offset, offset + len(data)
-        for start, end in [whole] if source.intact is False else source.lacking(*whole):
+        """Store those of these bytes that the source lacks."""
+        source = ledger.source(name)
+        path = self._folder(ledger).raw / name
+        ranges = source.lacking(offset, offset + len(data))
+        if source.intact is False:
+            ranges = [(offset, offset + len(data))]
+        for start, end in ranges:
             self._disk.write(path, start, data[start - offset : end - offset])
             self._unsynced.add(path)
-            ledger.repairs += start < source.extent
+            if start < source.extent:
+                ledger.repairs += 1
             source.cover(start, end)
 
     def publish(self) -> set[Key]:
@@ -83,6 +111,7 @@ class Mirror:
 
     @property
     def has_closed(self) -> bool:
+        """Whether a node has closed a capture since the last checkpoint."""
         return any(self._ledgers[key].closed for key in self._unsaved)
 
     def checkpoint(self) -> set[Key]:
@@ -91,21 +120,35 @@ class Mirror:
         self._unsynced.clear()
         saved = set(self._unsaved)
         for key in sorted(saved):
-            folder, ledger = self._store.node(*key), self._ledgers[key]
-            self._disk.save(folder.ledger_file, ledger)
-            self._disk.save(folder.summary_file, ledger.summary())
+            folder = self._store.node(*key)
+            self._disk.save(folder.ledger_file, self._ledgers[key])
+            self._disk.save(folder.summary_file, self._ledgers[key].summary())
         self._unsaved.clear()
         self._unpublished.clear()
         self._ledgers = {key: self._ledgers[key] for key in saved if not self._ledgers[key].closed}
+        for capture in self._common.keys() - {capture for capture, _ in saved}:
+            del self._common[capture]
         return saved
 
     def delete(self, capture: str) -> None:
         gone = {key for key in self._ledgers if key[0] == capture}
         self._ledgers = {key: ledger for key, ledger in self._ledgers.items() if key not in gone}
+        self._common.pop(capture, None)
         self._unsaved -= gone
         self._unpublished -= gone
-        self._unsynced = {p for p in self._unsynced if not p.is_relative_to(self._store.folder(capture))}
+        home = self._store.folder(capture)
+        self._unsynced = {path for path in self._unsynced if not path.is_relative_to(home)}
         self._store.delete(capture)
+
+    def _load(self, capture: str, node: str) -> Ledger:
+        """A damaged ledger is begun again. The node's `Close` then shows what `resend` must bring."""
+        folder = self._store.node(capture, node)
+        try:
+            return folder.ledger() or Ledger(capture, node, self._clock())
+        except Damaged as damaged:
+            log.warning("a ledger is damaged", file=str(damaged.path), fix=f"msprof-agent resend {capture}")
+            summary = folder.summary()
+            return Ledger(capture, node, self._clock(), repairs=summary.repairs + 1 if summary else 1)
 
     def _touch(self, capture: str, node: str) -> Ledger:
         ledger = self.ledger(capture, node)
@@ -117,11 +160,34 @@ class Mirror:
     def _folder(self, ledger: Ledger) -> NodeFolder:
         return self._store.node(ledger.capture, ledger.node)
 
+    def _common_to(self, capture: str) -> _Common:
+        if capture not in self._common:
+            holders = holders_in(self._store, capture)
+            self._common[capture] = _Common(set(self._store.addressed(capture)), holders)
+        return self._common[capture]
+
+    def _apply_opening(self, ledger: Ledger, opening: Open) -> None:
+        """The start's list of nodes is kept once for the capture, or a status would grow with its square."""
+        common = self._common_to(ledger.capture)
+        nodes = opening.command.nodes or ()
+        if not common.addressed.issuperset(nodes):
+            self._store.save_addressed(ledger.capture, sorted(common.addressed.union(nodes)))
+            common.addressed.update(nodes)
+        ledger.opening = replace(opening, command=replace(opening.command, nodes=None))
+
+    def _hold(self, ledger: Ledger, run: HeldRun) -> None:
+        holders = self._common_to(ledger.capture).holders
+        if any(holders.get(mark, ledger.node) != ledger.node for mark in run.marks):
+            run = replace(run, is_repeat=True)
+        elif not run.is_repeat:
+            holders.update(dict.fromkeys(run.marks, ledger.node))
+        ledger.hold(run)
+
     def _apply_data(self, ledger: Ledger, entry: Data) -> None:
         try:
             self.write(ledger, entry.source, entry.offset, decompress(entry.payload))
         except (OSError, BadFrame) as error:
-            if getattr(error, "errno", None) in NO_SPACE:
+            if isinstance(error, OSError) and error.errno in NO_SPACE:
                 raise
             # The seal will show these bytes as lacking, so `resend` can bring them again.
             ledger.note(f"{entry.source} could not be stored at byte {entry.offset}: {error}")
@@ -130,19 +196,35 @@ class Mirror:
         source.bad_bytes = max(source.bad_bytes, entry.bad_bytes)
 
     def _verify(self, ledger: Ledger, name: str) -> None:
-        source, path = ledger.sources[name], self._folder(ledger).raw / name
+        """Read a source back against its seal, if all of it has arrived."""
+        source = ledger.sources[name]
+        path = self._folder(ledger).raw / name
         if source.length is None or source.lacking(0, source.length):
             return
-        crc = size = 0
+        crc = 0
+        size = 0
         try:
             if not source.length:
                 self._disk.write(path, 0, b"")
                 self._unsynced.add(path)
             for offset in range(0, source.length, MAX_DATA_BYTES):
                 data = self._disk.read(path, offset, min(MAX_DATA_BYTES, source.length - offset))
-                crc, size = zlib.crc32(data, crc), size + len(data)
+                crc = zlib.crc32(data, crc)
+                size += len(data)
         except OSError as error:
             if error.errno in NO_SPACE:
                 raise
-            size = -1
-        source.intact = (size, crc) == (source.length, source.crc)
+            source.intact = False
+        else:
+            source.intact = (size, crc) == (source.length, source.crc)
+
+
+def holders_in(store: Store, capture: str) -> dict[str, str]:
+    """The node under which the run of each mark is stored."""
+    return {
+        mark: node
+        for node, (_, summary) in store.nodes(capture).items()
+        for run in summary.runs
+        if not run.is_repeat
+        for mark in run.marks
+    }

@@ -29,6 +29,9 @@ class FakeDisk(Disk):
             {path[len(prefix) :].partition("/")[0] for path in self.files if path.startswith(prefix)}
         )
 
+    def folders(self, parent):
+        return [name for name in self.names(parent) if f"{parent}/{name}" not in self.files]
+
     def size(self, path):
         return len(self.files[str(path)]) if str(path) in self.files else None
 

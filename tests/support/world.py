@@ -24,6 +24,7 @@ from msprof_agent.protocol.verdict import SilencePolicy
 from msprof_agent.settings import AgentSettings
 from msprof_agent.store.ingest import Ingest, Round, Session
 from msprof_agent.store.layout import Store
+from msprof_agent.store.status import read_status
 from tests.support.fake_disk import FakeDisk
 
 NODE, NAME = "n0", "c"
@@ -183,7 +184,7 @@ class World:
         raise AssertionError("the capture never ended")
 
     def status(self):
-        return self.store.status(NAME, SilencePolicy(self.now))
+        return read_status(self.store, NAME, SilencePolicy(self.now))
 
     def stored(self):
         prefix = f"{self.store.node(NAME, NODE).raw}/prof/"

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from msprof_agent.protocol.requests import Receipt, Receipts
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator, plant
 from tests.support.needs import PROJECT, program
@@ -245,7 +245,7 @@ def test_a_bad_config_json_is_named(cluster, tmp_path):
 
 def test_equal_receipts_fold_on_a_large_cluster():
     receipts = [Receipt(f"npu{n:02}", "accepted", 0, "", "devices all") for n in range(1, 17) if n != 7]
-    lines = text.receipts(
+    lines = status_text.receipts(
         Receipts("c", [*receipts, Receipt("npu07", "silent", None, None, "it is offline")]), "started"
     )
     assert list(lines) == ["npu[01-06,08-16]  started: devices all", "npu07  silent: it is offline"]
