@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from msprof_agent.errors import UsageError
@@ -143,3 +143,15 @@ def count(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Return the text with escapes for whatever could move a terminal's cursor or start a new log line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], left: Iterable[int] = (0,)
+) -> Iterator[str]:
+    """The lines of a table. The columns in `left` are flush left, and the others flush right."""
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    alignments = dict.fromkeys(left, "<")
+    for row in cells:
+        padded = (f"{cell:{alignments.get(n, '>')}{widths[n]}}" for n, cell in enumerate(row))
+        yield "  ".join(padded).rstrip()

@@ -11,7 +11,7 @@ from msprof_agent.cli import options
 from msprof_agent.cli.output import progress, say, show
 from msprof_agent.errors import Error
 from msprof_agent.protocol.requests import HANG_SECONDS
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text, text
 from msprof_agent.simulate.job import Job, SlowRank
 
 _NODES = ("node0", "node1")
@@ -44,10 +44,10 @@ def command(keep: bool, as_json: bool) -> None:
         for node in _NODES:
             rig.start_agent(node, devices="0-7")
         rig.await_nodes(*_NODES)
-        tell(*text.receipts(rig.remote.command(type="start", capture="demo"), "started"))
+        tell(*status_text.receipts(rig.remote.command(type="start", capture="demo"), "started"))
         simulate(Job(steps=60, slow_ranks=(slow,)), rig.folder / "prof", live=True, progress=progress)
-        tell(*text.receipts(rig.remote.command(type="stop", capture="demo"), "stopped"))
-        tell(*text.verdict(rig.remote.wait("demo")), "")
+        tell(*status_text.receipts(rig.remote.command(type="stop", capture="demo"), "stopped"))
+        tell(*status_text.verdict(rig.remote.wait("demo")), "")
         report = msgspec.json.decode(rig.remote.report("demo", HANG_SECONDS))
         show(as_json, report, text.report(report))
         if [finding["ranks"] for finding in report["findings"]] != [[slow.rank]]:

@@ -3,7 +3,7 @@ import click
 from msprof_agent.cli import options
 from msprof_agent.cli.output import show
 from msprof_agent.remote import Remote
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 
 
 @click.command("nodes")
@@ -17,4 +17,4 @@ def command(remote: Remote, as_json: bool) -> None:
       msprof-agent nodes --server http://head:7879
     """
     nodes = remote.nodes()
-    show(as_json, nodes, text.nodes(nodes))
+    show(as_json, nodes, status_text.nodes(nodes))

@@ -1,11 +1,11 @@
 import click
 import msgspec
 
+from msprof_agent import text
 from msprof_agent.cli import options
 from msprof_agent.cli.output import progress, say, show
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.requests import Query
-from msprof_agent.reports import text
 
 
 @click.command("query")

@@ -2,7 +2,7 @@ import click
 
 from msprof_agent.cli import options
 from msprof_agent.cli.output import show
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text
 
 
 @click.command("rebuild")
@@ -18,4 +18,4 @@ def command(holder: options.Holder, name: str, as_json: bool) -> None:
     """
     holder.rebuild(name)
     status = holder.status(name)
-    show(as_json, status, ["Rebuilt the tables.", *text.verdict(status)])
+    show(as_json, status, ["Rebuilt the tables.", *status_text.verdict(status)])

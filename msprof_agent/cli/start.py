@@ -11,7 +11,7 @@ from msprof_agent.errors import UsageError
 from msprof_agent.protocol.config_json import config_fields
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.remote import Remote
-from msprof_agent.reports import text
+from msprof_agent.reports import status_text, text
 from msprof_agent.settings import read_text
 
 
@@ -50,10 +50,10 @@ def command(
     receipts = remote.command(type="subscribe" if "modelId" in fields else "start", capture=name, **fields)
     partly = 0 if receipts.all_accepted else PARTLY_DONE
     if not (wait and receipts.running):
-        show(as_json, receipts, text.receipts(receipts, "started"))
+        show(as_json, receipts, status_text.receipts(receipts, "started"))
         return partly
     if not as_json:
-        say(text.receipts(receipts, "started"))
+        say(status_text.receipts(receipts, "started"))
     status = remote.wait(name)
     report = msgspec.json.decode(remote.report(name, HANG_SECONDS))
     show(as_json, report | {"nodes": receipts.nodes}, ["", *text.report(report)])

@@ -17,6 +17,7 @@ from msprof_agent.reports.report import Report, build_report
 from msprof_agent.reports.trace import export_trace
 from msprof_agent.reports.views import timeline
 from msprof_agent.store.local import LocalStore
+from msprof_agent.store.status import read_status
 from msprof_agent.store.workers import isolated
 
 
@@ -54,7 +55,7 @@ class CaptureService(LocalStore):
         return Exported(len(sizes), sum(sizes))
 
     def _report(self, merged: CaptureTables, hang_seconds: float, *, heat: bool) -> Report:
-        status = merged.store.status(merged.capture, self._silence_policy())
+        status = read_status(merged.store, merged.capture, self._silence_policy())
         return build_report(merged, status, hang_seconds, heat=heat)
 
     def _merged(self, capture: str) -> CaptureTables:
