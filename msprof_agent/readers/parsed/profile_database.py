@@ -1,0 +1,400 @@
+"""One process's database: torch_npu's `ascend_pytorch_profiler_*.db`, or msprof's `msprof_*.db`.
+
+Its text columns are ids into `STRING_IDS`. `connectionId` ties a task to the host call that queued it.
+"""
+
+import msgspec
+
+from msprof_agent.model import tables
+from msprof_agent.model.runs import RunInfo
+from msprof_agent.protocol.producer import MAX_RANK
+from msprof_agent.readers.parsed.host import offer_framework_spans, offer_memory_events
+from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
+from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
+from msprof_agent.records import enums
+from msprof_agent.records.layout import Names
+from msprof_agent.records.sidecars import name_hash, signed
+
+NEWEST_SCHEMA = 1
+"""The highest `SCHEMA_VERSION_MAJOR` that is read. Huawei raises it when old readers would go wrong."""
+
+_WORK_TABLES = {"TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API"}
+_SPAN = {"start_ns": Field("startNs", required=True), "end_ns": Field("endNs", required=True)}
+_TASK_KEY = Field("globalTaskId", required=True)
+_SHAPE_COLUMNS = tables.SHAPES.schema.names[1:]
+_THREAD = "thread & 4294967295"
+"""A `globalTid` holds the process in its upper half."""
+_OPERATOR = 50001
+_QUEUE = 50002
+_USER_RANGE = 50004
+"""These are three of the types in `PYTORCH_API`. The fourth is for Python's own calls."""
+_RDMA_PAYLOAD = enums.number_of(enums.RDMA_TYPE, "PAYLOAD")
+
+
+class _Group(msgspec.Struct):
+    global_ranks: list[int] = []
+    group_name: str | None = None
+
+
+class _DistributedArguments(msgspec.Struct):
+    world_size: int | None = None
+
+
+def load_profile_database(file: SqliteFile, workspace: Workspace, info: RunInfo) -> None:
+    """Load the database, offer its tables, and add to `info` who wrote it."""
+    metadata = _check_schema(file, workspace)
+    file.copy(
+        "STRING_IDS", "strings", id=Field("id", required=True), value=Field("value", "VARCHAR", required=True)
+    )
+    workspace.execute("DELETE FROM strings WHERE value = 'N/A'")
+    _load_calls(file, workspace)
+    _load_tasks(file, workspace)
+    _load_collectives(file, workspace)
+    _offer_tasks(workspace)
+    _load_counters(file, workspace)
+    _load_framework(file, workspace)
+    _load_memory(file, workspace)
+    _describe(file, workspace, info)
+    _describe_groups(metadata, info)
+
+
+def _check_schema(file: SqliteFile, workspace: Workspace) -> dict[str, str]:
+    """Return the database's metadata, once it is clear that we know its schema."""
+    if "STRING_IDS" not in file.tables or not _WORK_TABLES & file.tables:
+        raise Unreadable(
+            "its schema is unknown: it lacks the table STRING_IDS or TASK; "
+            "import the raw run or the text export instead"
+        )
+    file.copy("META_DATA", "metadata", name=Field("name", "VARCHAR"), value=Field("value", "VARCHAR"))
+    version = workspace.value(
+        "SELECT max(digits_in(value)) FROM metadata WHERE name IN ('SCHEMA_VERSION', 'SCHEMA_VERSION_MAJOR')"
+    )
+    if version is not None and version > NEWEST_SCHEMA:
+        raise Unreadable(
+            f"its schema is unknown: it has version {version}, and this release reads {NEWEST_SCHEMA}; "
+            "upgrade msprof-agent, or import the text export instead"
+        )
+    return dict(workspace.rows("SELECT name, value FROM metadata WHERE value IS NOT NULL"))
+
+
+def _enum_sql(column: str, names: Names) -> str:
+    cases = " ".join(f"WHEN {number} THEN '{name}'" for number, name in names.items())
+    return f"CASE {column} {cases} END"
+
+
+def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
+    file.copy(
+        "CANN_API API",
+        "calls",
+        **_SPAN,
+        level=Field("type level"),
+        thread=Field("globalTid"),
+        connection=Field("connectionId"),
+        name_id=Field("name"),
+    )
+    workspace.offer(
+        tables.HOST_CALLS,
+        f"""SELECT {_THREAD} AS thread_id, {_enum_sql("level", enums.LEVEL)} AS level, value AS name,
+                   nullif(start_ns, 0) AS start_ns, nullif(end_ns, 0) AS end_ns
+            FROM calls LEFT JOIN strings ON id = name_id""",
+    )
+
+
+def _load_tasks(file: SqliteFile, workspace: Workspace) -> None:
+    file.copy(
+        "TASK",
+        "device_tasks",
+        **_SPAN,
+        task=_TASK_KEY,
+        device_id=Field("deviceId"),
+        connection=Field("connectionId"),
+        type_id=Field("taskType"),
+        stream_id=Field("streamId"),
+        task_id=Field("taskId"),
+        model_id=Field("modelId"),
+    )
+    file.copy(
+        "COMPUTE_TASK_INFO",
+        "kernels",
+        task=_TASK_KEY,
+        name_id=Field("name", required=True),
+        block_dims=Field("blockDim blockNum"),
+        core_id=Field("taskType"),
+        op_type_id=Field("opType"),
+        **{name: Field(name) for name in _SHAPE_COLUMNS},
+    )
+    file.copy("COMMUNICATION_SCHEDULE_TASK_INFO", "hccl_kernels", task=_TASK_KEY, name_id=Field("name"))
+
+
+def _load_collectives(file: SqliteFile, workspace: Workspace) -> None:
+    file.copy(
+        "COMMUNICATION_OP",
+        "stated_ops",
+        **_SPAN,
+        op=Field("opId", required=True),
+        label_id=Field("opName", required=True),
+        group_id=Field("groupName"),
+        connection=Field("connectionId"),
+        device_id=Field("deviceId"),
+        data_type=Field("dataType"),
+        algorithm_id=Field("algType"),
+        count=Field("count"),
+        rank_size=Field("rankSize"),
+    )
+    file.copy(
+        "COMMUNICATION_TASK_INFO",
+        "stated_op_tasks",
+        task=_TASK_KEY,
+        op=Field("opId", required=True),
+        name_id=Field("taskType"),
+        plane_id=Field("planeId"),
+        place=Field("srcRank"),
+        peer=Field("dstRank"),
+        bytes=Field("size"),
+        link=Field("linkType"),
+        transport=Field("transportType"),
+        rdma_type=Field("rdmaType"),
+        notify_id=Field("notifyId"),
+    )
+    # Each replay of a graph runs the same task again, so the collective's window picks the execution.
+    workspace.execute(
+        f"""INSERT INTO op_tasks BY NAME
+            SELECT op, value AS name, stated_id(plane_id) AS plane_id, stated_id(place) AS place,
+                   stated_id(peer) AS peer, CASE WHEN bytes >= 0 THEN bytes END AS bytes,
+                   t.start_ns, t.end_ns, {_enum_sql("link", enums.LINK)} AS link,
+                   {_enum_sql("transport", enums.TRANSPORT)} AS transport,
+                   rdma_type = {_RDMA_PAYLOAD} AS is_payload, stream_id, task_id,
+                   nullif(notify_id, 9223372036854775807) AS notify_id
+            FROM stated_op_tasks s JOIN stated_ops o USING (op) JOIN device_tasks t USING (task)
+            LEFT JOIN strings ON id = s.name_id
+            WHERE t.end_ns >= o.start_ns AND t.start_ns <= o.end_ns"""
+    )
+    workspace.execute("CREATE TABLE group_hashes (group_id BIGINT, group_hash BIGINT)")
+    groups = workspace.rows("SELECT id, value FROM strings WHERE id IN (SELECT group_id FROM stated_ops)")
+    for group_id, name in groups:
+        workspace.execute("INSERT INTO group_hashes VALUES (?, ?)", group_id, group_hash(name))
+    workspace.execute(
+        f"""INSERT INTO ops BY NAME
+            SELECT op, coalesce(stated_id(o.device_id), t.device_id) AS device_id, label.value AS label,
+                   group_hash, o.start_ns, o.end_ns, c.connection AS launch_id, c.start_ns AS launch_ns,
+                   count, {_enum_sql("data_type", enums.HCCL_DATA_TYPE)} AS data_type,
+                   algorithm.value AS algorithm, nullif(stated_id(rank_size), 0) AS rank_size
+            FROM stated_ops o
+            LEFT JOIN (SELECT op, min(device_id) AS device_id
+                       FROM stated_op_tasks JOIN device_tasks USING (task) GROUP BY op) t USING (op)
+            LEFT JOIN group_hashes USING (group_id)
+            LEFT JOIN calls c ON c.connection = o.connection
+            LEFT JOIN strings label ON label.id = label_id
+            LEFT JOIN strings algorithm ON algorithm.id = algorithm_id"""
+    )
+
+
+def group_hash(name: str) -> int:
+    """Return a group's hash. Where Huawei's parser did not find the name, it wrote the hash in its place."""
+    if name.isascii() and name.isdigit() and int(name) < 2**64:
+        return signed(int(name))
+    return name_hash(name)
+
+
+def _offer_tasks(workspace: Workspace) -> None:
+    ids = ", ".join(_SHAPE_COLUMNS)
+    texts = ", ".join(
+        f"(SELECT dimensions(value) FROM strings WHERE id = k.{name}) AS {name}" for name in _SHAPE_COLUMNS
+    )
+    # Few kernels differ in name, type and tensors, so their text is looked up once for each description.
+    description = f"hash(name_id, core_id, op_type_id, {ids})"
+    workspace.execute(
+        f"""CREATE TABLE descriptions AS
+            SELECT *, CASE WHEN coalesce({ids}) IS NOT NULL THEN signed(hash({ids})) END AS shape_id,
+                   serves_hccl(name, core) AS is_hccl
+            FROM (SELECT {description} AS description, {texts},
+                         (SELECT value FROM strings WHERE id = name_id) AS name,
+                         (SELECT value FROM strings WHERE id = core_id) AS core,
+                         (SELECT value FROM strings WHERE id = op_type_id) AS op_type
+                  FROM (SELECT DISTINCT name_id, core_id, op_type_id, {ids} FROM kernels) k);
+            CREATE TABLE task_types AS
+            SELECT id AS type_id, value AS task_type, task_kind(false, false, value) AS kind
+            FROM strings WHERE id IN (SELECT type_id FROM device_tasks);
+            CREATE TABLE hccl_task_names AS
+            SELECT task, min(value) AS name
+            FROM (SELECT task, name_id FROM stated_op_tasks UNION ALL FROM hccl_kernels)
+            LEFT JOIN strings ON id = name_id GROUP BY task;
+            CREATE VIEW named_tasks AS
+            SELECT t.*, coalesce(d.name, h.name, task_type) AS name, task_type, op_type, block_dims, core,
+                   shape_id, h.task IS NOT NULL OR coalesce(d.is_hccl, false) AS is_hccl,
+                   k.task IS NOT NULL AS is_kernel, kind
+            FROM device_tasks t
+            LEFT JOIN (SELECT task, block_dims, {description} AS description FROM kernels) k USING (task)
+            LEFT JOIN descriptions d USING (description)
+            LEFT JOIN hccl_task_names h ON h.task = t.task
+            LEFT JOIN task_types USING (type_id);
+            INSERT INTO kernel_spans
+            SELECT min(start_ns), max(end_ns) FROM device_tasks SEMI JOIN kernels USING (task)
+            HAVING count(*) > 0"""
+    )
+    workspace.offer(
+        tables.SHAPES, f"SELECT DISTINCT shape_id, {ids} FROM descriptions WHERE shape_id IS NOT NULL"
+    )
+    workspace.offer(
+        tables.TASKS,
+        """SELECT coalesce(device_id, this_device()) AS device_id, stream_id, task_id, name, t.start_ns,
+                  t.end_ns, core, task_type, op_type, nullif(block_dims, 0) AS block_dims,
+                  CASE WHEN is_hccl THEN 'communication' WHEN is_kernel THEN 'kernel'
+                       ELSE coalesce(kind, 'other') END AS kind,
+                  stated_id(model_id) AS model_id, is_hccl, shape_id, c.connection AS launch_id,
+                  c.start_ns AS launch_ns
+           FROM named_tasks t LEFT JOIN calls c ON c.connection = t.connection""",
+        "device_tasks",
+    )
+    workspace.offer(
+        tables.LAUNCHES,
+        f"""SELECT connection AS launch_id, {_THREAD} AS thread_id,
+                   coalesce(o.name, value) AS name, start_ns, end_ns
+            FROM calls
+            LEFT JOIN (SELECT launch_id AS connection, min(collective_kind(label)) AS name
+                       FROM ops GROUP BY launch_id) o USING (connection)
+            JOIN (SELECT connection, min(name_id) AS kernel_id, min(type_id) AS type_id
+                  FROM (SELECT connection, task, type_id FROM device_tasks
+                        UNION ALL SELECT launch_id, NULL, NULL FROM ops)
+                  LEFT JOIN kernels USING (task) GROUP BY connection) USING (connection)
+            LEFT JOIN strings ON id = coalesce(kernel_id, type_id)""",
+        "calls",
+    )
+
+
+def _load_counters(file: SqliteFile, workspace: Workspace) -> None:
+    file.copy(
+        "TASK_PMU_INFO", "counts", task=_TASK_KEY, name_id=Field("name"), value=Field("value", "DOUBLE")
+    )
+    # The database has times in ns under shorter names than `op_summary` gives them. Nothing says to which
+    # execution of a replayed task a count belongs, so those are left out.
+    workspace.offer(
+        tables.TASK_COUNTERS,
+        """SELECT device_id, stream_id, task_id, start_ns, counter, counts.value / divisor AS value
+           FROM counts
+           JOIN (SELECT task, min(device_id) AS device_id, min(stream_id) AS stream_id,
+                        min(task_id) AS task_id, min(start_ns) AS start_ns
+                 FROM device_tasks GROUP BY task HAVING count(*) = 1) USING (task)
+           JOIN (SELECT id AS name_id, CASE WHEN suffix(value, '_time') THEN 1000 ELSE 1 END AS divisor,
+                        CASE WHEN value IN ('total_time', 'aic_total_time') THEN 'aicore_time(us)'
+                             WHEN value = 'aiv_total_time' THEN 'aiv_time(us)'
+                             WHEN suffix(value, '_time') THEN value || '(us)'
+                             ELSE value END AS counter
+                 FROM strings) USING (name_id)
+           WHERE counts.value IS NOT NULL""",
+        "counts",
+    )
+    file.copy(
+        "AICORE_FREQ",
+        "frequencies",
+        device_id=Field("deviceId"),
+        time_ns=Field("timestampNs"),
+        mhz=Field("freq", "DOUBLE"),
+    )
+    workspace.offer(tables.FREQUENCIES, "FROM frequencies ORDER BY time_ns")
+
+
+def _load_framework(file: SqliteFile, workspace: Workspace) -> None:
+    file.copy(
+        "PYTORCH_API",
+        "torch_calls",
+        **_SPAN,
+        thread=Field("globalTid"),
+        link_id=Field("connectionId"),
+        name_id=Field("name"),
+        type=Field("type"),
+        shapes_id=Field("inputShapes"),
+        types_id=Field("inputDtypes"),
+    )
+    file.copy("CONNECTION_IDS", "torch_links", link_id=Field("id"), correlation=Field("connectionId"))
+    file.copy("GC_RECORD", "collections", **_SPAN, thread=Field("globalTid"))
+    file.copy("MSTX_EVENTS", "ranges", **_SPAN, thread=Field("globalTid"), name_id=Field("message"))
+    file.copy("STEP_TIME", "steps", step=Field("id"), **_SPAN)
+    workspace.offer(tables.STEP_MARKS, "SELECT *, false AS on_device FROM steps")
+    # Some releases write the shapes and the data types in each other's column. Only types hold letters.
+    workspace.execute(
+        f"""CREATE VIEW framework_spans AS
+            SELECT {_THREAD} AS thread_id, name.value AS name, start_ns, end_ns, correlation,
+                   CASE WHEN type = {_QUEUE} THEN 'queue' ELSE 'operator' END AS kind,
+                   CASE WHEN regexp_matches(shapes.value, '[A-Za-z]') THEN types.value
+                        ELSE shapes.value END AS input_shapes
+            FROM torch_calls t
+            LEFT JOIN (SELECT link_id, min(correlation) AS correlation FROM torch_links GROUP BY link_id)
+                USING (link_id)
+            LEFT JOIN strings name ON name.id = name_id
+            LEFT JOIN strings shapes ON shapes.id = shapes_id
+            LEFT JOIN strings types ON types.id = types_id
+            WHERE coalesce(type, {_OPERATOR}) IN ({_OPERATOR}, {_QUEUE}, {_USER_RANGE})
+            UNION ALL
+            SELECT {_THREAD}, value, start_ns, end_ns, NULL, 'operator', NULL
+            FROM ranges LEFT JOIN strings ON id = name_id WHERE end_ns > start_ns
+            UNION ALL
+            SELECT {_THREAD}, 'GC', start_ns, end_ns, NULL, 'gc', NULL FROM collections"""
+    )
+    offer_framework_spans(workspace)
+
+
+def _load_memory(file: SqliteFile, workspace: Workspace) -> None:
+    totals = {
+        "device_id": Field("deviceId"),
+        "time_ns": Field("timestamp timestampNs"),
+        "allocated_bytes": Field("totalAllocated totalAllocate"),
+        "reserved_bytes": Field("totalReserved totalReserve"),
+    }
+    file.copy("MEMORY_RECORD", "torch_memory", component=Field("component"), **totals)
+    file.copy("NPU_OP_MEM", "cann_memory", **totals)
+    columns = """coalesce(stated_id(device_id), this_device()) AS device_id, time_ns, allocated_bytes,
+                 reserved_bytes"""
+    # PTA is torch_npu's allocator. A job without torch has only that of CANN's graph engine.
+    workspace.offer(
+        tables.MEMORY, f"SELECT {columns} FROM torch_memory JOIN strings ON id = component AND value = 'PTA'"
+    )
+    workspace.offer(tables.MEMORY, f"SELECT {columns} FROM cann_memory")
+    file.copy(
+        "OP_MEMORY",
+        "stated_blocks",
+        device_id=Field("deviceId"),
+        name_id=Field("name"),
+        bytes=Field("size"),
+        allocated_ns=Field("allocationTime"),
+        released_ns=Field("releaseTime"),
+    )
+    workspace.execute(
+        """CREATE VIEW blocks AS
+           SELECT b.rowid AS address, b.*, value AS name
+           FROM stated_blocks b LEFT JOIN strings ON id = name_id"""
+    )
+    offer_memory_events(workspace)
+
+
+def _describe(file: SqliteFile, workspace: Workspace, info: RunInfo) -> None:
+    file.copy("HOST_INFO", "hosts", name=Field("hostName", "VARCHAR"))
+    file.copy("RANK_DEVICE_MAP", "seats", rank=Field("rankId"), device_id=Field("deviceId"))
+    file.copy("SESSION_TIME_INFO", "sessions", start_ns=Field("startTimeNs"), end_ns=Field("endTimeNs"))
+    info.host = workspace.value("SELECT name FROM hosts") or info.host
+    info.pid = workspace.value("SELECT thread >> 32 FROM calls LIMIT 1") or info.pid
+    info.started_ns = workspace.value("SELECT min(start_ns) FROM sessions WHERE start_ns > 0")
+    info.ended_ns = workspace.value("SELECT max(end_ns) FROM sessions WHERE end_ns > start_ns")
+    ranks = workspace.rows(f"SELECT DISTINCT rank FROM seats WHERE rank >= 0 AND rank < {MAX_RANK}")
+    if len(ranks) == 1:
+        info.rank = ranks[0][0]
+    for table in ("device_tasks", "ops", "seats"):
+        found = workspace.rows(f"SELECT DISTINCT device_id FROM {table} WHERE stated_id(device_id) >= 0")
+        if found:
+            info.devices = sorted(device for (device,) in found)
+            break
+
+
+def _describe_groups(metadata: dict[str, str], info: RunInfo) -> None:
+    """The database repeats `profiler_metadata.json`. Jobs write anything there, so odd values are left."""
+    try:
+        groups = msgspec.json.decode(metadata.get("parallel_group_info", "{}"), type=dict[str, _Group])
+        arguments = msgspec.json.decode(metadata.get("distributed_args", "{}"), type=_DistributedArguments)
+    except msgspec.DecodeError:
+        return
+    info.world_size = info.world_size or arguments.world_size
+    for name, group in groups.items():
+        if group.global_ranks and all(0 <= rank < MAX_RANK for rank in group.global_ranks):
+            info.groups[name_hash(name)] = group.global_ranks
+        if group.group_name:
+            info.group_roles[name_hash(name)] = group.group_name
