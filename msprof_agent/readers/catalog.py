@@ -10,6 +10,7 @@ from msprof_agent.model.runs import Capability, RunInfo, Undecoded
 from msprof_agent.model.tables import TABLES
 from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.interface import Reader, Reading, Sink, StartOver
+from msprof_agent.readers.parsed.reader import ParsedReader
 from msprof_agent.readers.raw.columns import kind_schemas
 from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
@@ -17,6 +18,7 @@ from msprof_agent.readers.raw.run import RawReader
 READERS: tuple[Reader, ...] = (
     RawReader(),
     KernelLogReader(),
+    ParsedReader(),
 )
 """Readers run in this order. Of those that stand in, the first that provides anything is the last."""
 
