@@ -116,7 +116,7 @@ def test_a_job_that_was_profiled_twice_counts_on(tmp_path):
     store = Imported(tmp_path, tmp_path / "prof")
     assert store.causes() == [("slow_rank", [3])]
     assert store.column(
-        "SELECT max(n) FROM (SELECT count(*) AS n FROM collectives GROUP BY group_id, seq, rank)"
+        "SELECT max(n) FROM (SELECT count(*) AS n FROM collectives GROUP BY job, group_id, seq, rank)"
     ) == [1]
 
 

@@ -1,0 +1,142 @@
+"""Which operations of one job's ranks are the same collective, or a send and its receive."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise, permutations
+
+import numpy as np
+
+from msprof_agent.arrays import Array
+from msprof_agent.job.bonds import Trial, completeness
+from msprof_agent.job.fitting import Fitter
+from msprof_agent.job.numbering import Group
+from msprof_agent.job.tracks import Track
+from msprof_agent.job.workers import Member, Operations, OpKind
+
+_ANCHORS = 3
+"""If most of a group does not fit an anchor, the anchor may be the damaged one, so others are tried."""
+_TOGETHER_NS = 500_000
+"""A send and its receive end within this time of each other, unless one is held by the rest of a batch."""
+
+
+@dataclass
+class Series:
+    """The collectives of one group, on whose count its members agree."""
+
+    shifts: dict[Member, int]
+    """What each member adds to its own count to get the group's."""
+    paired: set[Member]
+    """The members whose shift can be trusted."""
+    trials: list[Trial]
+    """The fits that the trusted shifts come from."""
+
+    @property
+    def length(self) -> int:
+        return max(shift + len(member.op_ids) for member, shift in self.shifts.items())
+
+
+@dataclass
+class Exchange:
+    """The operations of two members that may be each other's sends and receives."""
+
+    first: Member
+    first_ops: Array
+    second: Member
+    second_ops: Array
+    pairs: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Each row holds the id of an operation of the first member, and that of its partner."""
+
+
+def pair_collectives(tracks: list[Track], fitter: Fitter) -> Series:
+    """Find each member's shift in a group. One that fits nobody is left out, and harms no other."""
+    sound = sorted((track for track in tracks if not track.member.doubtful), key=completeness, reverse=True)
+    anchor = (sound or tracks)[0]
+    agreeing: list[Trial] = []
+    for candidate in sound[:_ANCHORS]:
+        trials = [
+            Trial(track, candidate, fitter.fit(track, candidate)) for track in sound if track is not candidate
+        ]
+        trials = [trial for trial in trials if trial.fit.possible]
+        if len(trials) > len(agreeing):
+            anchor = candidate
+            agreeing = trials
+        if 2 * (len(agreeing) + 1) > len(sound):
+            break
+
+    paired = {trial.track.member for trial in agreeing}
+    if agreeing or len(sound) == 1:
+        paired.add(anchor.member)
+    shifts = {track.member: fitter.fit(track, anchor).shift for track in tracks if track is not anchor}
+    shifts[anchor.member] = 0
+    first = min(shifts[member] for member in paired or shifts)
+    return Series({member: max(shift - first, 0) for member, shift in shifts.items()}, paired, agreeing)
+
+
+def pair_in_order(channel: list[Track], fitter: Fitter) -> Trial | None:
+    """Fit the two ends of a channel: the n-th send is the n-th receive, but for a late start."""
+    if len(channel) != 2:
+        return None
+    anchor, track = sorted(channel, key=completeness, reverse=True)
+    fit = fitter.fit(track, anchor)
+    return Trial(track, anchor, fit) if fit.possible else None
+
+
+def exchange_of(trial: Trial) -> Exchange:
+    """Return the pairs that the fit of a channel gives."""
+    own = trial.track.op_ids[trial.in_track()]
+    theirs = trial.anchor.op_ids[trial.in_anchor()]
+    return Exchange(trial.track.member, own, trial.anchor.member, theirs, np.stack([own, theirs], axis=1))
+
+
+def unordered_exchanges(group: Group, ordered: set[frozenset[Member]]) -> Iterator[Exchange]:
+    """Yield the exchanges of a group that must be paired by time, leaving out those paired in order.
+
+    Level0 and AIV record no peers. A pipeline's stages stand in the order of their ranks, so a member
+    that names no peer is tried against its neighbours, and the last against the first.
+    """
+    members = sorted(
+        (member for member in group.members if member.p2p and member.op_ids and not member.doubtful),
+        key=lambda member: member.worker.rank,
+    )
+    at_place = {member.place: member for member in members}
+    for first in members:
+        for place, first_ops in first.peers.items():
+            second = at_place.get(place)
+            if not second or first.place not in second.peers or frozenset((first, second)) in ordered:
+                continue
+            if first.worker.rank < second.worker.rank:
+                yield Exchange(first, first_ops, second, second.peers[first.place])
+
+    ring = members + members[:1] if len(members) > 2 else members
+    for first, second in pairwise(ring):
+        if not (first.peers and second.peers) and frozenset((first, second)) not in ordered:
+            yield Exchange(first, np.array(first.op_ids), second, np.array(second.op_ids))
+
+
+def pair_by_time(exchange: Exchange, operations: Operations) -> Array:
+    """Return the pairs of operations that end together, each being the other's nearest."""
+    lead_ns = exchange.first.worker.clock_offset_ns - exchange.second.worker.clock_offset_ns
+    found = []
+    for first_excluded, second_excluded in permutations((OpKind.SEND, OpKind.RECEIVE)):
+        first = _by_end(exchange.first_ops, first_excluded, operations)
+        second = _by_end(exchange.second_ops, second_excluded, operations)
+        if not len(first) or not len(second):
+            continue
+        first_ends = operations.end[first] - lead_ns
+        second_ends = operations.end[second]
+        partners = _nearest(second_ends, first_ends)
+        mutual = _nearest(first_ends, second_ends)[partners] == np.arange(len(first))
+        together = np.abs(second_ends[partners] - first_ends) < _TOGETHER_NS
+        found.append(np.stack([first, second[partners]], axis=1)[mutual & together])
+    return np.unique(np.concatenate([exchange.pairs, *found]), axis=0)
+
+
+def _by_end(op_ids: Array, excluded: OpKind, operations: Operations) -> Array:
+    chosen = op_ids[(operations.kind[op_ids] != excluded) & np.isfinite(operations.end[op_ids])]
+    return np.asarray(chosen[np.argsort(operations.end[chosen], kind="stable")])
+
+
+def _nearest(rising: Array, moments: Array) -> Array:
+    """Return for each moment the index of the nearest of the rising times."""
+    midpoints = (rising[1:] + rising[:-1]) / 2
+    return np.searchsorted(midpoints, moments)
