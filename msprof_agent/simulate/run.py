@@ -1,93 +1,87 @@
 """Runs a simulated job, as fast as it can be written or in real time."""
 
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
-from msprof_agent.records.sidecars import name_hash
-from msprof_agent.simulate.encode import TYPE_NAMES, Batch, Encoder
+from msprof_agent.simulate.events import HORIZON, Operation, StageEvents
 from msprof_agent.simulate.job import Job
-from msprof_agent.simulate.outputs import Output, RunFolder, SocketRun
-from msprof_agent.simulate.timeline import FOR_EVER, Launch, Timeline
+from msprof_agent.simulate.player import Player
+from msprof_agent.simulate.recorder import Destination, Recorder
 
 HANG_NS = 12 * 10**9
+"""A hung job stands still for this long before it is stopped or killed."""
+_STOP_NS = 10**6
+_INTO_COLLECTIVE_NS = 50_000
+# Steps are written together until one of these is reached, since each write costs time for every rank.
 _LIVE_BATCH_NS = 250_000_000
-_BATCH_LAUNCHES = 2000
-_DICTIONARIES = {"today": "unaging.additional.hash_dic", "2021": "Framework.hash_dic"}
+_BATCH_EVENTS_OF_RANK = 20_000
+_BATCH_EVENTS = 16_000_000
 
 
 def simulate(
     job: Job,
-    out: Path | Sequence[Path],
+    out: Destination,
     *,
     live: bool = False,
     progress: Callable[[str], None] = lambda text: None,
 ) -> int:
     """Write below `out/<node>`, or to one socket for each node. The answer is the bytes written."""
-    began, timeline = time.time_ns() // 1000 * 1000, Timeline(job)
-    ranks = [_Rank(job, rank, out, began) for rank in range(job.ranks) if rank not in job.missing_ranks]
-    waiting: list[list[Launch]] = [[] for _ in range(job.stages)]
-    horizon, written_to = FOR_EVER / 2, 0.0
+    clock_at_start = time.time_ns()
+    began_ns = clock_at_start if job.start_ns is None else job.start_ns
+    player = Player(job)
+    recorders = {
+        rank: Recorder(job, rank, out, began_ns, live=live)
+        for rank in range(job.ranks)
+        if rank not in job.missing_ranks
+    }
 
-    def pace(until_ns: float) -> None:
-        time.sleep(max(began + until_ns - time.time_ns(), 0) / 1e9 if live else 0)
+    def wait_until(time_ns: float) -> None:
+        if live:
+            time.sleep(max(clock_at_start + time_ns - time.time_ns(), 0) / 1e9)
 
-    for step in range(job.steps):
-        stages = timeline.step(step)
-        starts = np.concatenate([launch.start for launches in stages for launch in launches])
-        ends = np.concatenate([launch.end for launches in stages for launch in launches])
-        now = float(ends.max(initial=starts.min(), where=ends < horizon))
-        if step == job.steps - 1 and job.ends_early:
-            last = next(launch for launch in reversed(stages[0]) if launch.tasks)
-            now = horizon = float(np.median(last.start)) + 50_000
-        for launches, more in zip(waiting, stages, strict=True):
-            launches += more
-        due = now - written_to >= _LIVE_BATCH_NS if live else len(waiting[0]) >= _BATCH_LAUNCHES
-        if due or step + 1 in (job.steps, job.late_steps):
-            progress(f"step {step + 1} of {job.steps}")
-            pace(now)
-            batches = [Batch(launches) for launches in waiting]
-            waiting = [[] for _ in waiting]
-            written_to = now
-            for rank in ranks:
-                rank.write(batches, step, horizon)
-    pace(ended := written_to + (1e6 if job.hung_rank is None else HANG_NS))
-    for rank in ranks:
-        rank.output.close(int(ended) // 1000 * 1000)
-    return sum(rank.written for rank in ranks)
+    unwritten: list[list[Operation]] = [[] for _ in range(job.stages)]
+    written_to = 0.0
+    for step, stages in player.steps():
+        for operations, more in zip(unwritten, stages, strict=True):
+            operations += more
+        is_last = step == job.steps - 1
+        is_due = player.now - written_to >= _LIVE_BATCH_NS if live else _is_large(unwritten[0], job)
+        if step < 0 or not (is_due or is_last):
+            continue
+        horizon = _inside_last_collective(stages[0]) if is_last and job.ends_early else HORIZON
+        written_to = min(player.now, horizon)
+        progress(f"step {step + 1} of {job.steps}")
+        wait_until(written_to)
+        _record(job, player, unwritten, recorders, horizon)
 
-
-def _lines(names: dict[str, str]) -> bytes:
-    return "".join(f"{key}:{name}\n" for key, name in names.items()).encode()
+    ended_ns = written_to + (_STOP_NS if job.hung_rank is None else HANG_NS)
+    wait_until(ended_ns)
+    for rank, recorder in recorders.items():
+        recorder.stop(ended_ns, player.topology.described_for(rank) if job.rank_files == "groups" else None)
+    return sum(recorder.written for recorder in recorders.values())
 
 
-class _Rank:
-    def __init__(self, job: Job, rank: int, out: Path | Sequence[Path], began: int) -> None:
-        self._job, self._rank, self._node = job, rank, rank // job.devices
-        wall_ns = began + self._node * job.clock_skew_ns // 1000 * 1000
-        self.output: Output = (
-            RunFolder(out / job.node_of(rank), job, rank, wall_ns)
-            if isinstance(out, Path)
-            else SocketRun(out[self._node], job, rank, wall_ns)
-        )
-        self._encoder = Encoder(rank, rank % job.devices)
-        self._listed: set[str] = set()
-        self.written = 0
+def _record(
+    job: Job, player: Player, unwritten: list[list[Operation]], recorders: dict[int, Recorder], horizon: float
+) -> None:
+    """Give every rank its share of the operations, and forget them."""
+    for stage, operations in enumerate(unwritten):
+        events = StageEvents(operations, player.topology.names)
+        operations.clear()
+        for index in range(job.stage_size):
+            if recorder := recorders.get(stage * job.stage_size + index):
+                recorder.record(events.of_rank(index), horizon)
 
-    def write(self, batches: list[Batch], last_step: int, horizon: float) -> None:
-        job = self._job
-        if self._node % 2 and last_step < job.late_steps:
-            return
-        stage, index = divmod(self._rank, job.stage_size)
-        encode = self._encoder.today if job.format == "today" else self._encoder.in_2021
-        streams = list(encode(*batches[stage].share(index, horizon), horizon))
-        names = sorted((batches[stage].names | self._encoder.names) - self._listed)
-        streams.append((_DICTIONARIES[job.format], _lines({str(name_hash(n) % 2**64): n for n in names})))
-        if job.format == "today" and not self._listed:
-            streams.append(("unaging.additional.type_info_dic", _lines(TYPE_NAMES)))
-        self._listed.update(names)
-        for stream, data in streams:
-            self.output.write(stream, data)
-            self.written += len(data)
+
+def _is_large(operations: list[Operation], job: Job) -> bool:
+    events = sum(1 + len(operation.tasks) for operation in operations)
+    return events >= _BATCH_EVENTS_OF_RANK or events * job.ranks >= _BATCH_EVENTS
+
+
+def _inside_last_collective(operations: list[Operation]) -> float:
+    for operation in reversed(operations):
+        if operation.tasks:
+            return min(float(np.median(operation.start)) + _INTO_COLLECTIVE_NS, HORIZON)
+    return HORIZON
