@@ -160,6 +160,7 @@ def _milliseconds(what: str, help: str) -> Decorator:
 @click.option("--framework", is_flag=True, help="Also write torch_npu's steps, operators and memory.")
 @click.option("--rank-files", type=click.Choice(["rank", "groups", "none"]), help="[default: rank]")
 @click.option("--host-prefix", help="What host names begin with.  [default: node]")
+@click.option("--group-prefix", help="Number the groups after this, such as torch_npu's group_name_.")
 @click.option("--first-node", type=_NATURAL, help="For a second job on the cluster.  [default: 0]")
 @click.option("--first-device", type=_NATURAL, help="For a second job on a node.  [default: 0]")
 @click.option("--first-pid", type=click.IntRange(1, 2**22), help="[default: 1000]")

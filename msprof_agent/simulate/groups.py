@@ -57,13 +57,13 @@ class StageGroups:
 
 
 class Topology:
-    """All groups of a job, named in the order of their creation as torch_npu does."""
+    """All groups of a job, and their names by hash."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self.names: dict[int, str] = {}
         self.stages = [self._stage(ranks) for ranks in np.arange(job.ranks).reshape(job.stages, -1)]
-        self._pipelines = self._name(job.stage_size) if job.stages > 1 else []
+        self._pipelines = self._name("pp", 0, job.stage_size) if job.stages > 1 else []
         self.pipeline_hashes = np.array([hashed(name) for name in self._pipelines], np.int64)
 
     def described_for(self, rank: int) -> dict[str, object]:
@@ -91,13 +91,17 @@ class Topology:
             role = "ep"
             data = ranks.reshape(1, job.nodes, job.devices)
         return StageGroups(
-            inner=Groups(role, inner, self._name(len(inner))),
-            data=Groups("dp", data, self._name(len(data))),
+            inner=Groups(role, inner, self._name(role, ranks[0] // job.group_size, len(inner))),
+            data=Groups("dp", data, self._name("dp", ranks[0], len(data))),
         )
 
-    def _name(self, count: int) -> list[str]:
-        first = len(self.names)
-        names = [f"{self._job.group_prefix}{first + number}" for number in range(count)]
+    def _name(self, role: str, first: int, count: int) -> list[str]:
+        """Name groups by role from `first` on, or else by the order of their creation."""
+        prefix = f"{role}_"
+        if self._job.group_prefix:
+            prefix = self._job.group_prefix
+            first = len(self.names)
+        names = [f"{prefix}{first + number}" for number in range(count)]
         self.names.update({hashed(name): name for name in names})
         return names
 

@@ -148,8 +148,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     first_node: int = 0
     first_device: int = 0
     first_pid: int = 1000
-    group_prefix: str = "group_name_"
-    """Groups are numbered after it. torch_npu uses the default in every job."""
+    group_prefix: str = ""
+    """Groups are numbered after it, as torch_npu does after `group_name_`. Empty names them by role."""
     start_ns: int | None = None
     """The wall time at which the job begins; None for now."""
 
