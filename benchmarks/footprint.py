@@ -3,23 +3,24 @@
 import time
 
 from benchmarks.measure import POLL, cluster, cpu_seconds, decoding_held, peak_bytes, row
-from msprof_agent.simulate.encode import Batch, Encoder
+from msprof_agent.simulate.encoders.today import Encoder
+from msprof_agent.simulate.events import StageEvents
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.outputs import RunFolder
-from msprof_agent.simulate.timeline import Timeline
+from msprof_agent.simulate.player import Player
 from tests.support.cluster import plant
 from tests.support.stores import finished_run, steps
 
 BYTES_PER_SECOND = 16 * 10**6
 SECONDS = 15
-JOB = Job(nodes=1)
+JOB = Job(nodes=1, steps=4)
 
 
 def write_load(root, seconds):
     """Eight ranks append to all their streams about ten times a second."""
-    timeline = Timeline(JOB)
-    batch = Batch([launch for step in range(4) for launch in timeline.step(step)[0]])
-    shares = [list(Encoder(rank, rank).today(*batch.share(rank, 1e14), 1e14)) for rank in range(JOB.ranks)]
+    player = Player(JOB)
+    events = StageEvents([each for _, stages in player.steps() for each in stages[0]], player.topology.names)
+    shares = [Encoder(JOB.modes, rank, "").encode(events.of_rank(rank)).items() for rank in range(JOB.ranks)]
     outputs = [RunFolder(root, JOB, rank, time.time_ns()) for rank in range(JOB.ranks)]
     began, written = time.monotonic(), 0
     while time.monotonic() - began < seconds:
