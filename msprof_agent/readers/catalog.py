@@ -9,6 +9,7 @@ import pyarrow as pa
 from msprof_agent.model.runs import Capability, RunInfo, Undecoded
 from msprof_agent.model.tables import TABLES
 from msprof_agent.readers.folder import Folder
+from msprof_agent.readers.framework.reader import FrameworkReader
 from msprof_agent.readers.interface import Reader, Reading, Sink, StartOver
 from msprof_agent.readers.parsed.reader import ParsedReader
 from msprof_agent.readers.raw.columns import kind_schemas
@@ -18,6 +19,7 @@ from msprof_agent.readers.raw.run import RawReader
 READERS: tuple[Reader, ...] = (
     RawReader(),
     KernelLogReader(),
+    FrameworkReader(),
     ParsedReader(),
 )
 """Readers run in this order. Of those that stand in, the first that provides anything is the last."""

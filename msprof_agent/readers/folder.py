@@ -111,7 +111,7 @@ class Folder:
         if producer := self._document(f"{os.path.dirname(path)}/{PRODUCER_FILE}"):
             return Clock(ns=_integer(producer.get("epoch_offset_ns")) or 0)
         device = self.device_of(path)
-        epoch, rate = self._epoch(device), self._host_rate(device)
+        epoch, rate = self.epoch_offset(device), self._host_rate(device)
         if rate is None:
             return Clock(ns=epoch)
         log = self._log("host_start.log", None) or self._log("host_start.log", device)
@@ -137,7 +137,7 @@ class Folder:
             )
             return Clock(mhz=rate.as_integer_ratio(), anchored=False)
         delay = int(host.get("cntvct_diff", 0) * NANOSECONDS / (self._host_rate(device) or NANOSECONDS))
-        origin = host["clock_monotonic_raw"] + delay % _LIMIT + self._epoch(device)
+        origin = host["clock_monotonic_raw"] + delay % _LIMIT + self.epoch_offset(device)
         return Clock(own["cntvct"], origin, rate.as_integer_ratio())
 
     def info(self, key: str) -> Any:
@@ -191,7 +191,7 @@ class Folder:
     def _host_rate(self, device: int | None) -> Fraction | None:
         return megahertz(_dig(self._json("info.json", device, anywhere=True), "CPU", 0, "Frequency"))
 
-    def _epoch(self, device: int | None) -> int:
+    def epoch_offset(self, device: int | None) -> int:
         start = self._json("start_info", device, anywhere=True)
         wall, monotonic = _integer(start.get("collectionTimeBegin")), _integer(start.get("clockMonotonicRaw"))
         if wall is None or monotonic is None:

@@ -16,6 +16,7 @@ from msprof_agent.errors import Error
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.model.schema import HASH_SUFFIX
 from msprof_agent.readers.catalog import record_schemas, stored_schemas
+from msprof_agent.readers.framework.views import HELPER_VIEWS, PUBLIC_VIEWS
 from msprof_agent.store.layout import Store
 
 Definition = str | Callable[[], pa.Table | str]
@@ -83,6 +84,7 @@ _VIEWS = {
     "task_counters": "SELECT * EXCLUDE (run_id) FROM stored_task_counters",
     "frequencies": "SELECT * EXCLUDE (run_id) FROM stored_frequencies",
     "memory": "SELECT * EXCLUDE (run_id) FROM stored_memory",
+    **PUBLIC_VIEWS,
 }
 _KIND_TABLES = tuple(record_schemas())
 PUBLIC = (*(name for name in _VIEWS if name != "names"), *_KIND_TABLES)
@@ -111,6 +113,7 @@ class Database:
             **{f"stored_{table}": partial(self._stored, table) for table in self.files},
             **{table: partial(_resolved, table) for table in _KIND_TABLES},
             **_VIEWS,
+            **HELPER_VIEWS,
         }
 
     def need(self, text: str) -> None:
