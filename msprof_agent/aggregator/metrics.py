@@ -1,6 +1,7 @@
 """`/metrics`, for Prometheus."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -30,27 +31,43 @@ GAUGES = {
 }
 
 
+@dataclass
 class Metrics:
-    def __init__(self, nodes: list[NodeStatus], lags: Mapping[str, int], own: Mapping[str, float]) -> None:
-        self._nodes, self._lags, self._own = nodes, lags, own
+    """The figures of one scrape."""
+
+    nodes: list[NodeStatus]
+    lag_bytes: Mapping[str, int]
+    """How far the store is behind each node."""
+    own: Mapping[str, float]
+    """The aggregator's value for each of `GAUGES`."""
+    watching: Iterable[Metric] = ()
 
     def render(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         for name, about in GAUGES.items():
-            yield GaugeMetricFamily(f"msprof_{name}", about, self._own[name])
-        for family, described in ((GaugeMetricFamily, NODE_GAUGES), (CounterMetricFamily, NODE_COUNTERS)):
-            for name, about in described.items():
-                metric = family(f"msprof_node_{name}", about, labels=["node"])
-                for node in self._nodes:
-                    metric.add_metric([node.node], self._value(node, name))
-                yield metric
+            yield GaugeMetricFamily(f"msprof_{name}", about, self.own[name])
+        for name, about in NODE_GAUGES.items():
+            yield self._for_each_node(GaugeMetricFamily, name, about)
+        for name, about in NODE_COUNTERS.items():
+            yield self._for_each_node(CounterMetricFamily, name, about)
+        yield from self.watching
+
+    def _for_each_node(
+        self, family: type[GaugeMetricFamily | CounterMetricFamily], name: str, about: str
+    ) -> Metric:
+        metric = family(f"msprof_node_{name}", about, labels=["node"])
+        for node in self.nodes:
+            metric.add_metric([node.node], self._value(node, name))
+        return metric
 
     def _value(self, node: NodeStatus, name: str) -> float:
-        derived = {
-            "online": node.online,
-            "lag_bytes": self._lags[node.node],
-            "spool_limit_bytes": node.counters.spool_limit,
-        }
-        return derived[name] if name in derived else float(getattr(node.counters, name))
+        match name:
+            case "online":
+                return node.online
+            case "lag_bytes":
+                return self.lag_bytes[node.node]
+            case "spool_limit_bytes":
+                return node.counters.spool_limit
+        return float(getattr(node.counters, name))

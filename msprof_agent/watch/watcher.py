@@ -1,0 +1,122 @@
+"""From the agents' reports to alerts: when one is raised, when it changes and when it is over."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msprof_agent.protocol.alerts import AlertKind, JobState, Stack, WatchedJob
+from msprof_agent.protocol.job_status import FORGET_SECONDS, NodeReport
+from msprof_agent.watch.alerts import AlertBook, Case, innermost_call
+from msprof_agent.watch.jobs import TrackedJob
+from msprof_agent.watch.ranks import AWAY_SECONDS
+from msprof_agent.watch.roster import Roster
+from msprof_agent.watch.slowdowns import PAST_LAPS, RECENT_LAPS
+
+MAX_STACKS = 4
+"""Ranks that hang a job together mostly stand in the same place."""
+
+STACK_SECONDS = 660.0
+"""How long a stack is asked for. torch_npu may look at its dump pipe only every 600 s."""
+
+
+class Watcher:
+    """It is given reports as they come, and is asked to `judge` them about once a second."""
+
+    def __init__(self, stall_after: float, slow_after: float, now: float, cases: Iterable[Case] = ()) -> None:
+        self.book = AlertBook(cases)
+        self.roster = Roster(stall_after, slow_after)
+        self._began_at = now
+        self._settling_seconds = min(stall_after, AWAY_SECONDS)
+        self._new_normal_seconds = slow_after * PAST_LAPS / RECENT_LAPS
+
+    def take(self, node: str, report: NodeReport, now: float) -> None:
+        self.roster.take(node, report, now)
+
+    def judge(self, now: float) -> None:
+        firing = self._firing()
+        self.roster.look(now, {name: case.process_ids for (name, _), case in firing.items()})
+        for case in firing.values():
+            self._resolve_if_job_is_over(case, now)
+        for job in self.roster.jobs.values():
+            # The nodes of a job that has just come into view may not all have reported yet.
+            if job.state == "running" and now - job.first_seen_at >= self._settling_seconds:
+                self._judge_hang(job, firing.get((job.name, "hang")), now)
+            self._judge_pace(job, firing.get((job.name, "slowdown")), now)
+
+    def jobs(self) -> list[WatchedJob]:
+        """Return the jobs, newest first."""
+        firing = self._firing()
+        described = []
+        for job in reversed(self.roster.jobs.values()):
+            state: JobState = job.state
+            if state == "running" and (job.name, "hang") in firing:
+                state = "hung"
+            elif state == "running" and (job.name, "slowdown") in firing:
+                state = "slow"
+            described.append(job.describe(state))
+        return described
+
+    def wanted_stacks(self, now: float) -> dict[str, list[str]]:
+        """Return, by node, the ids of the culprits' processes whose stacks the alerts still lack."""
+        wanted = defaultdict(list)
+        for case in self.book.firing():
+            job = self.roster.jobs.get(case.alert.job)
+            if job and case.alert.kind == "hang" and now - case.alert.fired_at < STACK_SECONDS:
+                for number in _lacking_stacks(case, job):
+                    sighting = job.sightings[number]
+                    if sighting.node:
+                        wanted[sighting.node].append(sighting.report.id)
+        return wanted
+
+    def _firing(self) -> dict[tuple[str, AlertKind], Case]:
+        return {(case.alert.job, case.alert.kind): case for case in self.book.firing()}
+
+    def _resolve_if_job_is_over(self, case: Case, now: float) -> None:
+        job = self.roster.jobs.get(case.alert.job)
+        all_heard = all(map(self.roster.has_heard, case.job_nodes))
+        if not all_heard and now - self._began_at < FORGET_SECONDS:
+            return  # After a restart, the ranks that are still running may be the last to be reported.
+        if job is None and case.job_nodes and all_heard:
+            self.book.resolve(case, "the job's status files are gone", now)
+        elif job is None and now - self._began_at >= FORGET_SECONDS:
+            self.book.resolve(case, "no agent has reported the job for an hour", now)
+        elif job and job.state in ("ended", "failed"):
+            self.book.resolve(case, f"the job has {job.state}", now)
+
+    def _judge_hang(self, job: TrackedJob, case: Case | None, now: float) -> None:
+        hang = job.hang()
+        if case is None:
+            if hang:
+                self.book.raise_hang(job, hang, now)
+        elif not case.is_held_up(job):
+            self.book.resolve(case, "the job moves again", now)
+        elif hang and hang.culprits and (hang.cause, hang.culprits) != (case.alert.cause, case.alert.ranks):
+            # A cause that was once shown stays when an agent goes away; only another cause replaces it.
+            self.book.explain_hang(case, job, hang)
+        else:
+            self._add_stacks(case, job)
+
+    def _add_stacks(self, case: Case, job: TrackedJob) -> None:
+        for number in _lacking_stacks(case, job):
+            if text := job.sightings[number].report.stack:
+                summary = case.alert.summary
+                if not case.alert.stacks and (place := innermost_call(text)):
+                    summary += f"; rank {number} stands at {place}"
+                self.book.change(case, stacks=[*case.alert.stacks, Stack(number, text)], summary=summary)
+
+    def _judge_pace(self, job: TrackedJob, case: Case | None, now: float) -> None:
+        if not job.record_pace(learn=case is None):
+            return
+        if case is None:
+            if slowdown := job.pace.slowdown():
+                self.book.raise_slowdown(job, slowdown, now)
+        elif job.pace.has_recovered(case.alert.usual_rate or 0):
+            self.book.resolve(case, "the job is back at its usual rate", now)
+            job.pace.forget_recent()
+        elif now - case.alert.fired_at > self._new_normal_seconds:
+            self.book.resolve(case, "the job has been slow for so long that this is now its usual rate", now)
+            job.pace.forget_past()
+
+
+def _lacking_stacks(case: Case, job: TrackedJob) -> list[int]:
+    have = {stack.rank for stack in case.alert.stacks}
+    return [number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.sightings]
