@@ -1,11 +1,11 @@
-"""A broker connection that comes back for ever. The only importer of aiomqtt."""
+"""A connection to the broker that is made again whenever it is lost. No other module imports aiomqtt."""
 
 import asyncio
 import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiomqtt
 import structlog
@@ -18,25 +18,33 @@ log = structlog.get_logger()
 
 _KEEPALIVE_SECONDS = 15
 _MAX_QUEUED = 20_000
+"""aiomqtt's queue is otherwise unbounded. This is as many as the shipped broker holds for a client."""
 
 
 class BrokerError(Error):
-    pass
+    """The broker cannot be reached, or has ended the connection."""
 
 
 class Message(NamedTuple):
+    """A message, whether it is sent or received."""
+
     topic: str
     payload: bytes
     retained: bool = False
 
 
 class Broker:
-    def __init__(self, address: Address, settings: Settings, name: str) -> None:
+    """One client of the broker. `name` is its default user name, and `purpose` tells it apart in the log."""
+
+    def __init__(self, address: Address, settings: Settings, name: str, purpose: str = "commands") -> None:
+        self._purpose = purpose
         self.address = address
         self._name = name
         self._tls = client_tls(address, settings.tls_ca)
         self._password = read_secret(settings.broker_password_file)
-        self._username = settings.broker_username or (name if self._password else None)
+        self._username = settings.broker_username
+        if self._password and not self._username:
+            self._username = name
         self._client: aiomqtt.Client | None = None
 
     @property
@@ -47,10 +55,12 @@ class Broker:
     async def session(
         self, topics: Sequence[str], will: Message | None = None
     ) -> AsyncIterator[AsyncIterator[Message]]:
-        """One connection, subscribed to `topics`. A random client id keeps twins from evicting each other."""
+        """Connect once, subscribe to `topics`, and give the messages that arrive."""
+        asyncio.get_running_loop().set_exception_handler(_log_unless_disconnection)
         client = aiomqtt.Client(
             self.address.host,
             self.address.port,
+            # A random id keeps two agents of one name from evicting each other.
             identifier=f"msprof-{self._name}-{secrets.token_hex(4)}",
             username=self._username,
             password=self._password,
@@ -70,8 +80,6 @@ class Broker:
             raise BrokerError(f"no connection to the broker at {self.address}: {error}") from None
         finally:
             self._client = None
-            # aiomqtt leaves the cause of a disconnection here, and asyncio logs it unless it is read.
-            client._disconnected.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
     async def stay_connected(
         self,
@@ -79,24 +87,37 @@ class Broker:
         serve: Callable[[AsyncIterator[Message]], Awaitable[None]],
         will: Message | None = None,
     ) -> None:
-        waiting, last_problem = pauses(), ""
+        """Run `serve` on each connection, for ever. A problem is logged once, not at each attempt."""
+        waiting = pauses()
+        last_problem = ""
         while True:
             try:
                 async with self.session(topics, will) as messages:
-                    log.info("connected to the broker", broker=str(self.address))
-                    waiting, last_problem = pauses(), ""
+                    log.info("connected to the broker", broker=str(self.address), purpose=self._purpose)
+                    waiting = pauses()
+                    last_problem = ""
                     await serve(messages)
             except BrokerError as error:
                 if str(error) != last_problem:
-                    log.warning(last_problem := str(error), fix="trying again; check the broker setting")
+                    last_problem = str(error)
+                    log.warning(
+                        last_problem, purpose=self._purpose, fix="trying again; check the broker setting"
+                    )
             await asyncio.sleep(next(waiting))
 
-    async def publish(self, message: Message) -> bool:
-        """False if there is no connection. True proves little: a broker drops denied messages in silence."""
+    async def publish(self, message: Message, qos: int = 1) -> bool:
+        """Return whether it was sent. That proves little, since a broker drops a denied one in silence."""
         if self._client is None:
             return False
         try:
-            await self._client.publish(message.topic, message.payload, qos=1, retain=message.retained)
+            await self._client.publish(message.topic, message.payload, qos=qos, retain=message.retained)
         except aiomqtt.MqttError:
             return False
         return True
+
+
+def _log_unless_disconnection(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiomqtt leaves the cause of a disconnection in a future that nobody reads. It is logged elsewhere."""
+    is_unread_future = "future" in context and not isinstance(context["future"], asyncio.Task)
+    if not (is_unread_future and isinstance(context.get("exception"), aiomqtt.MqttError)):
+        loop.default_exception_handler(context)

@@ -52,7 +52,9 @@ def find_hang(ranks: Ranks, stall_after: float) -> Hang | None:
 def _silent(standstill: Standstill) -> Hang | None:
     """A rank has stopped writing. Its counters are stale, so no other rule can be trusted."""
     ranks = standstill.ranks
-    silent = sorted(n for n, rank in ranks.items() if rank.state == "silent" and not standstill.is_waiting(rank))
+    silent = sorted(
+        n for n, rank in ranks.items() if rank.state == "silent" and not standstill.is_waiting(rank)
+    )
     if not silent:
         return None
     return Hang("silent", silent, f"{name_ranks(silent, ranks)} fell silent: killed, stopped or frozen")

@@ -114,7 +114,9 @@ class TrackedJob:
             self._counts_at_silence = {}
             return
         counts = _highest_counts(self.ranks.values())
-        self._counts_at_silence = {rank.number: self._counts_at_silence.get(rank.number, counts) for rank in silent}
+        self._counts_at_silence = {
+            rank.number: self._counts_at_silence.get(rank.number, counts) for rank in silent
+        }
         for rank in silent:
             then = self._counts_at_silence[rank.number]
             # The peers can enter one more collective without the rank, but they cannot get past it.

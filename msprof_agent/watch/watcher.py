@@ -119,4 +119,6 @@ class Watcher:
 
 def _lacking_stacks(case: Case, job: TrackedJob) -> list[int]:
     have = {stack.rank for stack in case.alert.stacks}
-    return [number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.sightings]
+    return [
+        number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.sightings
+    ]

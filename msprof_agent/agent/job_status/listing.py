@@ -33,7 +33,9 @@ def list_status_folder(root: Path) -> StatusListing:
                 for entry in entries:
                     entries_seen += 1
                     if entries_seen > MAX_ENTRIES:
-                        listing.problems.append(f"{root} has over {MAX_ENTRIES} entries; give a smaller folder")
+                        listing.problems.append(
+                            f"{root} has over {MAX_ENTRIES} entries; give a smaller folder"
+                        )
                         return listing
                     if entry.is_dir(follow_symlinks=False):
                         if folder.count("/") < MAX_DEPTH:
@@ -45,5 +47,7 @@ def list_status_folder(root: Path) -> StatusListing:
         except FileNotFoundError:
             continue  # A job makes its folder when it starts.
         except OSError as error:
-            listing.problems.append(f"cannot look in {root / folder}: {error.strerror}; let the agent read it")
+            listing.problems.append(
+                f"cannot look in {root / folder}: {error.strerror}; let the agent read it"
+            )
     return listing

@@ -1,6 +1,6 @@
 """Finding the process behind a status file, for its scheduler's ids and the place of its dump pipe.
 
-Watching works without it. Another user's process is closed to the agent, and another container's may be hidden.
+Watching works without it. Another user's process is closed to the agent, and a container's may be hidden.
 """
 
 import os

@@ -31,7 +31,7 @@ class JobStatusPublisher:
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self._topics = WatchTopics(settings.topic_prefix)
-        self._broker = Broker(settings.broker, settings, settings.node)
+        self._broker = Broker(settings.broker, settings, settings.node, "watching")
         self._scanner = Scanner(settings.job_status)
         self._wanted_stacks: frozenset[str] = frozenset()
         self._wanted_until = 0.0
@@ -73,7 +73,7 @@ class JobStatusPublisher:
 
 
 def encode_report(report: NodeReport) -> bytes:
-    """Return the report within the size that a broker takes. The ranks that need the most room lose theirs."""
+    """Return the report within the size that a broker takes. The largest ranks lose their operations."""
     payload = msgspec.json.encode(report)
     if len(payload) <= MAX_REPORT_BYTES:
         return payload

@@ -1,4 +1,4 @@
-"""The capture that a slowdown starts. It is an ordinary one, which `report` and `delete` treat like any other."""
+"""The capture that a slowdown starts. To `report` and `delete` it is a capture like any other."""
 
 import asyncio
 from collections.abc import Collection

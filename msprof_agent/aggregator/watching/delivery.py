@@ -77,7 +77,9 @@ class Outbox:
                     self._count_drop(change, str(error))
                     break
                 if not waited:
-                    log.warning("an alert is delayed", channel=self.channel, alert=change.id, reason=str(error))
+                    log.warning(
+                        "an alert is delayed", channel=self.channel, alert=change.id, reason=str(error)
+                    )
             await sleep(pause)
             waited += pause
             pause = min(2 * pause, MAX_PAUSE_SECONDS)

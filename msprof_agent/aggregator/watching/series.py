@@ -42,7 +42,9 @@ def alert_series(firing: Iterable[Alert], outboxes: Iterable[Outbox]) -> Iterato
     for alert in firing:
         alerts.add_metric([alert.kind, alert.job, fold_numbers(alert.ranks), fold_hosts(alert.nodes)], 1)
     yield alerts
-    waiting = GaugeMetricFamily("msprof_alerts_undelivered", "Changes that wait to be sent.", labels=["channel"])
+    waiting = GaugeMetricFamily(
+        "msprof_alerts_undelivered", "Changes that wait to be sent.", labels=["channel"]
+    )
     dropped = CounterMetricFamily("msprof_alerts_dropped", "Changes that were given up.", labels=["channel"])
     for outbox in outboxes:
         waiting.add_metric([outbox.channel], len(outbox.queue))

@@ -42,7 +42,7 @@ _REPORTS = msgspec.json.Decoder(NodeReport)
 
 
 class Watching:
-    """It has a connection of its own, so that a large cluster's reports cannot crowd out replies to commands."""
+    """It has a connection of its own, so that reports cannot crowd out the replies to commands."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Watching:
         self._captures = captures
         self._now = now
         self._topics = WatchTopics(settings.topic_prefix)
-        self._broker = Broker(settings.broker or settings.embedded_broker, settings, "aggregator")
+        self._broker = Broker(settings.broker or settings.embedded_broker, settings, "aggregator", "watching")
         self._background = Background()
         self._saving = asyncio.Lock()
         self._is_saved = True
@@ -64,11 +64,15 @@ class Watching:
         saved = load_alerts(disk, disk.root / FILE_NAME)
         slow_after = settings.slow_after or STALLS_PER_SLOWDOWN * settings.stall_after
         self.watcher = Watcher(settings.stall_after, slow_after, now(), saved.cases)
-        self._budget = CaptureBudget(settings.slowdown_cooldown, settings.slowdown_daily_budget, saved.captures)
+        self._budget = CaptureBudget(
+            settings.slowdown_cooldown, settings.slowdown_daily_budget, saved.captures
+        )
         channels = {"mqtt": to_broker(self._broker, self._topics)}
         if settings.alert_webhook:
             channels["webhook"] = to_webhook(settings.alert_webhook, read_secret(settings.alert_token_file))
-        self.outboxes = [Outbox(name, send, saved.undelivered.get(name, [])) for name, send in channels.items()]
+        self.outboxes = [
+            Outbox(name, send, saved.undelivered.get(name, [])) for name, send in channels.items()
+        ]
 
     def routes(self) -> list[web.RouteDef]:
         async def jobs(_: web.Request) -> web.Response:
@@ -97,7 +101,7 @@ class Watching:
         )
 
     def hear(self, message: Message) -> None:
-        """Take a report. Anyone on the broker may publish junk, and the embedded one sends other topics too."""
+        """Take a report. Anyone may publish junk, and the embedded broker sends other topics too."""
         node = message.topic.removeprefix(self._topics.jobs(""))
         if node == message.topic or message.retained or len(message.payload) > MAX_REPORT_BYTES:
             return
@@ -105,7 +109,7 @@ class Watching:
             self.watcher.take(check_name(node, "node"), _REPORTS.decode(message.payload), self._now())
 
     async def judge(self) -> None:
-        """Judge the jobs once. A change is on disk before anyone is told, so that no alert is raised twice."""
+        """Judge the jobs once. A change is saved before it is told, so that no alert is raised twice."""
         self.watcher.judge(self._now())
         for case in self.watcher.book.firing():
             if case.alert.kind == "slowdown" and case.alert.revision == 1 and self._settings.slowdown_capture:

@@ -22,8 +22,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-__all__ = ["Command", "Reporter"]
-
 _DEFAULT_SOCKET = "/run/msprof-agent/records.sock"
 _HANDLE = struct.Struct("<QQI64III4x")
 _MARK = struct.Struct("<HHIIIIiQQQi128s76x")
