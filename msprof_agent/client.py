@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from msprof_agent.errors import Error
+from msprof_agent.protocol.alerts import Alert, WatchedJob
 from msprof_agent.protocol.codes import Code
 from msprof_agent.protocol.commands import DEFAULT_DURATION, parse_command
 from msprof_agent.protocol.requests import HANG_SECONDS, Query, Receipt, Receipts
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 __all__ = [
+    "Alert",
     "AsyncCluster",
     "CaptureStatus",
     "Cluster",
@@ -37,6 +39,7 @@ __all__ = [
     "Receipt",
     "Receipts",
     "Refused",
+    "WatchedJob",
     "create_config",
 ]
 
@@ -94,6 +97,13 @@ class Cluster:
 
     def nodes(self) -> list[NodeStatus]:
         return self._remote.nodes()
+
+    def jobs(self) -> list[WatchedJob]:
+        return self._remote.jobs()
+
+    def alerts(self) -> list[Alert]:
+        """Return the alerts of the watched jobs, newest first."""
+        return self._remote.alerts()
 
     def init(self, nodes: Nodes = None) -> Receipts:
         """`aclgrphProfInit`."""
@@ -159,6 +169,12 @@ class AsyncCluster:
 
     async def nodes(self) -> list[NodeStatus]:
         return await asyncio.to_thread(self._cluster.nodes)
+
+    async def jobs(self) -> list[WatchedJob]:
+        return await asyncio.to_thread(self._cluster.jobs)
+
+    async def alerts(self) -> list[Alert]:
+        return await asyncio.to_thread(self._cluster.alerts)
 
     async def init(self, nodes: Nodes = None) -> Receipts:
         return await asyncio.to_thread(self._cluster.init, nodes)

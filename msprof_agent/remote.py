@@ -17,6 +17,7 @@ from msprof_agent.disk.archives import pack, unpack
 from msprof_agent.disk.runs import run_files, runs_and_archives
 from msprof_agent.errors import Error, NotFound, UsageError
 from msprof_agent.net import Address, client_tls
+from msprof_agent.protocol.alerts import Alert, WatchedJob
 from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Export, Exported, Imported, Query, Receipts
 from msprof_agent.protocol.status import NodeStatus
@@ -53,6 +54,12 @@ class Remote:
 
     def nodes(self) -> list[NodeStatus]:
         return self._get("/api/nodes", list[NodeStatus])
+
+    def jobs(self) -> list[WatchedJob]:
+        return self._get("/api/jobs", list[WatchedJob])
+
+    def alerts(self) -> list[Alert]:
+        return self._get("/api/alerts", list[Alert])
 
     def command(self, **fields: object) -> Receipts:
         return msgspec.json.decode(self._read("POST", "/api/commands", fields), type=Receipts)

@@ -63,6 +63,7 @@ class AgentSettings(Settings, kw_only=True, frozen=True):
     token_file: Path | None = None
     failover: Seconds = Seconds(300)
     watch: tuple[Path, ...] = ()
+    job_status: tuple[Path, ...] = ()
     data_dump: Path | None = None
     exception_dump: Path | None = None
     socket: Path | None = None
@@ -133,6 +134,15 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
     dask_scheduler: str | None = None
     shared_store: str | None = None
     name: str = msgspec.field(default_factory=_host_name)
+    watch_jobs: bool = True
+    stall_after: Seconds = Seconds(60)
+    slow_after: Seconds | None = None
+    slowdown_capture: bool = False
+    slowdown_duration: Seconds = Seconds(60)
+    slowdown_cooldown: Seconds = Seconds(3600)
+    slowdown_daily_budget: Positive = 4
+    alert_webhook: str | None = None
+    alert_token_file: Path | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, "aggregator")
@@ -140,6 +150,8 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
             raise UsageError("tls_cert and tls_key_file go together; set both")
         if self.http_read_token_file and not self.http_token_file:
             raise UsageError("with no http_token_file anyone can start and delete; set it too")
+        if self.alert_webhook and not re.match(r"https?://[^\s/]", self.alert_webhook, re.IGNORECASE):
+            raise UsageError("alert_webhook is not a URL; begin it with http:// or https://")
         if not self.embedded_broker.is_loopback:
             raise UsageError("embedded_broker serves one machine; for a cluster, set broker to a Mosquitto")
         for key, secret in (("listen", "node_tokens_file"), ("http", "http_token_file")):
@@ -172,7 +184,9 @@ def load(
         variable = ENVIRONMENT_PREFIX + key.upper()
         if key not in settled and (value := os.environ.get(variable)):
             given.append((variable, key, value))
-    given += [(f"--{key}", key, value) for key, value in (flags or {}).items() if value not in (None, ())]
+    for key, value in (flags or {}).items():
+        if value not in (None, ()):
+            given.append((f"--{key.replace('_', '-')}", key, value))
     values = {}
     for origin, key, value in given:
         if key not in types:

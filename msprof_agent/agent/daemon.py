@@ -9,6 +9,7 @@ import structlog
 from msprof_agent import __version__
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.control import Control
+from msprof_agent.agent.job_status.publisher import JobStatusPublisher
 from msprof_agent.agent.presence import Presence
 from msprof_agent.agent.sockets import RecordSocket
 from msprof_agent.agent.spool import Spool
@@ -60,6 +61,7 @@ class Agent:
                 self._collector.keep_synced(self._uplink.wakeup.ring),
                 self._uplink.run(),
                 self._presence.run(),
+                JobStatusPublisher(self._settings).run(),
                 self._control.background.run(),
             )
         except asyncio.CancelledError:

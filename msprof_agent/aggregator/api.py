@@ -20,6 +20,7 @@ from msprof_agent.aggregator.housekeeping import Housekeeping
 from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.metrics import Metrics
 from msprof_agent.aggregator.receiver import Receiver
+from msprof_agent.aggregator.watching.service import Watching
 from msprof_agent.disk.archives import MAX_UNPACKED_BYTES, pack
 from msprof_agent.disk.runs import files_below
 from msprof_agent.errors import Error
@@ -64,6 +65,7 @@ class Api:
     journal_writer: JournalWriter
     decoding: Decoding
     housekeeping: Housekeeping
+    watching: Watching
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_AT_ONCE))
 
     def application(self) -> web.Application:
@@ -89,6 +91,7 @@ class Api:
             web.post(f"{one}/import", self.import_runs),
             web.post(f"{one}/rebuild", self.rebuild),
         ])  # fmt: skip
+        app.add_routes(self.watching.routes())
         return app
 
     async def page(self, request: web.Request) -> web.Response:
@@ -114,8 +117,9 @@ class Api:
             "journal_backlog_bytes": self.journal_writer.backlog,
             "decode_queue": len(self.decoding),
         }
+        watching = list(self.watching.series())
         body = await asyncio.to_thread(
-            lambda: Metrics(nodes, {n.node: self._lag(n) for n in nodes}, own).render()
+            lambda: Metrics(nodes, {n.node: self._lag(n) for n in nodes}, own, watching).render()
         )
         return web.Response(body=body, content_type="text/plain", charset="utf-8")
 

@@ -17,6 +17,8 @@ from msprof_agent.aggregator.housekeeping import Housekeeping
 from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.receiver import Receiver
+from msprof_agent.aggregator.watching.captures import SlowdownCaptures
+from msprof_agent.aggregator.watching.service import Watching
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
 from msprof_agent.net import Address, server_tls
@@ -50,8 +52,18 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
         receiver = Receiver(settings, journal_writer)
         decoding = Decoding(settings, store)
         housekeeping = Housekeeping(settings, service, journal_writer, decoding, plans)
+        watching = Watching(settings, store.disk, SlowdownCaptures(controller, service, decoding))
         api = Api(
-            settings, store, service, fleet, controller, receiver, journal_writer, decoding, housekeeping
+            settings,
+            store,
+            service,
+            fleet,
+            controller,
+            receiver,
+            journal_writer,
+            decoding,
+            housekeeping,
+            watching,
         )
         if settings.broker is None:
             await stack.enter_async_context(_embedded_broker(settings.embedded_broker))
@@ -73,6 +85,7 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
             decoding.run(journal_writer.recovered),
             fleet.run(plans.on_command, plans.on_reply),
             controller.run(),
+            watching.run(),
             housekeeping.keep_bounds(),
             housekeeping.keep_shared(),
         )

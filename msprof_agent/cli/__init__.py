@@ -15,7 +15,18 @@ from msprof_agent.text import printable
 
 COMMANDS = [
     *("demo", "start", "stop", "status", "report", "query", "export", "diff", "nodes", "captures", "import"),
-    *("inspect", "resend", "rebuild", "delete", "agent", "aggregator", "doctor", "simulate"),
+    *(
+        "jobs",
+        "alerts",
+        "inspect",
+        "resend",
+        "rebuild",
+        "delete",
+        "agent",
+        "aggregator",
+        "doctor",
+        "simulate",
+    ),
 ]
 _EXTRAS = dict.fromkeys(("aiohttp", "amqtt", "duckdb", "numpy", "prometheus_client", "pyarrow"), "aggregator")
 _EXTRAS["distributed"] = "cluster"

@@ -12,6 +12,7 @@ from msprof_agent.settings import AgentSettings, load
 @click.option("--node", metavar="NAME", help="This node's name.  [default: the host name]")
 @click.option("--state", metavar="DIR", help="Where the spool and the captures' progress are kept.")
 @click.option("--watch", metavar="DIR", multiple=True, help="A folder that the profiler writes below.")
+@click.option("--job-status", "job_status", metavar="DIR", multiple=True, help="Holds jobs' status files.")
 @click.option("--socket", metavar="PATH", help="A Unix socket that takes records.")
 @click.option("--broker", metavar="URL", help="[default: mqtt://127.0.0.1:1883]")
 @click.option("--aggregator", metavar="H:P", help="Its data port, or several.  [default: 127.0.0.1:7878]")

@@ -13,6 +13,7 @@ from msprof_agent.settings import AggregatorSettings, load
 @click.option("--broker", metavar="URL", help="[default: an embedded one on 127.0.0.1:1883]")
 @click.option("--listen", metavar="H:P", help="The data port.  [default: 127.0.0.1:7878]")
 @click.option("--http", metavar="H:P", help="The API and the web page.  [default: 127.0.0.1:7879]")
+@click.option("--stall-after", metavar="DURATION", help="A standstill this long is a hang.  [default: 60s]")
 def command(config: Path | None, **flags: Any) -> None:
     """Run the central daemon.
 
