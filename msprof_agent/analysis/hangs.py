@@ -1,114 +1,251 @@
-"""Collectives that are still open where the data ends."""
+"""A job that stands still, and the rank that it waits for.
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+The cause is a rank that never came to an operation and waits in no other. All the waits of a job are one
+hang, however many groups they have spread to. Data that merely ends inside an operation gives a note.
+"""
 
-import numpy as np
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 
-from msprof_agent.analysis.findings import Evidence, Finding, who
-from msprof_agent.arrays import NONE
-from msprof_agent.job.ranks import Member, Worker
+from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
+from msprof_agent.analysis.standstill import Arrival, Meeting, Standstill, read_standstill
+from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import count, show_time
 
+Overlaps = Callable[[Arrival, Meeting], bool]
+"""Says whether the rank of an arrival usually goes on to such a meeting while that operation is open."""
 
-@dataclass
-class Stuck:
-    """One open collective, or one open send or receive."""
+_WAITERS_SHOWN = 7
+_HISTORY = 64
+"""So many of a rank's last operations of one kind show whether it works on while they are open."""
 
-    member: Member
-    name: str
-    seq: int
-    open_ns: int = 0
-    inside: dict[int, Member] = field(default_factory=dict)
-    awaited: set[int] = field(default_factory=set)
-    """The ranks that its members' open waits name."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} #{self.seq} of group {self.member.group.id}"
-
-    def absent(self) -> set[int]:
-        group = self.member.group
-        expected = self.awaited if self.member.p2p else group.captured
-        # A member that was not captured may well be inside, unless someone still waits for it.
-        return (expected | self.awaited) - self.inside.keys()
+_OPEN_PLANES = """
+    SELECT DISTINCT plane_id FROM stored_rank_tasks
+    JOIN (SELECT unnest(?) AS member, unnest(?) AS own_seq) USING (member, own_seq)
+    WHERE start_ns IS NOT NULL AND end_ns IS NULL AND plane_id IS NOT NULL ORDER BY plane_id"""
+_OVERLAP_SHARE = f"""
+    WITH ops AS MATERIALIZED (FROM aligned_ops WHERE job = $1 AND rank = $2 AND end_ns IS NOT NULL),
+    held AS (FROM ops WHERE member = $3 AND op_name = $4 ORDER BY own_seq DESC LIMIT {_HISTORY})
+    SELECT avg((EXISTS (
+        FROM ops WHERE ops.group_id = $5 AND ops.p2p = $6 AND ops.op_id != held.op_id
+                   AND ops.start_ns > held.start_ns AND ops.end_ns < held.end_ns
+    ))::INT) FROM held"""
 
 
-def hangs(merged: CaptureTables, threshold_seconds: float, now: float) -> tuple[list[Finding], list[str]]:
-    """The findings, and notes on open collectives that are too young to be hangs."""
-    stuck = _open_collectives(merged, now)
-    waiting = {rank for collective in stuck for rank in collective.inside}
-    hung = [collective for collective in stuck if collective.open_ns > threshold_seconds * 1e9]
-    by_cause: dict[tuple[int, ...], list[Stuck]] = defaultdict(list)
-    for collective in hung:
-        causes = collective.absent() - waiting
-        captured = causes & merged.topology.by_rank.keys()
-        by_cause[tuple(sorted(captured or causes))].append(collective)
-    if len(by_cause) > 1:
-        by_cause.pop((), None)  # These wait for ranks that wait for the cause.
-    notes = [
-        f"the data ends inside {c.label}, where {who(sorted(c.inside))} "
-        + (f"waited for {who(sorted(c.absent()))}" if c.absent() else "had entered")
-        for c in stuck[:3]
-        if not hung
+def find_hangs(
+    tables: CaptureTables, job: JobInfo, threshold_seconds: float, now: float
+) -> tuple[list[Finding], list[str]]:
+    """Return the job's hang if it has one, and otherwise a note on where its data ends."""
+    if not job.judged:
+        return [], []
+    standstill = read_standstill(tables, job, now)
+    meetings = [meeting for meeting in standstill.meetings if meeting.absent or _is_seen(meeting, standstill)]
+    if not meetings:
+        return [], []
+    stalled = [meeting for meeting in meetings if _stalled_ns(meeting, standstill) > threshold_seconds * 1e9]
+    if not stalled:
+        return [], [_note(meetings, standstill)]
+
+    causes = find_causes(stalled, standstill, partial(_overlaps, tables, job))
+    proven = any(_is_seen(meeting, standstill) for meeting in stalled)
+    if not proven and not _launches_single_out(causes, stalled, job):
+        return [], [_note(stalled, standstill)]
+    return [_finding(tables, job, causes, stalled, standstill)], []
+
+
+def find_causes(stalled: list[Meeting], standstill: Standstill, overlaps: Overlaps) -> set[int]:
+    """Return the ranks that the stalled meetings wait for in the end; none if that cannot be told."""
+    waits = _waits(standstill)
+    missed: dict[int, list[Meeting]] = defaultdict(list)
+    for meeting in stalled:
+        for rank in meeting.absent - standstill.obscured:
+            missed[rank].append(meeting)
+    if causes := missed.keys() - waits.keys():
+        return causes
+    if causes := _awaited_unseen(stalled, standstill) - waits.keys() - standstill.obscured:
+        return causes
+    if any(_is_seen(meeting, standstill) and not meeting.absent for meeting in stalled):
+        return set()
+
+    # Everyone waits somewhere. But a receive that was posted ahead does not hold its rank back.
+    free = {
+        rank
+        for rank, meetings in missed.items()
+        if all(wait.p2p for wait in waits[rank]) and all(overlaps(wait, meetings[0]) for wait in waits[rank])
+    }
+    return free if len(free) == 1 else set()
+
+
+def _is_seen(meeting: Meeting, standstill: Standstill) -> bool:
+    """Say whether a whole device log shows the meeting to be open, rather than launches alone."""
+    return not standstill.logged.isdisjoint(meeting.inside)
+
+
+def _watched_ns(meeting: Meeting, standstill: Standstill) -> int:
+    return max(standstill.watched_ns.get(rank, 0) for rank in meeting.inside)
+
+
+def _stalled_ns(meeting: Meeting, standstill: Standstill) -> int:
+    """Return for how long none of the meeting's ranks was seen to launch, begin or end any operation."""
+    ranks = meeting.inside.keys() | meeting.absent
+    return _watched_ns(meeting, standstill) - max(standstill.active_ns.get(rank, 0) for rank in ranks)
+
+
+def _waits(standstill: Standstill) -> dict[int, list[Arrival]]:
+    """Return, by rank, the operations that hold it up or may do so.
+
+    A rank with no whole log may have finished an operation that all have launched. That holds it only if
+    another member is stuck before it, or if it was the rank's last and has members that are not seen.
+    """
+    waits: dict[int, list[Arrival]] = defaultdict(list)
+    undecided = []
+    for meeting in standstill.meetings:
+        if meeting.absent or _is_seen(meeting, standstill):
+            for rank, arrival in meeting.inside.items():
+                if meeting.absent or rank in standstill.logged or rank not in _awaited(meeting, standstill):
+                    waits[rank].append(arrival)
+        else:
+            undecided.append(meeting)
+
+    def is_behind_a_wait(arrival: Arrival) -> bool:
+        return any(wait.since_ns < arrival.since_ns for wait in waits.get(arrival.rank, ()))
+
+    for meeting in undecided:
+        held = any(map(is_behind_a_wait, meeting.inside.values()))
+        for rank, arrival in meeting.inside.items():
+            is_last = arrival.since_ns >= standstill.active_ns[rank]
+            if held or (meeting.unseen and is_last):
+                waits[rank].append(arrival)
+    return dict(waits)
+
+
+def _awaited(meeting: Meeting, standstill: Standstill) -> list[int]:
+    """Return the peers that the open waits in whole logs name, once for each wait."""
+    return [
+        arrival.waited_for
+        for rank, arrival in meeting.inside.items()
+        if rank in standstill.logged and arrival.waited_for is not None
     ]
-    return [_finding(merged, list(causes), shown, len(waiting)) for causes, shown in by_cause.items()], notes
 
 
-def _open_collectives(merged: CaptureTables, now: float) -> list[Stuck]:
-    ops, found = merged.ops, dict[tuple[int, int, int], Stuck]()
-    unfinished = np.flatnonzero((ops["start"] != NONE) & (ops["end"] == NONE))
-    for row in unfinished.tolist():
-        member = merged.topology.members[ops["member"][row]]
-        worker, seq = member.worker, int(ops["own_seq"][row]) + member.shift
-        peers = [member] if member.p2p else [other for other in member.group.members if not other.p2p]
-        key = member.group.hash, member.id * member.p2p, seq
-        if worker.run.limitations or (key not in found and any(_got_past(p, seq, merged) for p in peers)):
+def _awaited_unseen(stalled: list[Meeting], standstill: Standstill) -> set[int]:
+    """Return the ranks with no whole log that open waits point to.
+
+    In a ring each rank waits for its neighbour, whoever the cause is. So a wait names the cause only if
+    no other member could be it, or if several waits agree.
+    """
+    causes = set()
+    for meeting in stalled:
+        if meeting.absent:
             continue
-        stuck = found.setdefault(key, Stuck(member, merged.names[ops["name"][row]], seq))
-        stuck.inside[worker.rank] = member
-        stuck.open_ns = max(stuck.open_ns, _data_ends(worker, merged, now) - int(ops["start"][row]))
-        if (peer := member.group.ranks.get(ops["waited_for"][row])) is not None:
-            stuck.awaited.add(peer)
-    return sorted(found.values(), key=lambda stuck: -stuck.open_ns)
+        unknown = meeting.unseen | (meeting.inside.keys() - standstill.logged)
+        votes = Counter(rank for rank in _awaited(meeting, standstill) if rank in unknown)
+        if len(votes) == 1 and (len(unknown) == 1 or votes.total() > 1):
+            causes |= votes.keys()
+    return causes
 
 
-def _got_past(member: Member, seq: int, merged: CaptureTables) -> bool:
-    """If anyone finished this collective or a later one, it is records that are missing."""
-    ends = merged.ops["end"][merged.spans[member.id]]
-    return member.shift <= seq and bool((ends[seq - member.shift :] != NONE).any())
+def _overlaps(tables: CaptureTables, job: JobInfo, wait: Arrival, missed: Meeting) -> bool:
+    parameters = (job.name, wait.rank, wait.member, wait.op_name, missed.first.group_id, missed.first.p2p)
+    [(share,)] = tables.execute(_OVERLAP_SHARE, *parameters).fetchall()
+    return share is not None and share >= 1 / 2
 
 
-def _data_ends(worker: Worker, merged: CaptureTables, now: float) -> int:
-    run = worker.run
-    if run.ended_ns:
-        return run.ended_ns
-    return (run.last_ns or 0) + (int((now - run.grown_at) * 1e9) if worker.node in merged.open_nodes else 0)
+def _launches_single_out(causes: set[int], stalled: list[Meeting], job: JobInfo) -> bool:
+    """Say whether launches alone are enough to name the causes.
+
+    A job that is killed, or whose data is cut off, also leaves some ranks behind the others. But those are
+    scattered, while a hang leaves a few ranks of one node behind and all the others waiting alike.
+    """
+    if len({job.workers[rank].node for rank in causes}) != 1:
+        return False
+    if len(job.workers) > 2 and 2 * len(causes) >= len(job.workers):
+        return False
+    furthest: dict[str, Meeting] = {}
+    for meeting in sorted(stalled, key=lambda meeting: meeting.first.seq):
+        if not meeting.first.p2p and meeting.absent & causes:
+            furthest[meeting.first.group_id] = meeting
+    return all(len(meeting.inside) > len(meeting.absent - causes) for meeting in furthest.values())
 
 
-def _finding(merged: CaptureTables, causes: list[int], shown: list[Stuck], waiting: int) -> Finding:
-    first, finding = shown[0], Finding.about("hang", causes, merged.topology)
-    finding.cost_ns, finding.occurrences, finding.out_of = first.open_ns, len(shown), len(shown)
-    finding.evidence = [
-        Evidence(c.member.group.id, c.name, c.seq, c.open_ns, _open_planes(merged, c)) for c in shown[:3]
-    ]
-    state = f"{first.label}, open for {show_time(first.open_ns)}"
-    if causes:
-        verb = "never answered" if first.member.p2p else "never entered"
-        finding.summary = f"{who(causes, merged.topology)} {verb} {state}, and waits in no other"
-    elif first.absent():
-        finding.summary = f"{state}, lacks {who(sorted(first.absent()))}, waiting in another: a deadlock"
-    else:
-        finding.summary = f"every captured member entered {state}; suspect a link, or a rank not captured"
-    finding.summary += f"; {count(waiting, 'rank')} waiting"
+def _label(meeting: Meeting) -> str:
+    first = meeting.first
+    return f"{first.op_name} #{first.seq} of group {first.group_id}"
+
+
+def _note(meetings: list[Meeting], standstill: Standstill) -> str:
+    """Describe the meeting that is nearest to the cause, if the data were to show a hang."""
+    waiting = _waits(standstill).keys()
+    meeting = min(meetings, key=lambda meeting: (not meeting.absent - waiting, not meeting.absent))
+    inside = who(sorted(meeting.inside))
+    if not _is_seen(meeting, standstill):
+        return (
+            f"the data ends with {_label(meeting)} launched by {inside} but not by "
+            f"{who(sorted(meeting.absent))}; a run that is live, or was killed, can end so without a hang"
+        )
+    awaited = meeting.absent or meeting.unseen.intersection(_awaited(meeting, standstill))
+    if ranks := sorted(rank for rank in awaited if rank is not None):
+        return f"the data ends inside {_label(meeting)}, where {inside} waited for {who(ranks)}"
+    return f"the data ends inside {_label(meeting)}, which {inside} had entered"
+
+
+def _finding(
+    tables: CaptureTables, job: JobInfo, causes: set[int], stalled: list[Meeting], standstill: Standstill
+) -> Finding:
+    def shows_cause(meeting: Meeting) -> bool:
+        if not causes:
+            return not meeting.absent
+        return not causes.isdisjoint([*meeting.absent, *_awaited(meeting, standstill)])
+
+    shown = [meeting for meeting in stalled if shows_cause(meeting)] or stalled
+    # Collectives come first: a receive may have been posted long before anything went wrong.
+    shown.sort(key=lambda meeting: meeting.first.p2p)
+    finding = Finding.about("hang", sorted(causes), job)
+    finding.evidence = [_evidence(tables, meeting, causes, standstill) for meeting in shown[:MAX_EVIDENCE]]
+    finding.cost_ns = finding.evidence[0].cost_ns
+    finding.occurrences = len(shown)
+    finding.out_of = len(stalled)
+    waiting = count(len(_waits(standstill).keys() - causes), "rank")
+    finding.summary = f"{_describe(shown[0], finding, job, standstill)}; {waiting} waiting"
     return finding
 
 
-def _open_planes(merged: CaptureTables, stuck: Stuck) -> list[int]:
-    members = ", ".join(f"({member.id}, {stuck.seq - member.shift})" for member in stuck.inside.values())
-    found = merged.execute(
-        f"""SELECT DISTINCT plane_id FROM stored_rank_tasks JOIN (VALUES {members}) m(member, own_seq)
-            USING (member, own_seq) WHERE start_ns IS NOT NULL AND end_ns IS NULL ORDER BY 1"""
+def _describe(meeting: Meeting, finding: Finding, job: JobInfo, standstill: Standstill) -> str:
+    state = f"{_label(meeting)}, open for {show_time(finding.cost_ns)}"
+    if not finding.ranks:
+        if meeting.absent:
+            absent = who(sorted(meeting.absent))
+            return f"{state}, lacks {absent}, which may be waiting in another: suspect a deadlock"
+        return f"every captured member entered {state}; suspect a link, or a rank not captured"
+    culprit = who(finding.ranks, job)
+    if not _is_seen(meeting, standstill):
+        return (
+            f"{culprit} never launched {_label(meeting)}, which its peers launched "
+            f"{show_time(finding.cost_ns)} before the data ends (judged from launches, as a live or killed "
+            "run lacks the end of its device log)"
+        )
+    if meeting.first.p2p or not meeting.absent:
+        return f"{culprit} never answered {state}"
+    return f"{culprit} never entered {state}, and waits for nobody"
+
+
+def _evidence(tables: CaptureTables, meeting: Meeting, causes: set[int], standstill: Standstill) -> Evidence:
+    first = meeting.first
+    arrivals = meeting.inside.values()
+    members = [arrival.member for arrival in arrivals]
+    own_seqs = [arrival.own_seq for arrival in arrivals]
+    planes = [plane for (plane,) in tables.execute(_OPEN_PLANES, members, own_seqs).fetchall()]
+    end_ns = _watched_ns(meeting, standstill)
+    waiters = sorted(meeting.inside.keys() - causes)[:_WAITERS_SHOWN]
+    return Evidence(
+        group_id=first.group_id,
+        op_name=first.op_name,
+        seq=first.seq,
+        cost_ns=end_ns - first.since_ns,
+        planes=planes,
+        ranks=sorted(causes or meeting.absent) + waiters,
+        start_ns=first.since_ns,
+        end_ns=end_ns,
     )
-    return [plane for (plane,) in found.fetchall()]

@@ -1,51 +1,72 @@
-"""Ranks that the groups' sizes imply and no run supplies."""
-
-from collections import defaultdict
-from collections.abc import Iterator
+"""Ranks that a job must have and no run supplies."""
 
 from msprof_agent.analysis.findings import Finding, who
-from msprof_agent.job.ranks import Topology
+from msprof_agent.job.catalog import JobInfo
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.verdict import CaptureStatus, Plan
 
 _USUAL_DEVICES = 8
+"""A node is taken to have this many devices at least, where no whole group shows its width."""
+
+_GROUPS = """
+    SELECT count(*) AS known, count(*) FILTER (captured < size) AS short, count(*) - count(size) AS unsized,
+           count(*) FILTER (captured >= size AND size > 1) AS whole
+    FROM groups WHERE job = ?"""
+# A rank that was profiled twice while its peers were profiled once leaves a second job of that rank alone.
+_IS_OFFSHOOT = """
+    SELECT 1 FROM jobs own
+    JOIN jobs other ON other.ranks > own.ranks AND other.start_ns < own.end_ns AND own.start_ns < other.end_ns
+    JOIN ranks mine ON mine.job = own.job
+    JOIN ranks theirs ON theirs.job = other.job
+     AND (theirs.rank, theirs.node, theirs.device_id) = (mine.rank, mine.node, mine.device_id)
+    WHERE own.job = ? AND own.start_ns > other.start_ns AND 2 * own.ranks <= other.ranks LIMIT 1"""
+_UNPLACED = "SELECT rank FROM ranks JOIN jobs USING (job) WHERE NOT judged"
 
 
-def missing_ranks(topology: Topology, status: CaptureStatus, plan: Plan | None) -> Iterator[Finding]:
-    """None are named during a capture, when a run may still be on its way."""
-    short = [group for group in topology.groups if len(group.captured) < group.size]
-    if not short or status.verdict == "collecting":
-        return
-    missing = set(range(_world_size(topology))) - topology.by_rank.keys()
-    if not (plan and plan.imported) and (asked := _asked_for(topology, status, plan)) is not None:
-        missing &= asked
-    if missing:
-        finding = Finding.about("missing_rank", sorted(missing), topology)
-        finding.occurrences, finding.out_of = len(short), len(topology.groups)
-        finding.summary = f"no run supplies {who(finding.ranks)}, which the sizes of the groups imply" + (
-            " (ranks were assumed, so the numbers may differ)" if topology.assumed else ""
-        )
-        yield finding
+def find_missing_ranks(
+    tables: CaptureTables, job: JobInfo, status: CaptureStatus, plan: Plan | None
+) -> list[Finding]:
+    """Return one finding for all the job's missing ranks. There is none while a run may yet arrive."""
+    missing = set(range(job.world_size)) - job.workers.keys()
+    if not missing or not job.judged or status.verdict == "collecting":
+        return []
+    [groups] = tables.rows(_GROUPS, job.name)
+    stated = any(worker.run.world_size for worker in job.workers.values())
+    if not (groups["short"] or groups["unsized"] or (stated and groups["known"])):
+        return []
+    if tables.rows(_IS_OFFSHOOT, job.name):
+        return []
+
+    missing -= {rank for (rank,) in tables.execute(_UNPLACED).fetchall()}
+    if _leaves_some_out(status, plan):
+        missing &= _asked_for(job, status, has_whole_group=groups["whole"] > 0)
+    if not missing:
+        return []
+    finding = Finding.about("missing_rank", sorted(missing), job)
+    finding.occurrences = groups["short"]
+    finding.out_of = groups["known"]
+    finding.summary = f"no run supplies {who(finding.ranks)}, of the {job.world_size} that the job has"
+    if job.ranks_assumed:
+        finding.summary += " (ranks were assumed, so the numbers may differ)"
+    return [finding]
 
 
-def _world_size(topology: Topology) -> int:
-    """Ranks count densely from 0, and groups of one size that share no member lie side by side."""
-    seen: dict[int, set[int]] = defaultdict(set)
-    covered: dict[int, int] = defaultdict(int)
-    for group in topology.groups:
-        if seen[group.size].isdisjoint(group.captured):
-            seen[group.size] |= group.captured
-            covered[group.size] += group.size
-    known = (rank for group in topology.groups for rank in (*group.ranks.values(), *group.captured))
-    return max(*covered.values(), max(known) + 1)
+def _leaves_some_out(status: CaptureStatus, plan: Plan | None) -> bool:
+    """Say whether the operator's own choice of devices or nodes may explain an absent rank."""
+    if plan and plan.imported:
+        return False
+    if status.command and status.command.devices is not None:
+        return True
+    took_all_nodes = plan is not None and not plan.named
+    return not took_all_nodes and all(node.bytes for node in status.nodes)
 
 
-def _asked_for(topology: Topology, status: CaptureStatus, plan: Plan | None) -> set[int] | None:
-    """The ranks that the operator's choice of devices and nodes covers; None if nothing was left out."""
-    chosen = status.command and status.command.devices
-    all_nodes = plan is not None and not plan.named
-    if chosen is None and (all_nodes or any(not node.bytes for node in status.nodes)):
-        return None
-    workers = [worker for worker in topology.workers if worker.device is not None]
-    has_whole_group = any(len(group.captured) >= group.size > 1 for group in topology.groups)
-    width = max((w.device or 0 for w in workers), default=0) + 1 if has_whole_group else _USUAL_DEVICES
-    return {w.rank - (w.device or 0) + device for w in workers for device in chosen or range(width)}
+def _asked_for(job: JobInfo, status: CaptureStatus, *, has_whole_group: bool) -> set[int]:
+    """Return the ranks of the chosen devices on the captured nodes, where ranks rise with devices."""
+    devices = {rank: worker.device for rank, worker in job.workers.items() if worker.device is not None}
+    width = max(devices.values(), default=0) + 1
+    if not has_whole_group:
+        width = max(width, _USUAL_DEVICES)
+    chosen = (status.command and status.command.devices) or range(width)
+    first_ranks = {rank - device for rank, device in devices.items()}
+    return {first_rank + device for first_rank in first_ranks for device in chosen}

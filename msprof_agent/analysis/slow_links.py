@@ -1,92 +1,144 @@
-"""Links that take longer for a byte than others of their type do, on transfers of the same kind and size."""
+"""Links that take longer for a byte than others of their type, on transfers of the same kind and size.
 
-from collections.abc import Iterator
+A sample is what one rank moved to or from one peer in one operation, and its pace is its time for a byte.
+Samples that should have the same pace form a class. A link is slow if its median pace stands out in its
+classes, and its lower quartile does too, so that a few congested transfers accuse nobody.
+"""
+
+from typing import Any
 
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
+from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import show_time
 
-SLOWER = 1.13
-"""The least ratio of time per byte that counts: 12% less bandwidth."""
+SLOW_PACE = 1.13
+"""The least ratio of time for a byte that counts: 12% less bandwidth."""
 LEAST_BYTES = 256 * 1024
 """A smaller transfer shows latency, not bandwidth."""
+_LEAST_SAMPLES = 3
+_LEAST_LINKS = 3
+"""Of two links that differ, either could be the odd one."""
 _SIGMAS = 4.5
+"""Chance takes one link in 300,000 this many standard deviations above the others."""
+_MAD_TO_SIGMA = 1.48
+"""A normal distribution's standard deviation is this many of its median absolute deviations."""
+_SUSPECT_MEAN = 1.04
+"""A link whose mean pace is below this ratio is not worth the costlier test by quantiles."""
+_CLEAN_SHARE = 0.02
+"""A sample sets the standard only if at most this share of it can have been spent waiting."""
 _MAX_FINDINGS = 100
 
-# An RDMA transfer includes a handshake, so one that began before its peer came may have waited in it. That
-# wait is taken off, and such a sample is not `clean`: it does not set the standard. `last` is how far into
-# the transfer the group's last member came. Where the peer's entry was not captured, nothing can be said.
+# An RDMA transfer includes a handshake, so one that began before its peer came may have waited in it, and
+# that time is taken off. Where the peer's entry was not captured, nothing can be said. `until_last` is how
+# far into the transfer the group's last member came.
 _SAMPLES = f"""
-    CREATE OR REPLACE TEMP VIEW link_samples AS
-    WITH large AS NOT MATERIALIZED (
-        SELECT src_rank, dst_rank, link, group_hash, op_name_hash, seq, plane_id, bytes, transit_ns,
-               hash(link, op_name_hash, group_size, round(2 * log2(bytes / transfers))) AS class,
-               link LIKE '%ROCE' AND NOT p2p AS shakes_hands, start_ns - clock_offset_ns AS began
-        FROM transfers WHERE transit_ns > 0 AND bytes >= {LEAST_BYTES} * transfers AND judged
+    large AS NOT MATERIALIZED (
+        SELECT src_rank, dst_rank, link, group_id, op_name_hash, seq, plane_id, bytes, transit_ns,
+               first_pair_id + seq AS pair_id, start_ns - clock_offset_ns AS began_ns,
+               hash(link, op_name_hash, group_size, round(2 * log2(bytes / coalesce(transfers, 1)))) AS class,
+               coalesce(link LIKE '%ROCE' AND NOT p2p, false) AS shakes_hands
+        FROM transfers
+        WHERE job = $1 AND judged AND NOT fused AND own_seq IS NOT NULL
+          AND transit_ns > 0 AND bytes >= {LEAST_BYTES} * coalesce(transfers, 1)
     ), entries AS (
-        SELECT group_hash, own_seq + shift AS seq, rank AS dst_rank, start_ns - clock_offset_ns AS entry,
-               max(entry) OVER (PARTITION BY group_hash, own_seq + shift) AS last_entry
-        FROM stored_rank_ops JOIN members USING (member) WHERE NOT p2p AND start_ns IS NOT NULL
-    )
-    SELECT *, early < transit_ns / 50 AS clean,
-           CASE WHEN early < transit_ns THEN transit_ns - early ELSE transit_ns END / bytes AS pace
-    FROM (SELECT large.*, greatest(entry - began, 0) AS early, last_entry - began AS last
-          FROM large JOIN entries USING (group_hash, seq, dst_rank) WHERE shakes_hands
-          UNION ALL SELECT *, 0, 0 FROM large WHERE NOT shakes_hands)"""
+        SELECT first_pair_id + shift + own_seq AS pair_id, rank AS dst_rank,
+               start_ns - clock_offset_ns AS entry_ns, max(entry_ns) OVER (PARTITION BY pair_id) AS last_ns
+        FROM stored_rank_ops JOIN members USING (member)
+        WHERE job = $1 AND first_pair_id IS NOT NULL AND start_ns IS NOT NULL
+    ), samples AS NOT MATERIALIZED (
+        SELECT *, early_ns < {_CLEAN_SHARE} * transit_ns AS clean,
+               CASE WHEN early_ns < transit_ns THEN transit_ns - early_ns ELSE transit_ns END / bytes AS pace
+        FROM (SELECT large.*, greatest(entry_ns - began_ns, 0) AS early_ns,
+                     coalesce(last_ns - began_ns, 0) AS until_last_ns
+              FROM large JOIN entries USING (pair_id, dst_rank) WHERE shakes_hands
+              UNION ALL SELECT *, 0, 0 FROM large WHERE NOT shakes_hands)
+    )"""
 
-# Means are cheap, and leave few links for the test by quantiles.
+# `spread` is how much the links of a class differ for good, and `noise` how much one link varies.
 _CANDIDATES = f"""
     CREATE OR REPLACE TEMP TABLE link_candidates AS
-    WITH pairs AS (
-        SELECT class, src_rank, dst_rank, avg(transit_ns / bytes) AS raw, max(pace) AS worst,
+    WITH {_SAMPLES}, pairs AS (
+        SELECT class, src_rank, dst_rank, avg(transit_ns / bytes) AS with_waits, max(pace) AS worst,
                avg(pace) FILTER (clean) AS mean, stddev(pace) FILTER (clean) AS deviation
-        FROM link_samples GROUP BY ALL
+        FROM samples GROUP BY ALL
     ), classes AS (
         SELECT class, median(mean) AS usual, coalesce(median(deviation / mean), 0) AS noise,
-               1.48 * mad(mean) / median(mean) AS spread
+               {_MAD_TO_SIGMA} * mad(mean) / median(mean) AS spread
         FROM pairs WHERE mean IS NOT NULL GROUP BY ALL
-        HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) >= 3
+        HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) >= {_LEAST_LINKS}
     )
     SELECT class, src_rank, dst_rank, usual, noise, spread FROM pairs JOIN classes USING (class)
-    QUALIFY bool_or(raw >= 1.04 * usual AND worst >= {SLOWER} * usual)
+    QUALIFY bool_or(with_waits >= {_SUSPECT_MEAN} * usual AND worst >= {SLOW_PACE} * usual)
             OVER (PARTITION BY src_rank, dst_rank)"""
 
-# A straggler elsewhere in a ring can hold a handshake up too. It then ends a usual time after that one came.
-_SUSPECTS = f"""
-    SELECT link, src_rank, dst_rank, count(*) AS n, 1 / avg(usual) AS usual_gbps,
-           quantile_disc(pace / usual, [0.25, 0.5]) AS ratio,
-           count(*) FILTER (pace / usual >= {SLOWER}) AS slow, sum((pace - usual) * bytes) AS cost,
-           max_by((group_hash, op_name_hash, seq, plane_id, (pace - usual) * bytes), pace / usual,
-                  {MAX_EVIDENCE}) AS worst
-    FROM link_samples JOIN link_candidates USING (class, src_rank, dst_rank)
-    WHERE last / bytes < usual / 2 OR abs((transit_ns - last) / bytes - usual) > usual / 8
+# A straggler elsewhere in a ring can hold a handshake up too. Such a transfer ends a usual time after the
+# straggler came, and is left out.
+_HELD_BY_STRAGGLER = """
+    until_last_ns / bytes >= usual / 2 AND abs((transit_ns - until_last_ns) / bytes - usual) <= usual / 8"""
+
+_SLOW_LINKS = f"""
+    WITH {_SAMPLES}
+    SELECT link, src_rank, dst_rank, count(*) AS samples, 1 / avg(usual) AS usual_gbps,
+           quantile_disc(pace / usual, 0.25) AS lower_ratio, quantile_disc(pace / usual, 0.5) AS ratio,
+           count(*) FILTER (pace / usual >= {SLOW_PACE}) AS slow, sum((pace - usual) * bytes) AS cost_ns,
+           max_by({{group_id: group_id, op_name_hash: op_name_hash, seq: seq, plane_id: plane_id,
+                    cost_ns: (pace - usual) * bytes, start_ns: began_ns, end_ns: began_ns + transit_ns}},
+                  pace / usual, {MAX_EVIDENCE}) AS worst
+    FROM samples JOIN link_candidates USING (class, src_rank, dst_rank)
+    WHERE NOT ({_HELD_BY_STRAGGLER})
     GROUP BY link, src_rank, dst_rank
-    HAVING n >= 3 AND ratio[1] >= 1 + ({SLOWER} - 1) / 2
-       AND ratio[2] >= greatest({SLOWER}, 1 + {_SIGMAS} * greatest(avg(spread), avg(noise) / sqrt(n)))
-    ORDER BY cost DESC, src_rank, dst_rank"""
+    HAVING count(*) >= {_LEAST_SAMPLES} AND lower_ratio >= (1 + {SLOW_PACE}) / 2
+       AND ratio >= greatest({SLOW_PACE}, 1 + {_SIGMAS} * greatest(avg(spread), avg(noise) / sqrt(count(*))))
+    ORDER BY cost_ns DESC, src_rank, dst_rank"""
+
+_SPAN = """
+    SELECT max(end_ns - clock_offset_ns) - min(start_ns - clock_offset_ns)
+    FROM stored_rank_ops JOIN members USING (member) WHERE job = ?"""
+_OP_NAMES = "SELECT hash, name FROM names WHERE hash IN (SELECT op_name_hash FROM stored_rank_ops)"
 
 
-def slow_links(merged: CaptureTables, elapsed_ns: int) -> Iterator[Finding]:
-    merged.execute(_SAMPLES)
-    [(candidates,)] = merged.execute(_CANDIDATES).fetchall()
-    seen: set[tuple[int, ...]] = set()
-    for suspect in merged.rows(_SUSPECTS) if candidates else ():
-        ends = sorted((suspect["src_rank"], suspect["dst_rank"]))
-        if tuple(ends) in seen or len(seen) == _MAX_FINDINGS:
-            continue
-        seen.add(tuple(ends))
-        finding = Finding.about("slow_link", ends, merged.topology)
-        finding.cost_ns = int(suspect["cost"])
-        finding.cost_share = min(finding.cost_ns / max(elapsed_ns, 1), 1)
-        finding.occurrences, finding.out_of = suspect["slow"], suspect["n"]
-        finding.evidence = [
-            Evidence(str(group % 2**64), merged.names[name], seq, int(cost), [plane])
-            for group, name, seq, plane, cost in suspect["worst"]
-        ]
-        finding.summary = (
-            f"the {suspect['link']} link between {' and '.join(who([end], merged.topology) for end in ends)} "
-            f"moves {suspect['usual_gbps'] / suspect['ratio'][1]:.1f} GB/s where others move "
-            f"{suspect['usual_gbps']:.1f}, in {finding.occurrences} of {finding.out_of} transfers, "
-            f"which costs {show_time(finding.cost_ns)}, {finding.cost_share:.0%} of step time"
+def find_slow_links(tables: CaptureTables, job: JobInfo) -> list[Finding]:
+    """Return a finding for each slow link, the costliest first. The two directions of a link are one."""
+    if not job.judged or not tables.files["rank_links"]:
+        return []
+    [(candidates,)] = tables.execute(_CANDIDATES, job.name).fetchall()
+    if not candidates:
+        return []
+    links: dict[frozenset[int], dict[str, Any]] = {}
+    for link in tables.rows(_SLOW_LINKS, job.name):
+        links.setdefault(frozenset((link["src_rank"], link["dst_rank"])), link)
+    if not links:
+        return []
+    [(span_ns,)] = tables.execute(_SPAN, job.name).fetchall()
+    op_names = dict(tables.execute(_OP_NAMES).fetchall())
+    return [_finding(link, job, span_ns, op_names) for link in list(links.values())[:_MAX_FINDINGS]]
+
+
+def _finding(link: dict[str, Any], job: JobInfo, span_ns: int | None, op_names: dict[int, str]) -> Finding:
+    ends = sorted((link["src_rank"], link["dst_rank"]))
+    finding = Finding.about("slow_link", ends, job)
+    finding.cost_ns = int(link["cost_ns"])
+    finding.cost_share = min(finding.cost_ns / span_ns, 1) if span_ns else None
+    finding.slowdown = link["ratio"] - 1
+    finding.occurrences = link["slow"]
+    finding.out_of = link["samples"]
+    finding.evidence = [
+        Evidence(
+            group_id=sample["group_id"],
+            op_name=op_names.get(sample["op_name_hash"], ""),
+            seq=sample["seq"],
+            cost_ns=int(sample["cost_ns"]),
+            planes=[] if sample["plane_id"] is None else [sample["plane_id"]],
+            ranks=ends,
+            start_ns=sample["start_ns"],
+            end_ns=sample["end_ns"],
         )
-        yield finding
+        for sample in link["worst"]
+    ]
+    finding.summary = (
+        f"the {link['link']} link between {who(ends[:1], job)} and {who(ends[1:], job)} "
+        f"moves {link['usual_gbps'] / link['ratio']:.1f} GB/s where others move {link['usual_gbps']:.1f}, "
+        f"in {finding.occurrences} of {finding.out_of} transfers, which took {show_time(finding.cost_ns)} longer"
+    )
+    return finding

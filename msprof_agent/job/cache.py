@@ -30,7 +30,8 @@ class Cache:
         self._folder = database.store.folder(database.capture) / FOLDER
         # A Parquet file's name is random, and its content never changes.
         files = [os.path.basename(file) for files in database.files.values() for file in files]
-        state = msgspec.json.encode([__version__, MERGE_VERSION, files, database.runs], order="deterministic")
+        runs = [(node, run.id, run.size, run.rank, run.ended_ns) for node, run in database.runs]
+        state = msgspec.json.encode([__version__, MERGE_VERSION, files, runs])
         self._digest = hashlib.sha256(state).hexdigest()[:32]
 
     def load(self, name: str) -> bytes | None:

@@ -66,7 +66,7 @@ class Topology:
             device = run.devices[0] if device is None and len(run.devices) == 1 else device
             worker = workers.setdefault((run_id, device), Worker(node, run, device))
             group = groups.setdefault(hash, Group(hash))
-            group.size = max(group.size, size if size < MAX_RANK else 0)
+            group.size = max(group.size, _sane(size) or 0)
             self.members.append(Member(id, worker, group, p2p, _sane(place), _sane(flagged)))
             worker.members.append(self.members[-1])
             group.members.append(self.members[-1])

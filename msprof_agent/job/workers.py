@@ -111,7 +111,8 @@ _PEERS = """
     FROM (SELECT member, own_seq, waited_for AS peer FROM stored_rank_ops
           UNION ALL SELECT member, own_seq, peer FROM stored_rank_links
           UNION ALL SELECT member, own_seq, peer FROM stored_rank_tasks)
-    WHERE peer IS NOT NULL AND member IN (SELECT member FROM stored_rank_members WHERE p2p)
+    WHERE peer IS NOT NULL AND own_seq IS NOT NULL
+      AND member IN (SELECT member FROM stored_rank_members WHERE p2p)
     GROUP BY ALL ORDER BY member, peer"""
 
 

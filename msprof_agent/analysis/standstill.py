@@ -1,0 +1,280 @@
+"""Where each rank of a job stood when its data ended.
+
+The device log says which operation a rank is in, but only a run that has ended has all of its log: a live
+or killed run keeps up to 2 MiB of it in memory. Such a rank is taken to have come to every operation that
+its host launched, and an operation that merely looks open in its log proves nothing.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from msprof_agent.job.catalog import JobInfo, Worker
+from msprof_agent.job.tables import CaptureTables
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """One rank's part in an operation that it came to and did not finish. Times are on the job's clock."""
+
+    rank: int
+    member: int
+    own_seq: int
+    group_id: str
+    op_name: str
+    seq: int
+    p2p: bool
+    since_ns: int
+    """When it began on the device, or else when it was launched."""
+    launch_ns: int | None = None
+    waited_for: int | None = None
+    """The peer that its open wait names."""
+
+
+@dataclass(eq=False)
+class Meeting:
+    """A collective, send or receive that nobody has finished."""
+
+    inside: dict[int, Arrival]
+    absent: set[int] = field(default_factory=set)
+    """The ranks that are seen not to have come."""
+    unseen: set[int | None] = field(default_factory=set)
+    """The members of which the data cannot say whether they came. None stands for any of unknown rank."""
+
+    @property
+    def first(self) -> Arrival:
+        return min(self.inside.values(), key=lambda arrival: arrival.since_ns)
+
+
+@dataclass
+class Standstill:
+    """The unfinished operations of one job, and how far the data of each rank reaches."""
+
+    meetings: list[Meeting] = field(default_factory=list)
+    logged: set[int] = field(default_factory=set)
+    """The ranks whose device logs are whole."""
+    obscured: set[int] = field(default_factory=set)
+    """The ranks that may be waiting in an operation that no meeting shows."""
+    active_ns: dict[int, int] = field(default_factory=dict)
+    """When each rank last launched, began or ended an operation."""
+    watched_ns: dict[int, int] = field(default_factory=dict)
+    """Until when any further operation of each rank would have been seen."""
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """How far one member got. Each count is the `seq` of its last such operation, or -1."""
+
+    member: int
+    rank: int
+    group_id: str
+    fused: bool
+    p2p: bool
+    judged: bool
+    confirmed: bool
+    launched: int
+    started: int
+    finished: int
+    unfinished: int
+    last_launch_ns: int | None
+    active_ns: int | None
+
+
+_PROGRESS = """
+    SELECT member, rank, group_id, fused, p2p, judged, confirmed, shift + launched AS launched,
+           coalesce(shift + started, -1) AS started, coalesce(shift + finished, -1) AS finished, unfinished,
+           last_launch_ns - clock_offset_ns AS last_launch_ns, active_ns - clock_offset_ns AS active_ns
+    FROM (SELECT member, max(own_seq) AS launched, max(own_seq) FILTER (start_ns IS NOT NULL) AS started,
+                 max(own_seq) FILTER (end_ns IS NOT NULL) AS finished, count(*) - count(end_ns) AS unfinished,
+                 max(launch_ns) AS last_launch_ns, max(greatest(launch_ns, start_ns, end_ns)) AS active_ns
+          FROM stored_rank_ops GROUP BY member)
+    JOIN members USING (member) WHERE job = ? ORDER BY rank, member"""
+_ANY_UNFINISHED = """
+    SELECT 1 FROM stored_rank_ops JOIN members USING (member) WHERE end_ns IS NULL AND job = ? LIMIT 1"""
+_ARRIVAL = """
+    rank, member, own_seq, group_id, coalesce(op_name, 'a collective'), seq, p2p,
+    coalesce(start_ns, launch_ns), launch_ns, waited_for"""
+_COLLECTIVE_ARRIVALS = f"""
+    SELECT {_ARRIVAL} FROM aligned_ops JOIN wanted USING (member, seq)
+    WHERE coalesce(start_ns, launch_ns) IS NOT NULL"""
+# An operation that a later one of its channel has overtaken lacks only its records. So does one whose
+# partner has ended. One that has no partner, though a later one has, is older than its peer's profile.
+_P2P_ARRIVALS = f"""
+    WITH ops AS MATERIALIZED (FROM aligned_ops WHERE job = ? AND p2p AND judged),
+    partners AS (
+        SELECT pair.op_id, bool_and(peer.end_ns IS NOT NULL) AS ended,
+               list((peer.rank, peer.start_ns IS NOT NULL)) FILTER (peer.end_ns IS NULL) AS open
+        FROM p2p_pairs pair JOIN ops peer ON peer.op_id = pair.peer_op_id GROUP BY ALL
+    )
+    SELECT {_ARRIVAL}, start_ns IS NOT NULL, peer_rank, open
+    FROM ops LEFT JOIN partners USING (op_id)
+    WINDOW onwards AS (PARTITION BY member, kind, peer_rank ORDER BY own_seq DESC)
+    QUALIFY count(end_ns) OVER onwards = 0 AND ended IS NOT true
+        AND (open IS NOT NULL OR count(ended) OVER onwards = 0)
+        AND coalesce(start_ns, launch_ns) IS NOT NULL"""
+
+
+def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standstill:
+    """Return where the job stood. It has no meetings if every operation was finished."""
+    if not tables.rows(_ANY_UNFINISHED, job.name):
+        return Standstill()
+    members = [_Progress(**row) for row in tables.stream(_PROGRESS, job.name)]
+    series: dict[tuple[str, bool], list[_Progress]] = defaultdict(list)
+    standstill = Standstill(watched_ns=_watched_until(tables, job, now))
+    for member in members:
+        if member.active_ns is not None:
+            standstill.active_ns[member.rank] = max(member.active_ns, standstill.active_ns.get(member.rank, 0))
+        if not member.judged:
+            standstill.obscured.add(member.rank)
+        elif not member.p2p:
+            series[member.group_id, member.fused].append(member)
+    standstill.logged = _whole_logs(job, members, list(series.values()))
+
+    groups = {row["group_id"]: row for row in tables.stream("FROM groups WHERE job = ?", job.name)}
+    rosters = {group_id: _roster(group["ranks"], group["size"], job) for group_id, group in groups.items()}
+    recorded: dict[str, set[int]] = defaultdict(set)
+    for member in members:
+        recorded[member.group_id].add(member.rank)
+    reader = _MeetingReader(tables, job, standstill, rosters, recorded)
+    standstill.meetings = [*reader.collectives(list(series.values())), *reader.sends(members)]
+    standstill.meetings.sort(key=lambda meeting: (meeting.first.since_ns, meeting.first.member))
+    return standstill
+
+
+def _roster(ranks: list[int], size: int | None, job: JobInfo) -> set[int | None]:
+    """Return a group's ranks, with None among them if it has, or may have, further members."""
+    has_more = len(ranks) < size if size else len(job.workers) < job.world_size
+    return {*ranks, None} if has_more else set(ranks)
+
+
+def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int, int]:
+    """A run with no end was watched for as long as its node went on collecting after its last record."""
+    closed_at = {}
+    if any(worker.run.ended_ns is None for worker in job.workers.values()):
+        for node, (_, summary) in tables.store.nodes(tables.capture).items():
+            # After a stop an agent lingers for a run's last files, and the job may be gone by then.
+            drain_seconds = summary.opening.drain_seconds if summary.opening else 0
+            closed_at[node] = summary.progress_at - drain_seconds
+
+    watched = {}
+    for rank, worker in job.workers.items():
+        run = worker.run
+        if run.ended_ns is not None:
+            watched[rank] = run.ended_ns - worker.clock_offset_ns
+        elif run.last_ns is not None:
+            until = now if worker.node in tables.open_nodes else closed_at.get(worker.node, 0)
+            quiet_ns = int(max(until - run.grown_at, 0) * 1e9)
+            watched[rank] = run.last_ns - worker.clock_offset_ns + quiet_ns
+    return watched
+
+
+def _whole_logs(job: JobInfo, members: list[_Progress], series: list[list[_Progress]]) -> set[int]:
+    """Return the ranks whose logs can be trusted to the end. One that was cut casts doubt on all."""
+    timed = {member.rank for member in members if member.started >= 0}
+    ended = {rank for rank in timed if job.workers[rank].run.ended_ns is not None}
+    for peers in series:
+        finished = max(member.finished for member in peers)
+        if any(member.rank in ended and member.started < min(member.launched, finished) for member in peers):
+            return set()
+    return ended
+
+
+@dataclass
+class _MeetingReader:
+    """Turns the members' progress into meetings."""
+
+    tables: CaptureTables
+    job: JobInfo
+    standstill: Standstill
+    rosters: dict[str, set[int | None]]
+    recorded: dict[str, set[int]]
+    """The ranks that have any operation in each group."""
+
+    def collectives(self, series: list[list[_Progress]]) -> list[Meeting]:
+        """Return the meetings that matter: each member's last, and the first that each has missed."""
+        wanted: list[tuple[list[_Progress], int]] = []
+        for peers in series:
+            finished = max(member.finished for member in peers)
+            reached = {self._reached(member) for member in peers}
+            seqs = {finished + 1} | reached | {seq + 1 for seq in reached}
+            wanted += [(peers, seq) for seq in sorted(seqs) if finished < seq <= max(reached)]
+            # A broken link can hold one member inside a collective that the others have left.
+            self.standstill.obscured.update(
+                member.rank
+                for member in peers
+                if member.rank in self.standstill.logged and member.finished < member.started <= finished
+            )
+
+        arrivals = self._arrivals(wanted)
+        meetings = []
+        for peers, seq in wanted:
+            present = (arrivals.get((member.member, seq)) for member in peers)
+            meeting = Meeting({arrival.rank: arrival for arrival in present if arrival})
+            if meeting.inside:
+                self._call_roll(meeting, peers)
+                meetings.append(meeting)
+        return meetings
+
+    def sends(self, members: list[_Progress]) -> list[Meeting]:
+        """Return a meeting for each unfinished send or receive, by itself."""
+        if not any(member.p2p and member.unfinished for member in members):
+            return []
+        logged = self.standstill.logged
+        meetings = []
+        for *columns, started, peer, partners in self.tables.execute(_P2P_ARRIVALS, self.job.name).fetchall():
+            arrival = Arrival(*columns)
+            if arrival.rank in logged and not started:
+                continue
+            meeting = Meeting({arrival.rank: arrival})
+            others = self.rosters[arrival.group_id] - {arrival.rank}
+            if peer is None and len(others) == 1:
+                [peer] = others
+            if partners:
+                meeting.absent = {rank for rank, began in partners if rank in logged and not began}
+            elif peer in self.recorded[arrival.group_id] and self._would_show(peer, arrival.since_ns):
+                meeting.absent = {peer}
+            else:
+                meeting.unseen = {peer}
+            meetings.append(meeting)
+        return meetings
+
+    def _reached(self, member: _Progress) -> int:
+        return member.started if member.rank in self.standstill.logged else member.launched
+
+    def _arrivals(self, wanted: list[tuple[list[_Progress], int]]) -> dict[tuple[int, int], Arrival]:
+        keys = [
+            {"member": member.member, "seq": seq}
+            for peers, seq in wanted
+            for member in peers
+            if seq <= self._reached(member)
+        ]
+        if not keys:
+            return {}
+        self.tables.connection.register("wanted", pa.Table.from_pylist(keys))
+        arrivals = (Arrival(*row) for row in self.tables.execute(_COLLECTIVE_ARRIVALS).fetchall())
+        return {(arrival.member, arrival.seq): arrival for arrival in arrivals}
+
+    def _call_roll(self, meeting: Meeting, peers: list[_Progress]) -> None:
+        """Divide the members that are not inside a collective into the absent and the unseen."""
+        first = meeting.first
+        for member in peers:
+            # With no ends to go by, a rank that began profiling later looks like one that is behind.
+            miscounted = not member.confirmed and (member.last_launch_ns or 0) > first.since_ns
+            if self._reached(member) < first.seq and not miscounted:
+                meeting.absent.add(member.rank)
+        if first.seq == 0:
+            meeting.absent |= self.standstill.active_ns.keys() & self.rosters[first.group_id] - self.recorded[
+                first.group_id
+            ]
+        meeting.absent = {rank for rank in meeting.absent if self._would_show(rank, first.since_ns)}
+        meeting.unseen = self.rosters[first.group_id] - meeting.absent - meeting.inside.keys()
+
+    def _would_show(self, rank: int, since_ns: int) -> bool:
+        """Say whether the rank's data would show it in an operation that began at this time."""
+        worker: Worker = self.job.workers[rank]
+        if worker.run.doubtful_groups:
+            return False
+        if worker.run.ended_ns is not None:
+            return self.standstill.watched_ns[rank] >= since_ns
+        return True
