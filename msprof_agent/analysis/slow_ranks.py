@@ -8,6 +8,7 @@ import numpy as np
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, Operator, who
 from msprof_agent.analysis.own_time import Cohort
 from msprof_agent.analysis.scores import SLOWER, Score, compare
+from msprof_agent.job.catalog import select_jobs
 from msprof_agent.job.ranks import Member
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.store.database import name_sql
@@ -48,12 +49,14 @@ def _elapsed_ns(merged: CaptureTables, found: Score) -> int:
 
 
 def _finding(merged: CaptureTables, ranks: list[int], score: Score, *, explain: bool) -> Finding:
-    finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, merged.topology)
+    run_id = score.member.worker.run.id
+    job = next(job for job in select_jobs(merged) if any(w.run.id == run_id for w in job.workers.values()))
+    finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, job)
     late = score.excess > SLOWER / 2 * score.healthy_ns / len(score.excess) if score.steady else score.stalls
     finding.cost_ns, finding.cost_share = score.cost_ns, score.cost_ns / _elapsed_ns(merged, score)
     finding.occurrences, finding.out_of = int(late.sum()), len(late)
     slowdown = score.slowdown if score.steady else score.cost_ns / late.mean() / score.healthy_ns
-    subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, merged.topology)
+    subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, job)
     finding.summary = (
         f"{subject} takes {slowdown:.0%} longer than its peers to reach {finding.occurrences} of "
         f"{finding.out_of} collectives, which costs {show_time(finding.cost_ns)}, "
