@@ -110,6 +110,7 @@ class _Stage:
         """Play a step. At each transfer this pauses, until the player has called `complete`."""
         self._step = step
         self.operations = []
+        self._queue.clear()
         began = self._host
         self._host = began + STEP_MARGIN_NS
         self._hang()

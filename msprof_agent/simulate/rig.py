@@ -1,4 +1,4 @@
-"""A small cluster of real processes on loopback."""
+"""A small cluster of real processes on loopback, for the demo, the tests and the benchmarks."""
 
 import ctypes
 import os
@@ -20,28 +20,34 @@ T = TypeVar("T")
 
 PROGRAM = (sys.executable, "-m", "msprof_agent")
 _SET_PARENT_DEATH_SIGNAL = 1
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 10
+"""A process that has not ended this long after its signal is killed."""
 _LIBC = ctypes.CDLL(None)
 
 
 def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
+    """Ask until the answer is true, and return it. An aggregator that cannot be reached is asked again."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(Unreachable):
             if result := condition():
                 return result
-        time.sleep(0.05)
+        time.sleep(_POLL_SECONDS)
     raise Error(f"waited {seconds:g} s in vain for {what}")
 
 
 class Rig:
-    """Its processes log to `<folder>/<name>.log`, and end with the thread that started them."""
+    """Runs named processes. Each logs to `<folder>/<name>.log`, and dies with its starting thread."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._launches: dict[str, tuple[Sequence[str], dict[str, str]]] = {}
         self._reserved: list[socket.socket] = []
-        self.broker, self.data, self.http = (f"127.0.0.1:{self.free_port()}" for _ in range(3))
+        self.broker = f"127.0.0.1:{self.free_port()}"
+        self.data = f"127.0.0.1:{self.free_port()}"
+        self.http = f"127.0.0.1:{self.free_port()}"
         self.remote = Remote(f"http://{self.http}")
 
     def __enter__(self) -> "Rig":
@@ -54,8 +60,9 @@ class Rig:
             held.close()
 
     def free_port(self) -> int:
-        """It stays bound but not listening, so that nothing else is given it while a server restarts."""
-        self._reserved.append(held := socket.socket())
+        """Reserve a port. It stays bound, so that nothing else is given it while a server restarts."""
+        held = socket.socket()
+        self._reserved.append(held)
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         held.bind(("127.0.0.1", 0))
         return int(held.getsockname()[1])
@@ -71,14 +78,22 @@ class Rig:
 
     def start_agent(self, node: str, /, **settings: object) -> None:
         self.watched(node).mkdir(parents=True, exist_ok=True)
-        usual = {"node": node, "state": self.folder / "state" / node, "watch": self.watched(node)}
-        usual |= {"broker": f"mqtt://{self.broker}", "aggregator": self.data}
+        usual = {
+            "node": node,
+            "state": self.folder / "state" / node,
+            "watch": self.watched(node),
+            "broker": f"mqtt://{self.broker}",
+            "aggregator": self.data,
+        }
         self.launch(node, [*PROGRAM, "agent"], _variables(usual | settings))
 
     def watched(self, node: str) -> Path:
+        """The folder in which a node's agent looks for runs."""
         return self.folder / "prof" / node
 
     def await_nodes(self, *nodes: str) -> None:
+        """Wait until the aggregator has its broker and sees these nodes online."""
+
         def ready() -> bool:
             for name, process in self.processes.items():
                 if process.poll() is not None and name in ("aggregator", *nodes):
@@ -89,7 +104,7 @@ class Rig:
         wait_for(ready, f"the aggregator and {', '.join(nodes) or 'its broker'}")
 
     def launch(self, name: str, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
-        self._launches[name] = command, variables or {}
+        self._launches[name] = (command, variables or {})
         inherited = {
             key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT_PREFIX)
         }
@@ -105,14 +120,16 @@ class Rig:
             )
 
     def end(self, name: str, how: signal.Signals = signal.SIGKILL) -> int:
+        """End a process, and give its exit status."""
         process = self.processes[name]
         process.send_signal(how)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
+            process.wait(_GRACE_SECONDS)
         process.kill()
         return process.wait()
 
     def restart(self, name: str) -> None:
+        """Kill a process, and launch it again as before."""
         self.end(name)
         self.launch(name, *self._launches[name])
 
@@ -121,4 +138,5 @@ class Rig:
 
 
 def _variables(settings: dict[str, object]) -> dict[str, str]:
+    """Settings as the environment variables that set them."""
     return {ENVIRONMENT_PREFIX + key.upper(): str(value) for key, value in settings.items()}

@@ -40,7 +40,7 @@ class Layout:
         records = np.zeros(count, self.dtype)
         for name, value in (self.fixed | values).items():
             records[name] = np.asarray(value).astype(self.dtype[name].base, copy=False)
-        return np.asarray(records.view(f"V{self.dtype.itemsize}"))
+        return records.view(f"V{self.dtype.itemsize}")
 
 
 def layout(size: int, fixed: dict[str, object], /, **places: Place) -> Layout:
@@ -52,7 +52,7 @@ def layout(size: int, fixed: dict[str, object], /, **places: Place) -> Layout:
 
 def ticks(times: Array, tick_ns: int = TICK_NS) -> Array:
     """What the device's counter reads at these times."""
-    return FIRST_TICK + times // tick_ns
+    return np.asarray(FIRST_TICK + times // tick_ns)
 
 
 # fmt: off
