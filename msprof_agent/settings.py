@@ -75,13 +75,15 @@ class AgentSettings(Settings, kw_only=True, frozen=True):
     drain: Seconds = Seconds(DRAIN_SECONDS)
     drain_limit: Seconds = Seconds(60)
     spool_limit: Size = Size(2 * 1024**3)
-    hook: Literal["none", "torch_npu", "msprof", "command"] = "none"
+    hook: Literal["none", "torch_npu", "msprof", "dyno", "command"] = "none"
     hook_timeout: Seconds = Seconds(60)
     hook_output: Path | None = None
     torch_config_dir: Path | None = None
     torch_steps: Positive = 10
     msprof_command: Annotated[tuple[str, ...], Meta(min_length=1)] = ("msprof",)
     msprof_pids_command: tuple[str, ...] = ()
+    dyno_command: Annotated[tuple[str, ...], Meta(min_length=1)] = ("dyno",)
+    dyno_certs_dir: Path | None = None
     start_command: tuple[str, ...] = ()
     stop_command: tuple[str, ...] = ()
 
@@ -94,14 +96,10 @@ class AgentSettings(Settings, kw_only=True, frozen=True):
                     f"watch: each watched folder needs a name of its own, other than socket and import, "
                     f"and {name!r} is not one; rename it or watch it through a link"
                 )
-        needed = {
-            "torch_npu": "torch_config_dir",
-            "msprof": "msprof_pids_command",
-            "command": "start_command",
-        }
+        needed = {"torch_npu": "torch_config_dir", "command": "start_command"}
         if self.hook in needed and not getattr(self, needed[self.hook]):
             raise UsageError(f'hook = "{self.hook}" needs the setting {needed[self.hook]}')
-        if self.hook in ("torch_npu", "msprof") and not self.watch:
+        if self.hook in ("torch_npu", "msprof", "dyno") and not self.watch:
             raise UsageError(f'hook = "{self.hook}" needs a watch folder for the profiler to write to')
         if self.socket_tcp and not (self.socket_tcp.is_loopback or self.insecure):
             raise UsageError("socket_tcp has no TLS or token; keep it on 127.0.0.1, or set insecure = true")

@@ -34,6 +34,8 @@ MAX_BRACKETS = 256
 MAX_DEVICES = 64
 DEFAULT_DURATION = 600.0
 MAX_DURATION = 30 * 86_400
+MAX_STEPS = 10_000
+MAX_LABELS = 32
 
 HANDLE = struct.Struct(f"<QQI{MAX_DEVICES}III4x")
 _HANDLE_SIZES = (HANDLE.size, 5424)
@@ -56,6 +58,15 @@ class Type(IntEnum):
         return self in (Type.STOP, Type.UNSUBSCRIBE)
 
 
+class Worker(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One process of a watched job, on the node that a command is for."""
+
+    rank: Annotated[int, Meta(ge=0, le=UNSET)]
+    device: Annotated[int, Meta(ge=0, le=UNSET)]
+    pid: Annotated[int, Meta(gt=0, le=UNSET)]
+    """The pid as the job knows it, which in a container is the inner one."""
+
+
 class Command(msgspec.Struct, frozen=True):
     """A checked command. None stands for "left out"."""
 
@@ -73,6 +84,19 @@ class Command(msgspec.Struct, frozen=True):
     max_records: int | None = None
     existing: bool = False
     expires_at: float | None = None
+    steps: int | None = None
+    """With a number of steps, the capture ends by itself once its runs have ended."""
+    level: int | None = None
+    memory: bool = False
+    shapes: bool = False
+    job: str | None = None
+    workers: tuple[Worker, ...] = ()
+    """The processes of `job` on this node."""
+    bystanders: tuple[Worker, ...] = ()
+    """The processes of other jobs on this node, which must not be profiled."""
+    labels: dict[str, str] = {}
+    operator: str | None = None
+    """Who says that they sent it. Nothing checks this."""
 
 
 class Resend(msgspec.Struct, frozen=True):
@@ -82,7 +106,8 @@ class Resend(msgspec.Struct, frozen=True):
     id: str | int | None = None
 
 
-_Id = Annotated[str, Meta(max_length=256)] | int | None
+_Text = Annotated[str, Meta(max_length=256)]
+_Id = _Text | int | None
 
 
 class Envelope(msgspec.Struct):
@@ -108,6 +133,15 @@ class _Fields(Envelope, rename="camel", forbid_unknown_fields=True, kw_only=True
     max_records: Annotated[int, Meta(gt=0, lt=2**63 - 1)] | None = None
     existing: bool = False
     expires_at: float | datetime | None = None
+    steps: Annotated[int, Meta(gt=0, le=MAX_STEPS)] | None = None
+    level: Annotated[int, Meta(ge=0, le=2)] | None = None
+    memory: bool = False
+    shapes: bool = False
+    job: _Text | None = None
+    workers: tuple[Worker, ...] = ()
+    bystanders: tuple[Worker, ...] = ()
+    labels: Annotated[dict[_Text, _Text], Meta(max_length=MAX_LABELS)] = {}
+    operator: _Text | None = None
 
 
 def read_payload(payload: bytes) -> dict[str, Any]:
@@ -170,6 +204,15 @@ def parse_command(fields: dict[str, Any], layout: Layout, capture: str | None = 
         max_records=given.max_records,
         existing=given.existing,
         expires_at=_timestamp(given.expires_at),
+        steps=given.steps,
+        level=given.level,
+        memory=given.memory,
+        shapes=given.shapes,
+        job=given.job,
+        workers=given.workers,
+        bystanders=given.bystanders,
+        labels=given.labels,
+        operator=given.operator,
     )
 
 

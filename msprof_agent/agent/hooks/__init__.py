@@ -2,15 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable
+from typing import TypeVar
 
 from msprof_agent.agent.hooks.base import Hook, HookError
 from msprof_agent.agent.hooks.command import CommandHook
+from msprof_agent.agent.hooks.dyno import DynoHook
 from msprof_agent.agent.hooks.msprof import MsprofHook
 from msprof_agent.agent.hooks.torch_npu import TorchNpuHook
 from msprof_agent.protocol.commands import Command
 from msprof_agent.settings import AgentSettings
 
-_HOOKS = {"none": Hook, "torch_npu": TorchNpuHook, "msprof": MsprofHook, "command": CommandHook}
+T = TypeVar("T")
+
+_HOOKS = {
+    "none": Hook,
+    "torch_npu": TorchNpuHook,
+    "msprof": MsprofHook,
+    "dyno": DynoHook,
+    "command": CommandHook,
+}
 
 
 class Hooks:
@@ -25,7 +35,12 @@ class Hooks:
     async def start(self, command: Command, devices: frozenset[int]) -> str:
         async with self._stopping:
             pass  # An earlier stop must not switch off what this start switches on.
-        return await self._limited(self.hook.start(command, devices))
+        delay = await self._limited(self.hook.expected_delay(command))
+        return await self._limited(self.hook.start(command, devices), delay)
+
+    async def resume(self, command: Command, devices: frozenset[int]) -> str:
+        async with self._stopping:
+            return await self._limited(self.hook.resume(command, devices))
 
     async def stop(self, command: Command, devices: frozenset[int], remaining: frozenset[int]) -> str:
         async with self._stopping:
@@ -34,10 +49,11 @@ class Hooks:
     async def close(self) -> None:
         await self.hook.close()
 
-    async def _limited(self, call: Awaitable[str]) -> str:
+    async def _limited(self, call: Awaitable[T], extra_seconds: float = 0.0) -> T:
+        seconds = self._seconds + round(extra_seconds)
         try:
-            return await asyncio.wait_for(call, self._seconds)
+            return await asyncio.wait_for(call, seconds)
         except asyncio.TimeoutError:
-            raise HookError(f"no receipt within {self._seconds:g} s; {self.hook.if_silent}") from None
+            raise HookError(f"no receipt within {seconds:g} s; {self.hook.if_silent}") from None
         except OSError as error:
             raise HookError(str(error)) from None

@@ -1,82 +1,70 @@
-"""What hooks share."""
-
-import asyncio
-import os
-import shutil
-import signal
-import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+"""What every hook is."""
 
 from msprof_agent.errors import Error
 from msprof_agent.protocol.commands import Command
+from msprof_agent.protocol.switches import ALL, METRICS
 from msprof_agent.settings import AgentSettings
 
 MAX_OUTPUT_BYTES = 64 * 1024
+"""How much of a program's output, or of a log, is read at once."""
+MAX_QUOTED_CHARACTERS = 300
+"""How much of one line is passed on to the operator."""
+DEFAULT_LEVEL = 1
+"""The vendor's default, level 0, records no planes, peers or bytes of a collective."""
+
+_METRICS_THAT_TORCH_LACKS = (METRICS[2], METRICS[255])
 
 
 class HookError(Error):
-    pass
+    """The profiler could not be switched. The message gives the job's own reason where there is one."""
 
 
 class Hook:
-    """The hook that does nothing: someone else starts the profiler."""
+    """Switches a job's profiler. This base class does nothing, for jobs that someone else profiles."""
 
     if_silent = "raise hook_timeout if it needs longer"
+    """The advice for a start that gave no receipt in time."""
 
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
         self.output = str(settings.hook_output or next(iter(settings.watch), ""))
 
+    async def expected_delay(self, command: Command) -> float:
+        """Return how many seconds a start is known to need, which are added to `hook_timeout`."""
+        return 0.0
+
     async def start(self, command: Command, devices: frozenset[int]) -> str:
-        """The receipt. If this fails or is cancelled, it leaves the profiler off."""
+        """Switch the profiler on, and return the receipt. A failed or cancelled start leaves it off."""
+        return ""
+
+    async def resume(self, command: Command, devices: frozenset[int]) -> str:
+        """Take up a capture after the agent's restart, and return a note if the restart harmed it."""
         return ""
 
     async def stop(self, command: Command, devices: frozenset[int], remaining: frozenset[int]) -> str:
+        """Switch the profiler off on `devices`, and return a note if there is something to say."""
         return ""
 
     async def close(self) -> None:
-        """The agent is exiting."""
+        """Let go of the job, because the agent is exiting."""
 
     def check(self) -> None:
         """Raise a `HookError` if the hook cannot work as it is set up."""
 
 
-def check_programs(*commands: Sequence[str]) -> None:
-    for command in filter(None, commands):
-        if not shutil.which(command[0]):
-            raise HookError(f"{command[0]} is not a program that the agent can run; give its full path")
+def level_of(command: Command) -> int:
+    if command.level is None:
+        return DEFAULT_LEVEL
+    return command.level
 
 
-async def launch(command: Sequence[str], **options: Any) -> asyncio.subprocess.Process:
-    check_programs(command)
-    return await asyncio.create_subprocess_exec(*command, start_new_session=True, **options)
+def asks_for(command: Command, switch: str) -> bool:
+    """Return whether the start has this switch, by name or as one of all."""
+    return bool({ALL, switch} & (command.switches or frozenset()))
 
 
-def kill(process: asyncio.subprocess.Process) -> None:
-    """End a process that `launch` started, with its children."""
-    if process.returncode is None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-
-async def run(command: Sequence[str], variables: Mapping[str, str] | None = None) -> list[str]:
-    """The last lines that a program printed. They go to a file, so it may leave a child running."""
-    with tempfile.TemporaryFile() as output:
-        environment = {**os.environ, **(variables or {})}
-        process = await launch(
-            command, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output, env=environment
-        )
-        try:
-            status = await process.wait()
-        finally:
-            kill(process)
-        start = max(os.fstat(output.fileno()).st_size - MAX_OUTPUT_BYTES, 0)
-        lines = (
-            os.pread(output.fileno(), MAX_OUTPUT_BYTES, start).decode(errors="replace").strip().splitlines()
-        )
-    if status:
-        ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-        raise HookError(": ".join([f"{command[0]} {ending}", *(line[:300] for line in lines[-1:])]))
-    return lines
+def torch_metrics(command: Command) -> str:
+    """Return the set of counters as torch_npu names it, whether it is asked by a file or by dyno."""
+    if command.metrics in _METRICS_THAT_TORCH_LACKS:
+        raise HookError(f"torch_npu has no {command.metrics} metrics; choose others")
+    return command.metrics or "AiCoreNone"
