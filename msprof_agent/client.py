@@ -7,7 +7,7 @@ table = cluster.query("run1", "SELECT * FROM collectives")
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +18,11 @@ import msgspec
 from msprof_agent.errors import Error
 from msprof_agent.protocol.alerts import Alert, WatchedJob
 from msprof_agent.protocol.codes import Code
-from msprof_agent.protocol.commands import DEFAULT_DURATION, parse_command
+from msprof_agent.protocol.commands import parse_command
 from msprof_agent.protocol.requests import HANG_SECONDS, Query, Receipt, Receipts
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
-from msprof_agent.remote import DEFAULT_SERVER, Remote
+from msprof_agent.remote import DEFAULT_SERVER, Remote, operator_name
 
 if TYPE_CHECKING:
     import pyarrow
@@ -69,9 +69,15 @@ def create_config(
     *,
     aicore_metrics: str | int | None = None,
     model_id: int | None = None,
-    duration: float = DEFAULT_DURATION,
+    duration: float | None = None,
     max_records: int | None = None,
     existing: bool = False,
+    job: str | None = None,
+    steps: int | None = None,
+    level: int | None = None,
+    memory: bool = False,
+    shapes: bool = False,
+    labels: Mapping[str, str] | None = None,
 ) -> Config:
     """`aclgrphProfCreateConfig`. None means all. With `model_id`, the capture is a subscription."""
     fields = {
@@ -84,6 +90,14 @@ def create_config(
         "durationSeconds": duration,
         "maxRecords": max_records,
         "existing": existing,
+        "job": job,
+        "steps": steps,
+        "level": level,
+        # An agent of release 1.0 refuses a field that it does not know, even a false one.
+        "memory": memory or None,
+        "shapes": shapes or None,
+        "labels": dict(labels or {}),
+        "operator": operator_name(),
     }
     parse_command(fields, "2020")
     return Config(fields)

@@ -1,11 +1,13 @@
 """The aggregator's HTTP API, called with the standard library."""
 
+import getpass
 import json
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -184,6 +186,13 @@ class Remote:
             raise Unreachable(f"the aggregator at {self.address} broke off ({error}); try again") from None
         finally:
             connection.close()
+
+
+def operator_name() -> str | None:
+    """Return the name of the person at this terminal, which a start is kept under."""
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    return None
 
 
 def _path(capture: str, rest: str = "", **parameters: object) -> str:

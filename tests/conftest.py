@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import structlog
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster
@@ -14,6 +15,10 @@ settings.load_profile("seeded")
 structlog.configure(
     logger_factory=structlog.ReturnLoggerFactory(), processors=[lambda _logger, _level, event: ""]
 )
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
 
 
 def new_cluster():

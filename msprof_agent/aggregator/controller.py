@@ -3,15 +3,17 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
 from msprof_agent.aggregator.fleet import Fleet
+from msprof_agent.aggregator.job_targets import fields_by_node, find_job
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.errors import Error, UsageError
+from msprof_agent.protocol.alerts import WatchedJob
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Resend, Type
 from msprof_agent.protocol.names import check_nodes
@@ -20,7 +22,7 @@ from msprof_agent.protocol.requests import Receipt, Receipts
 from msprof_agent.protocol.verdict import Plan
 from msprof_agent.store.layout import Store
 from msprof_agent.store.status import read_status
-from msprof_agent.text import parse_hosts
+from msprof_agent.text import fold_hosts, parse_hosts
 
 log = structlog.get_logger()
 
@@ -35,6 +37,8 @@ Fields = dict[str, Any]
 class Controller:
     def __init__(self, store: Store, fleet: Fleet, plans: Plans) -> None:
         self._store, self._fleet, self._plans = store, fleet, plans
+        self.watched_jobs: Callable[[], list[WatchedJob]] = list
+        """Gives the jobs that a start can name. It is set once watching has been set up."""
         self._asking: set[str] = set()
         """Captures whose last command is too fresh for the statuses to show."""
 
@@ -82,19 +86,21 @@ class Controller:
         left = plan.created_at + plan.duration - time.time()
         if not plan.request or plan.stopped_at or left < 1 or self._store.node(name, node).summary():
             return {}
-        return plan.request | {"nodes": plan.nodes, "durationSeconds": left}
+        return plan.request_for(node) | {"nodes": plan.nodes, "durationSeconds": left}
 
     async def _start(self, name: str, command: Command, named: list[str] | None, fields: Fields) -> Receipts:
         if (plan := self._plans.active.get(name)) and plan.request:
             is_repeat = plan.request | {"id": fields["id"]} == fields and named in (None, plan.nodes)
             if is_repeat and not read_status(self._store, name).stopped:
-                return Receipts(name, await self._ask(name, plan.nodes, plan.request), running=True)
+                return Receipts(name, await self._send_start(name, plan), running=True)
         if self._store.disk.names(self._store.folder(name)):
             raise Refusal(Code.CONFIG_INVALID, f"the name {name} has been used; choose another")
         plan = Plan(time.time(), self._or_online(named), named is not None, command.duration, fields)
+        if command.job is not None:
+            self._aim_at_job(plan, command.job)
         self._plans.forget(name)
         self._plans.save(name, plan)
-        receipts = await self._ask(name, plan.nodes, fields)
+        receipts = await self._send_start(name, plan)
         if running := len(plan.refused) < len(plan.nodes):
             plan.duration += time.time() - plan.created_at  # It counts from the hooks' receipts.
             self._plans.save(name, plan)
@@ -103,6 +109,20 @@ class Controller:
             self._plans.forget(name)
             self._store.delete(name)
         return Receipts(name, receipts, running)
+
+    def _aim_at_job(self, plan: Plan, name: str) -> None:
+        """Narrow a plan to the nodes of a job. Nodes that the operator named narrow it further."""
+        jobs = self.watched_jobs()
+        plan.fields_by_node = fields_by_node(find_job(jobs, name), jobs)
+        if not plan.named:
+            plan.nodes = sorted(plan.fields_by_node)
+            plan.named = True
+        elif strangers := set(plan.nodes) - plan.fields_by_node.keys():
+            raise UsageError(f"{name} does not run on {fold_hosts(strangers)}; leave out the nodes")
+
+    async def _send_start(self, name: str, plan: Plan) -> list[Receipt]:
+        own_fields = {node: plan.request_for(node) for node in plan.fields_by_node}
+        return await self._ask(name, plan.nodes, plan.request_for(), own_fields)
 
     async def _stop(self, name: str, command: Command, fields: Fields) -> Receipts:
         status = read_status(self._store, name)
@@ -153,10 +173,12 @@ class Controller:
     def _rounds(self, name: str) -> dict[str, int]:
         return {node: summary.round for node, (_, summary) in self._store.nodes(name).items()}
 
-    async def _ask(self, name: str, nodes: list[str], fields: Fields) -> list[Receipt]:
+    async def _ask(
+        self, name: str, nodes: list[str], fields: Fields, own_fields: dict[str, Fields] | None = None
+    ) -> list[Receipt]:
         self._asking.add(name)
         try:
-            return await self._fleet.ask(nodes, fields)
+            return await self._fleet.ask(nodes, fields, own_fields)
         finally:
             asyncio.get_running_loop().call_later(REPEAT_SECONDS, self._asking.discard, name)
 

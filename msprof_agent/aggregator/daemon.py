@@ -53,6 +53,7 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
         decoding = Decoding(settings, store)
         housekeeping = Housekeeping(settings, service, journal_writer, decoding, plans)
         watching = Watching(settings, store.disk, SlowdownCaptures(controller, service, decoding))
+        controller.watched_jobs = watching.watcher.jobs
         api = Api(
             settings,
             store,

@@ -1,7 +1,8 @@
 """The agents as the broker shows them: who is online, and what each answers."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -71,12 +72,24 @@ class Fleet:
     async def send(self, node: str, fields: dict[str, Any]) -> None:
         await self.broker.publish(Message(self._topics.command(node), msgspec.json.encode(fields)))
 
-    async def ask(self, nodes: Collection[str], fields: dict[str, Any]) -> list[Receipt]:
-        """Only a reply counts: a broker can accept a command and then drop it."""
+    async def ask(
+        self,
+        nodes: Collection[str],
+        fields: dict[str, Any],
+        own_fields: Mapping[str, dict[str, Any]] | None = None,
+    ) -> list[Receipt]:
+        """Send a command, or with `own_fields` each node's own form of it, and return the nodes' answers.
+
+        Only a reply counts, since a broker can accept a command and then drop it.
+        """
         awaited, replies, wakeup = self._asking[fields["id"]] = set(nodes), dict[str, Reply](), Wakeup()
         began = time.monotonic()
         try:
-            await self.send(min(nodes) if len(nodes) == 1 else EVERY_NODE, fields | {"nodes": sorted(nodes)})
+            addressed = {"nodes": sorted(nodes)}
+            if own_fields:
+                await asyncio.gather(*(self.send(node, own_fields[node] | addressed) for node in nodes))
+            else:
+                await self.send(min(nodes) if len(nodes) == 1 else EVERY_NODE, fields | addressed)
             while any(self._may_answer(node, fields, time.monotonic() - began) for node in awaited):
                 await wakeup.wait(_LOOK_SECONDS)
         finally:

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,29 @@ from msprof_agent.cli.stop import exit_status
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.config_json import config_fields
 from msprof_agent.protocol.requests import HANG_SECONDS
-from msprof_agent.remote import Remote
+from msprof_agent.remote import Remote, operator_name
 from msprof_agent.reports import status_text, text
 from msprof_agent.settings import read_text
 
 
+def _parse_label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise UsageError(f"{text!r} is not a label; write it like commit=4f2a")
+    return key.strip(), value.strip()
+
+
+_LABEL = options.Parsed("key=value", _parse_label)
+
+
 @click.command("start")
 @click.argument("name")
+@click.option("--job", metavar="JOB", help="Only this job, by its name in `jobs` or its scheduler's id.")
+@click.option("--steps", type=click.IntRange(1), help="Profile this many steps, and then end.")
+@click.option("--level", type=click.IntRange(0, 2), help="The profiler's level of detail.  [default: 1]")
+@click.option("--memory", is_flag=True, default=None, help="Also record memory.")
+@click.option("--shapes", is_flag=True, default=None, help="Also record the shapes of operators' inputs.")
+@click.option("--label", "labels", type=_LABEL, multiple=True, help="Kept with the capture; may be repeated.")
 @click.option("--nodes", metavar="LIST", help="Such as a,b or npu[01-16].  [default: all online]")
 @click.option("--devices", "devIdList", metavar="LIST", help="Such as 0-3,6.  [default: all]")
 @click.option(
@@ -29,7 +46,12 @@ from msprof_agent.settings import read_text
 @click.option("--profiling", metavar="LIST", help="Any of cann-host,device,ge-host.  [default: all]")
 @click.option("--dump", metavar="LIST", help="Also ship dump files: data, exception.")
 @click.option("--model-id", "modelId", type=int, help="Subscribe: the tables show this model alone.")
-@click.option("--duration", "durationSeconds", type=options.DURATION, help="Such as 30s.  [default: 10m]")
+@click.option(
+    "--duration",
+    "durationSeconds",
+    type=options.DURATION,
+    help="Such as 30s.  [default: 10m, or 1h with --steps]",
+)
 @click.option("--max-records", "maxRecords", type=int, help="Each node stops after this many.")
 @click.option("--existing", is_flag=True, help="Also take runs that have already finished.")
 @click.option("--config-json", type=options.PATH, metavar="FILE", help="An acl.json, or a startCfg config.")
@@ -37,7 +59,13 @@ from msprof_agent.settings import read_text
 @options.as_json
 @options.with_server
 def command(
-    remote: Remote, name: str, config_json: Path | None, wait: bool, as_json: bool, **given: Any
+    remote: Remote,
+    name: str,
+    config_json: Path | None,
+    labels: Sequence[tuple[str, str]],
+    wait: bool,
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Start a capture, and print each node's answer.
 
@@ -46,6 +74,7 @@ def command(
       msprof-agent start run1 --nodes 'npu[01-16]' --switch hccl --duration 30s --wait
     """
     fields = _configured(config_json) | {key: value for key, value in given.items() if value is not None}
+    fields |= {"labels": dict(labels), "operator": operator_name()}
     progress("waiting for the nodes' answers")
     receipts = remote.command(type="subscribe" if "modelId" in fields else "start", capture=name, **fields)
     partly = 0 if receipts.all_accepted else PARTLY_DONE

@@ -33,6 +33,8 @@ MAX_COMMAND_BYTES = 256 * 1024
 MAX_BRACKETS = 256
 MAX_DEVICES = 64
 DEFAULT_DURATION = 600.0
+DURATION_WITH_STEPS = 3600.0
+"""A capture by steps ends by itself, so its duration only guards against a job that has died."""
 MAX_DURATION = 30 * 86_400
 MAX_STEPS = 10_000
 MAX_LABELS = 32
@@ -129,7 +131,7 @@ class _Fields(Envelope, rename="camel", forbid_unknown_fields=True, kw_only=True
     aicore_metrics: str | int | None = None
     profiling: Given = ALL
     dump: Given = 0
-    duration_seconds: Annotated[float, Meta(gt=0, le=MAX_DURATION)] = DEFAULT_DURATION
+    duration_seconds: Annotated[float, Meta(gt=0, le=MAX_DURATION)] | None = None
     max_records: Annotated[int, Meta(gt=0, lt=2**63 - 1)] | None = None
     existing: bool = False
     expires_at: float | datetime | None = None
@@ -200,7 +202,7 @@ def parse_command(fields: dict[str, Any], layout: Layout, capture: str | None = 
         metrics=None if given.aicore_metrics is None else parse_metrics(given.aicore_metrics),
         profiling=parse_mask(given.profiling, PROFILING, "profiling"),
         dump=parse_mask(given.dump, DUMP, "dump"),
-        duration=given.duration_seconds,
+        duration=_duration(given),
         max_records=given.max_records,
         existing=given.existing,
         expires_at=_timestamp(given.expires_at),
@@ -262,6 +264,14 @@ def _devices(given: _Fields) -> frozenset[int] | None:
     if not all(0 <= device <= HOST_DEVICE for device in ids):
         raise Refusal(Code.DEVICE_INVALID, f"device ids run from 0 to {HOST_DEVICE}, which is the host")
     return frozenset(ids)
+
+
+def _duration(given: _Fields) -> float:
+    if given.duration_seconds is not None:
+        return given.duration_seconds
+    if given.steps is not None:
+        return DURATION_WITH_STEPS
+    return DEFAULT_DURATION
 
 
 def _switches(given: _Fields, kind: Type, default: Layout) -> frozenset[str] | None:

@@ -60,6 +60,8 @@ class CaptureStatus(msgspec.Struct):
     """While it is running, the time until its duration stops it."""
     asked: str = ""
     """What the start asked for, in a line."""
+    labels: dict[str, str] = {}
+    operator: str | None = None
     nodes_with_data: int = 0
     reasons: list[Reason] = []
     """The problems by cause, the gravest first."""
@@ -109,6 +111,10 @@ def judge(
         row.activity = "stopping" if is_stopping else row.state
     if status.command and not plan.imported:
         status.command = replace(status.command, nodes=tuple(sorted(expected)) or None)
+        if asked := plan.start:
+            status.command = replace(status.command, labels=asked.labels, operator=asked.operator)
+        status.labels = status.command.labels
+        status.operator = status.command.operator
         status.asked = _describe(status.command)
     status.headline = _headline(status)
     return status

@@ -19,7 +19,10 @@ LIFETIME_SECONDS = 60
 def begin_run(folder, name, device=0):
     data = Path(folder, name, f"device_{device}/data")
     data.mkdir(parents=True)
-    started = {"collectionTimeBegin": str(time.time_ns() // 1000), "clockMonotonicRaw": str(time.monotonic_ns())}
+    started = {
+        "collectionTimeBegin": str(time.time_ns() // 1000),
+        "clockMonotonicRaw": str(time.monotonic_ns()),
+    }
     (data.parent / f"start_info.{device}").write_text(json.dumps(started))
     (data / f"Framework.step_info.{device}.slice_0").write_bytes(struct.pack("<HH60x", 0x5A5A, 25) * 5)
     return Path(folder, name)
@@ -67,7 +70,9 @@ def dyno(mood, *arguments):
     for required in ("--start-step", "--iterations", "--log-file"):
         parser.add_argument(required, required=True)
     defaults = {"--pids": "0", "--process-limit": "3", "--profiler-level": "Level0"}
-    for option, default in (defaults | {"--aic-metrics": "AiCoreNone", "--data-simplification": "true"}).items():
+    for option, default in (
+        defaults | {"--aic-metrics": "AiCoreNone", "--data-simplification": "true"}
+    ).items():
         parser.add_argument(option, default=default)
     for flag in ("--profile-memory", "--record-shapes", "--msprof-tx", "--l2-cache"):
         parser.add_argument(flag, action="store_true")

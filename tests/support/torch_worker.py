@@ -14,7 +14,9 @@ class TorchWorker(threading.Thread):
     """It notices a new config only by its time in whole seconds, cannot be stopped, and acts on a request
     only once an earlier profile has ended. `profiles` holds the config of each profile that it began."""
 
-    def __init__(self, folder, host, rank=0, pid=4000, device=0, step_seconds=0.02, release="7.2.0", output=None):
+    def __init__(
+        self, folder, host, rank=0, pid=4000, device=0, step_seconds=0.02, release="7.2.0", output=None
+    ):
         super().__init__(daemon=True)
         self.host, self.rank, self.pid, self.device = host, rank, pid, device
         self.profiles = []
@@ -24,7 +26,9 @@ class TorchWorker(threading.Thread):
         self._seen = int(time.time())
         self._ending = threading.Event()
         self._log.parent.mkdir(parents=True, exist_ok=True)
-        self.say(f"Dynamic profiling monitor process poll interval time change to {max(int(step_seconds), 1)}s")
+        self.say(
+            f"Dynamic profiling monitor process poll interval time change to {max(int(step_seconds), 1)}s"
+        )
 
     def __enter__(self):
         self.start()
@@ -36,7 +40,9 @@ class TorchWorker(threading.Thread):
 
     def say(self, message, level="INFO"):
         with self._log.open("a") as log:
-            log.write(f"2026-01-01 00:00:00,000 [{level}] [{self.pid}] _dynamic_profiler_utils.py: {message}\n")
+            log.write(
+                f"2026-01-01 00:00:00,000 [{level}] [{self.pid}] _dynamic_profiler_utils.py: {message}\n"
+            )
 
     def run(self):
         asked, run, steps_left = None, None, 0

@@ -35,9 +35,9 @@ class SlowdownCaptures:
         if not job.nodes:
             raise Error("it is not known on which nodes the job runs")
         fields = {"type": "start", "capture": name, "nodes": job.nodes, "durationSeconds": seconds}
-        # A container may number its devices anew, so the job's numbers are used only to spare a neighbour.
+        # A container may number its devices anew, so the start names the job only to spare a neighbour.
         if any(not set(other.nodes).isdisjoint(job.nodes) for other in others):
-            fields["devIdList"] = sorted({worker.device for worker in job.workers})
+            fields["job"] = job.job
         receipts = await self.controller.obey(fields)
         if not receipts.running:
             raise Error(f"{receipts.nodes[0].node}: {receipts.nodes[0].message}")

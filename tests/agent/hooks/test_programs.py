@@ -55,7 +55,9 @@ async def test_msprof_attaches_to_the_jobs_workers_and_lets_go_of_each_at_its_st
 
 
 async def test_a_command_gets_the_starts_options(tmp_path):
-    hooks = hooks_of(tmp_path, "command", "willing", "{output}", "{job} {pids} {ranks} {steps} {level} {memory}")
+    hooks = hooks_of(
+        tmp_path, "command", "willing", "{output}", "{job} {pids} {ranks} {steps} {level} {memory}"
+    )
     receipt = await hooks.start(start_of(steps=5, memory=True, **JOB), DEVICES)
     assert json.loads(receipt) == ["llama 101,102 8,9 5 1 1", "0,1"]
 

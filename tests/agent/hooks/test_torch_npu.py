@@ -24,7 +24,9 @@ def folder(tmp_path):
 
 def hooks_of(node, folder, timeout=20):
     watch = (folder.with_name("prof"),)
-    return Hooks(AgentSettings(node=node, watch=watch, hook="torch_npu", torch_config_dir=folder, hook_timeout=timeout))
+    return Hooks(
+        AgentSettings(node=node, watch=watch, hook="torch_npu", torch_config_dir=folder, hook_timeout=timeout)
+    )
 
 
 def start_of(capture="c", **fields):
@@ -70,7 +72,7 @@ async def test_an_error_in_the_workers_log_is_the_reason(folder):
     while not (folder / ".msprof-agent.json").exists():
         await asyncio.sleep(0.01)
     worker.say("Share memory bytes to json error", "ERROR")
-    with pytest.raises(HookError, match="says: .*Share memory bytes"):
+    with pytest.raises(HookError, match=r"says: .*Share memory bytes"):
         await starting
 
 
@@ -105,7 +107,10 @@ async def test_a_late_stop_leaves_the_next_request_alone(folder):
 @pytest.mark.parametrize(("job", "profiled"), [({"workers": (Worker(0, 0, 11),)}, [1, 0]), ({}, [1, 1])])
 async def test_of_two_jobs_with_their_own_folders_the_named_one_or_both_are_asked(folder, job, profiled):
     with ExitStack() as stack:
-        workers = [stack.enter_context(TorchWorker(folder / name, "n0", pid=pid)) for name, pid in (("a", 11), ("b", 22))]
+        workers = [
+            stack.enter_context(TorchWorker(folder / name, "n0", pid=pid))
+            for name, pid in (("a", 11), ("b", 22))
+        ]
         await hooks_of("n0", folder).start(start_of(**job), DEVICES)
     assert [len(list(folder.glob(f"{name}/profiler_config.json"))) for name in "ab"] == profiled
     assert any(worker.profiles for worker in workers)
