@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msprof_agent.agent.entry_builder import Batch, EntryBuilder
 from msprof_agent.agent.run_finder import RunFinder
 from msprof_agent.agent.state import Claim, Saved
+from msprof_agent.agent.steps import StepsEnd
 from msprof_agent.agent.tail import Tail
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.protocol.entries import Close, Note, Open, Range, Want, digest_of
@@ -36,6 +37,7 @@ class Capture:
         self._run_finder = RunFinder(self._watched, self.entry_builder)
         self._search, self._listing = Throttle(_SEARCH_SHARE), Throttle(_LISTING_SHARE)
         self._recheck = Throttle(_RECHECK_SHARE)
+        self.steps_end = StepsEnd(settings.drain)
         self._tails: dict[str, Tail] = {}
         self._halted: set[int] = set()
         self._outgoing: Batch = []

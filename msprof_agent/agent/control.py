@@ -60,6 +60,15 @@ class Control:
             log.info("capture resumed", capture=capture.name, phase=saved.phase)
             if untold := frozenset(saved.released - saved.stopped.keys()):
                 self.background.start(self._halt(capture, untold))
+            if capture.running:
+                self.background.start(self._resume_hook(capture))
+
+    async def _resume_hook(self, capture: Capture) -> None:
+        try:
+            if note := await self.hooks.resume(capture.saved.command, capture.running):
+                capture.note(note)
+        except HookError as error:
+            capture.note(f"nothing more is profiled: {error}")
 
     def enforce_limits(self) -> None:
         for capture in self._captures.values():
@@ -67,6 +76,13 @@ class Control:
             if capture.running and (expired or capture.entry_builder.exhausted):
                 capture.note(f"stopped by its {'duration' if expired else 'maxRecords'} limit")
                 self._release(capture, capture.running)
+            elif capture.running and self._steps_are_done(capture):
+                self._release(capture, capture.running)
+
+    def _steps_are_done(self, capture: Capture) -> bool:
+        if capture.saved.command.steps is None or capture.saved.phase != "running":
+            return False
+        return capture.steps_end.is_reached(capture.saved.claims.values(), time.monotonic())
 
     async def answer(self, payload: bytes, capture: str | None, *, to_all: bool) -> Reply | None:
         """The reply to a command, or None if it is meant for other nodes."""

@@ -124,7 +124,9 @@ def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standsti
     standstill = Standstill(watched_ns=_watched_until(tables, job, now))
     for member in members:
         if member.active_ns is not None:
-            standstill.active_ns[member.rank] = max(member.active_ns, standstill.active_ns.get(member.rank, 0))
+            standstill.active_ns[member.rank] = max(
+                member.active_ns, standstill.active_ns.get(member.rank, 0)
+            )
         if not member.judged:
             standstill.obscured.add(member.rank)
         elif not member.p2p:
@@ -264,9 +266,10 @@ class _MeetingReader:
             if self._reached(member) < first.seq and not miscounted:
                 meeting.absent.add(member.rank)
         if first.seq == 0:
-            meeting.absent |= self.standstill.active_ns.keys() & self.rosters[first.group_id] - self.recorded[
-                first.group_id
-            ]
+            meeting.absent |= (
+                self.standstill.active_ns.keys()
+                & self.rosters[first.group_id] - self.recorded[first.group_id]
+            )
         meeting.absent = {rank for rank in meeting.absent if self._would_show(rank, first.since_ns)}
         meeting.unseen = self.rosters[first.group_id] - meeting.absent - meeting.inside.keys()
 

@@ -194,6 +194,16 @@ def _by_cause(verdict: Verdict, problems: list[Problem]) -> list[Reason]:
 def _describe(command: Command) -> str:
     devices = f"devices {fold_numbers(command.devices)}" if command.devices else "all devices"
     parts = [devices, f"switches {','.join(sorted(command.switches or ()))}", f"for {command.duration:g} s"]
+    if command.job:
+        parts.insert(0, f"job {command.job}")
+    if command.steps:
+        parts[-1] = f"for {count(command.steps, 'step')}"
+    if command.level is not None:
+        parts.append(f"level {command.level}")
+    if command.memory:
+        parts.append("with memory")
+    if command.shapes:
+        parts.append("with shapes")
     if command.existing:
         parts.append("with existing runs")
     if command.nodes:

@@ -15,5 +15,11 @@ def test_it_never_ends_before_the_first_run():
 
 def test_a_run_that_appears_during_the_wait_begins_the_wait_anew():
     end = StepsEnd(10)
-    moments = [(0, [ENDED]), (9, [ENDED, RUNNING]), (12, [ENDED, ENDED]), (21, [ENDED, ENDED]), (22, [ENDED, ENDED])]
+    moments = [
+        (0, [ENDED]),
+        (9, [ENDED, RUNNING]),
+        (12, [ENDED, ENDED]),
+        (21, [ENDED, ENDED]),
+        (22, [ENDED, ENDED]),
+    ]
     assert [end.is_reached(runs, now) for now, runs in moments] == [False, False, False, False, True]
