@@ -53,8 +53,9 @@ class WatchedJob(msgspec.Struct, kw_only=True):
     notes: list[str]
 
     def answers_to(self, name: str) -> bool:
-        """Return whether `name` is this job's name, or an id that its scheduler gave it."""
-        return name == self.job or name in self.scheduler_ids.values()
+        """Return whether `name` is this job's name, its folder's, or an id that its scheduler gave it."""
+        folder = self.job.rpartition("@")[0]
+        return name in (self.job, folder, *self.scheduler_ids.values())
 
 
 class Stack(msgspec.Struct):
