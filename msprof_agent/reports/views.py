@@ -89,7 +89,7 @@ def timeline(merged: CaptureTables, group_id: str, seq: int) -> dict[str, Any]:
                    end_ns - clock_offset_ns - $1, p.rank, bytes, link
             FROM stored_rank_tasks JOIN (VALUES {chosen}) c(member, own_seq) USING (member, own_seq)
             JOIN members m USING (member) LEFT JOIN names n ON hash = name_hash
-            LEFT JOIN places p ON p.group_hash = m.group_hash AND place = peer
+            LEFT JOIN places p ON p.job = m.job AND p.group_hash = m.group_hash AND p.place = peer
             WHERE start_ns IS NOT NULL ORDER BY 1, 2, 4 LIMIT {TIMELINE_TASKS}""",
         shown[0][0],
     )
