@@ -5,7 +5,7 @@ hang, however many groups they have spread to. Data that merely ends inside an o
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
@@ -43,7 +43,7 @@ def find_hangs(
     standstill = read_standstill(tables, job, now)
     meetings = [meeting for meeting in standstill.meetings if meeting.absent or _is_seen(meeting, standstill)]
     if not meetings:
-        return [], []
+        return [], list(_silence(standstill, threshold_seconds))
     stalled = [meeting for meeting in meetings if _stalled_ns(meeting, standstill) > threshold_seconds * 1e9]
     if not stalled:
         return [], [_note(meetings, standstill)]
@@ -136,7 +136,7 @@ def _awaited_unseen(stalled: list[Meeting], standstill: Standstill) -> set[int]:
     In a ring each rank waits for its neighbour, whoever the cause is. So a wait names the cause only if
     no other member could be it, or if several waits agree.
     """
-    causes = set()
+    causes: set[int] = set()
     for meeting in stalled:
         if meeting.absent:
             continue
@@ -173,6 +173,18 @@ def _launches_single_out(causes: set[int], stalled: list[Meeting], job: JobInfo)
 def _label(meeting: Meeting) -> str:
     first = meeting.first
     return f"{first.op_name} #{first.seq} of group {first.group_id}"
+
+
+def _silence(standstill: Standstill, threshold_seconds: float) -> Iterator[str]:
+    """Yield a note if all have launched the same operations and then fell silent, with no log to say why."""
+    if not standstill.meetings:
+        return
+    silent_ns = min(_stalled_ns(meeting, standstill) for meeting in standstill.meetings)
+    if silent_ns > threshold_seconds * 1e9:
+        yield (
+            f"no rank has launched a collective for {show_time(silent_ns)}, and none is behind the others; "
+            "whether a device is stuck cannot be judged until the profile is stopped and its log is written"
+        )
 
 
 def _note(meetings: list[Meeting], standstill: Standstill) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.text import show_time
 
 SLOW_PACE = 1.13
 """The least ratio of time for a byte that counts: 12% less bandwidth."""
@@ -29,9 +28,10 @@ _CLEAN_SHARE = 0.02
 """A sample sets the standard only if at most this share of it can have been spent waiting."""
 _MAX_FINDINGS = 100
 
-# An RDMA transfer includes a handshake, so one that began before its peer came may have waited in it, and
-# that time is taken off. Where the peer's entry was not captured, nothing can be said. `until_last` is how
-# far into the transfer the group's last member came.
+# An RDMA transfer includes a handshake, so one that began before its peer was ready may have waited in it,
+# and that time is taken off. A peer is ready once it has entered; if it begins a transfer of its own while
+# this one lasts, it may have been busy inside its node until then. Where the peer was not captured, nothing
+# can be said. `until_last_ns` is how far into the transfer the group's last member came.
 _SAMPLES = f"""
     large AS NOT MATERIALIZED (
         SELECT src_rank, dst_rank, link, group_id, op_name_hash, seq, plane_id, bytes, transit_ns,
@@ -46,13 +46,19 @@ _SAMPLES = f"""
                start_ns - clock_offset_ns AS entry_ns, max(entry_ns) OVER (PARTITION BY pair_id) AS last_ns
         FROM stored_rank_ops JOIN members USING (member)
         WHERE job = $1 AND first_pair_id IS NOT NULL AND start_ns IS NOT NULL
+    ), first_sends AS (
+        SELECT pair_id, src_rank AS dst_rank, min(began_ns) AS sent_ns
+        FROM large WHERE shakes_hands GROUP BY ALL
+    ), handshakes AS NOT MATERIALIZED (
+        SELECT large.*,
+               greatest(if(sent_ns < began_ns + transit_ns, sent_ns, entry_ns) - began_ns, 0) AS early_ns,
+               coalesce(last_ns - began_ns, 0) AS until_last_ns
+        FROM large JOIN entries USING (pair_id, dst_rank) LEFT JOIN first_sends USING (pair_id, dst_rank)
+        WHERE shakes_hands
     ), samples AS NOT MATERIALIZED (
         SELECT *, early_ns < {_CLEAN_SHARE} * transit_ns AS clean,
                CASE WHEN early_ns < transit_ns THEN transit_ns - early_ns ELSE transit_ns END / bytes AS pace
-        FROM (SELECT large.*, greatest(entry_ns - began_ns, 0) AS early_ns,
-                     coalesce(last_ns - began_ns, 0) AS until_last_ns
-              FROM large JOIN entries USING (pair_id, dst_rank) WHERE shakes_hands
-              UNION ALL SELECT *, 0, 0 FROM large WHERE NOT shakes_hands)
+        FROM (FROM handshakes UNION ALL SELECT *, 0, 0 FROM large WHERE NOT shakes_hands)
     )"""
 
 # `spread` is how much the links of a class differ for good, and `noise` how much one link varies.
@@ -139,6 +145,6 @@ def _finding(link: dict[str, Any], job: JobInfo, span_ns: int | None, op_names: 
     finding.summary = (
         f"the {link['link']} link between {who(ends[:1], job)} and {who(ends[1:], job)} "
         f"moves {link['usual_gbps'] / link['ratio']:.1f} GB/s where others move {link['usual_gbps']:.1f}, "
-        f"in {finding.occurrences} of {finding.out_of} transfers, which took {show_time(finding.cost_ns)} longer"
+        f"in {finding.occurrences} of {finding.out_of} transfers"
     )
     return finding

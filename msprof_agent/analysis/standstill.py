@@ -77,6 +77,7 @@ class _Progress:
     started: int
     finished: int
     unfinished: int
+    first_launch_ns: int | None
     last_launch_ns: int | None
     active_ns: int | None
 
@@ -84,10 +85,12 @@ class _Progress:
 _PROGRESS = """
     SELECT member, rank, group_id, fused, p2p, judged, confirmed, shift + launched AS launched,
            coalesce(shift + started, -1) AS started, coalesce(shift + finished, -1) AS finished, unfinished,
+           first_launch_ns - clock_offset_ns AS first_launch_ns,
            last_launch_ns - clock_offset_ns AS last_launch_ns, active_ns - clock_offset_ns AS active_ns
     FROM (SELECT member, max(own_seq) AS launched, max(own_seq) FILTER (start_ns IS NOT NULL) AS started,
                  max(own_seq) FILTER (end_ns IS NOT NULL) AS finished, count(*) - count(end_ns) AS unfinished,
-                 max(launch_ns) AS last_launch_ns, max(greatest(launch_ns, start_ns, end_ns)) AS active_ns
+                 min(launch_ns) AS first_launch_ns, max(launch_ns) AS last_launch_ns,
+                 max(greatest(launch_ns, start_ns, end_ns)) AS active_ns
           FROM stored_rank_ops GROUP BY member)
     JOIN members USING (member) WHERE job = ? ORDER BY rank, member"""
 _ANY_UNFINISHED = """
@@ -182,6 +185,20 @@ def _whole_logs(job: JobInfo, members: list[_Progress], series: list[list[_Progr
     return ended
 
 
+def _may_have_begun_late(member: _Progress, leader: _Progress) -> bool:
+    """Say whether a later start of its profile explains why a member has counted fewer collectives.
+
+    The question arises only where no measured ends confirm that the members count alike.
+    """
+    if member.confirmed or member.launched == leader.launched:
+        return False
+    if member.first_launch_ns is None or leader.first_launch_ns is None or leader.last_launch_ns is None:
+        return True
+    interval_ns = (leader.last_launch_ns - leader.first_launch_ns) / leader.launched
+    lag_ns = member.first_launch_ns - leader.first_launch_ns
+    return lag_ns > interval_ns * (leader.launched - member.launched) / 2
+
+
 @dataclass
 class _MeetingReader:
     """Turns the members' progress into meetings."""
@@ -260,10 +277,9 @@ class _MeetingReader:
     def _call_roll(self, meeting: Meeting, peers: list[_Progress]) -> None:
         """Divide the members that are not inside a collective into the absent and the unseen."""
         first = meeting.first
+        leader = max(peers, key=lambda member: member.launched)
         for member in peers:
-            # With no ends to go by, a rank that began profiling later looks like one that is behind.
-            miscounted = not member.confirmed and (member.last_launch_ns or 0) > first.since_ns
-            if self._reached(member) < first.seq and not miscounted:
+            if self._reached(member) < first.seq and not _may_have_begun_late(member, leader):
                 meeting.absent.add(member.rank)
         if first.seq == 0:
             meeting.absent |= (

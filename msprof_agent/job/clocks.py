@@ -31,6 +31,7 @@ class Source(IntEnum):
     COLLECTIVES = 0
     SENDS = 1
     VOTES = 2
+    FEW_ENDS = 3
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def reading_of(trial: Trial) -> Reading | None:
     if abs(offset_ns) < max(JITTER_NS, 2 * fit.scatter_ns):
         offset_ns = 0
     source = Source.SENDS if trial.track.member.p2p else Source.COLLECTIVES
+    if not fit.confirmed:
+        source = Source.FEW_ENDS
     return Reading(trial.track.member.worker, trial.anchor.member.worker, offset_ns, source)
 
 

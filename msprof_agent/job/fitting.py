@@ -99,6 +99,23 @@ class Fitter:
         self._fits[track, anchor] = fit
         return fit
 
+    def refit(self, track: Track, anchor: Track) -> bool:
+        """Fit again, now that the workers' clocks are known. Return whether that changed the shift.
+
+        Few ends, or ends that are perfectly regular, fit under many shifts, and the clocks choose among them.
+        """
+        fit = self.fit(track, anchor)
+        offset_ns = track.member.worker.clock_offset_ns - anchor.member.worker.clock_offset_ns
+        if not fit.measured or abs(fit.offset_ns - offset_ns) < SYNCHRONISED_NS:
+            return False
+        better = _evaluate(track, anchor, _shift_at_offset(track.end, anchor.end, offset_ns), measured=True)
+        if better.shift == fit.shift or not better.measured or not better.possible:
+            return False
+        if abs(better.offset_ns - offset_ns) >= SYNCHRONISED_NS:
+            return False
+        self._fits[track, anchor] = better
+        return True
+
     def obvious_fit(self, track: Track, anchor: Track) -> Fit | None:
         """Return the fit of two tracks whose operations end at the same moments, which needs no search."""
         fit = self._fits.get((track, anchor)) or _fit_at_offset(track, anchor, 0)
@@ -109,18 +126,24 @@ class Fitter:
 
 
 def best_fit(track: Track, anchor: Track) -> Fit:
-    """Search for the shift. Tracks that have no measured ends are compared by their launches."""
-    measured = bool(track.measured and anchor.measured)
-    own = _times(track, measured=measured)
-    theirs = _times(anchor, measured=measured)
+    """Search for the shift.
+
+    Tracks that have no measured ends are compared by their launches, and never shifted: hosts run ahead
+    of their devices by amounts that vary more than the intervals between operations do.
+    """
+    if not (track.measured and anchor.measured):
+        return _evaluate(track, anchor, 0, measured=False)
+    own = track.end
+    theirs = anchor.end
     searched = {*_likely_shifts(own, theirs), *(-shift for shift in _likely_shifts(theirs, own))}
     by_clock = _shift_at_offset(own, theirs, 0)
+    ending_together = len(theirs) - len(own)
 
     candidates = []
-    for shift in sorted({0, by_clock, *searched}, key=abs):
-        fit = _evaluate(track, anchor, shift, measured=measured)
+    for shift in sorted({0, by_clock, ending_together, *searched}, key=abs):
+        fit = _evaluate(track, anchor, shift, measured=True)
         clocks_agree = fit.shared and abs(fit.offset_ns) < SYNCHRONISED_NS
-        if shift == 0 or fit.shared >= LEAST_SHARED or clocks_agree:
+        if shift in (0, ending_together) or fit.shared >= LEAST_SHARED or clocks_agree:
             candidates.append(fit)
     return min(candidates, key=_preference)
 
@@ -155,8 +178,6 @@ def _shift_at_offset(own: Array, theirs: Array, offset_ns: float) -> int:
     own_first = _first_known(own)
     their_first = _first_known(theirs)
     lead_ns = own[own_first] - offset_ns - theirs[their_first]
-    if np.isnan(lead_ns):
-        return 0
     if lead_ns >= 0:
         return _nearest(theirs, own[own_first] - offset_ns) - own_first
     return their_first - _nearest(own, theirs[their_first] + offset_ns)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from msprof_agent.job import schemas
-from msprof_agent.job.bonds import gather_evidence
+from msprof_agent.job.bonds import Trial, gather_evidence
 from msprof_agent.job.clocks import Reading, reading_of, set_clocks, vote
 from msprof_agent.job.fitting import Fitter
 from msprof_agent.job.numbering import Group, assign_ranks, find_groups, world_size
@@ -85,7 +85,7 @@ def merge_workers(workers: list[Worker], operations: Operations) -> list[MergedJ
         for track in family:
             tracks[team_of[track.member.worker]][number].append(track)
     return [
-        _merge_job(name, team, tracks[team].values(), operations, fitter)
+        _merge_job(name, team, list(tracks[team].values()), operations, fitter)
         for name, team in zip(name_jobs(team.workers[0].node for team in teams), teams, strict=True)
     ]
 
@@ -107,22 +107,28 @@ def name_jobs(first_nodes: Iterable[str]) -> list[str]:
 
 
 def _merge_job(
-    name: str, team: Team, families: Iterable[list[Track]], operations: Operations, fitter: Fitter
+    name: str, team: Team, families: list[list[Track]], operations: Operations, fitter: Fitter
 ) -> MergedJob:
     workers = team.workers
     ranks_assumed = assign_ranks(workers)
     groups = find_groups(workers)
-    series = [pair_collectives(family, fitter) for family in families]
-
     members = [member for group in groups for member in group.members]
-    channels = p2p_families(members, operations).values()
-    in_order = [trial for channel in channels if (trial := pair_in_order(channel, fitter))]
+    channels = list(p2p_families(members, operations).values())
+
+    def pair() -> tuple[list[Series], list[Trial]]:
+        series = [pair_collectives(family, fitter) for family in families]
+        return series, [trial for channel in channels if (trial := pair_in_order(channel, fitter))]
+
+    series, in_order = pair()
     ordered = {frozenset((trial.track.member, trial.anchor.member)) for trial in in_order}
     by_time = [exchange for group in groups for exchange in unordered_exchanges(group, ordered)]
-
     trials = [*(trial for one in series for trial in one.trials), *in_order]
     readings = [reading for trial in trials if (reading := reading_of(trial))]
     set_clocks(workers, readings + _votes(by_time, operations))
+
+    corrected = [trial for trial in trials if fitter.refit(trial.track, trial.anchor)]
+    if corrected:
+        series, in_order = pair()
     for exchange in by_time:
         exchange.pairs = pair_by_time(exchange, operations)
 

@@ -125,11 +125,12 @@ def _place(piece: Team, jobs: list[Team]) -> bool:
     if not homes:
         return False
     homes = [job for job in homes if not piece.groups.isdisjoint(job.groups)] or homes
-    homes = [job for job in homes if piece.first_ns <= job.last_ns and job.first_ns <= piece.last_ns] or homes
+    concurrent = [job for job in homes if piece.first_ns <= job.last_ns and job.first_ns <= piece.last_ns]
+    homes = concurrent or homes
     if len(homes) == 1:
         homes[0].absorb(piece)
     elif piece.groups.isdisjoint(homes[0].groups):
-        piece.doubt = HOMELESS
+        piece.doubt = HOMELESS if concurrent else None
         jobs.append(piece)
     else:
         for job in homes:

@@ -100,7 +100,7 @@ def test_a_run_that_replays_graphs_is_reported_and_not_judged(tmp_path):
         (data / "aging.compact.capture_stream_info.slice_0").write_bytes(b"ZZ\x88\x13" + bytes(60))
     report = Imported(tmp_path, tmp_path / "prof").report()
     assert report["findings"] == []
-    assert "graph replay" in report["notes"][0]
+    assert any("graph replay" in note for note in report["notes"])
 
 
 def test_data_that_ends_inside_a_collective_gets_a_note_and_the_threshold_is_a_choice(tmp_path):
