@@ -1,41 +1,168 @@
-"""All findings of a capture, and notes on what the data cannot tell."""
+"""Runs every detector on one job, and says what the data could not tell.
+
+To add a detector, write a function from a `Case` to its findings and give it a row in `detectors`.
+"""
 
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
+from msprof_agent.analysis import opportunities, thresholds
 from msprof_agent.analysis.blind_spots import blind_spots
-from msprof_agent.analysis.findings import Finding
+from msprof_agent.analysis.case import Case
+from msprof_agent.analysis.findings import Finding, Opportunity, who
 from msprof_agent.analysis.hangs import find_hangs
+from msprof_agent.analysis.kept import kept
+from msprof_agent.analysis.link_costs import price_links
 from msprof_agent.analysis.missing import find_missing_ranks
-from msprof_agent.analysis.own_time import cohorts, own_gaps
+from msprof_agent.analysis.pauses import find_pauses
+from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.slow_links import find_slow_links
-from msprof_agent.analysis.slow_ranks import slow_ranks
-from msprof_agent.arrays import Array
-from msprof_agent.job.catalog import select_jobs
+from msprof_agent.analysis.slow_ranks import find_slow_ranks
+from msprof_agent.analysis.stage_imbalance import find_stage_imbalance
+from msprof_agent.analysis.uneven_work import find_uneven_work
+from msprof_agent.analysis.whatif import why_no_price
+from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.text import count
 
 
-@dataclass
-class Diagnosis:
-    findings: list[Finding]
-    notes: list[str]
-    own: Array
-    """For each row of `CaptureTables.ops`, the own time before it."""
+class Diagnosis(msgspec.Struct):
+    """What the detectors say about one job."""
 
-
-def diagnose(merged: CaptureTables, status: CaptureStatus, hang_seconds: float = HANG_SECONDS) -> Diagnosis:
-    merged.offsets  # noqa: B018 - this sets the shifts that `cohorts` reads.
-    own = own_gaps(merged)
     findings: list[Finding] = []
+    opportunities: list[Opportunity] = []
     notes: list[str] = []
-    slow = list(slow_ranks(merged, list(cohorts(merged, own)))) if merged.ops.size else []
-    for job in select_jobs(merged):
-        hangs, hang_notes = find_hangs(merged, job, hang_seconds, time.time())
-        costly = [finding for finding in slow if finding.job == job.name and job.judged]
-        costly += find_slow_links(merged, job)
-        findings += hangs + sorted(costly, key=lambda finding: -finding.cost_ns)
-        findings += find_missing_ranks(merged, job, status, merged.store.plan(merged.capture))
-        notes += hang_notes + blind_spots(merged, job)
-    return Diagnosis(findings, notes, own)
+    replay_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Need:
+    """Something that a detector cannot do without."""
+
+    is_met: Callable[[Case], bool]
+    lack: str | None = None
+    """What the report says where it is lacking. It is None if another note says that already."""
+
+
+TRUSTED_RANKS = Need(lambda case: case.job.judged)
+STEPS = Need(lambda case: case.work_if_any is not None)
+KERNEL_TIMES = Need(
+    lambda case: any(work.basis is not Basis.GAPS for work in case.work.ranks),
+    "no kernel has a measured time; capture with the switch task-time",
+)
+REPLAY = Need(lambda case: case.job.judged and case.work.can_price)
+
+
+@dataclass(frozen=True)
+class Detector:
+    """One test of a job."""
+
+    subject: str
+    """What it tests, as the report names it where it is skipped."""
+    find: Callable[[Case], Sequence[Finding | Opportunity]]
+    needs: tuple[Need, ...] = ()
+    """They are tried in order, so each may rely on those before it."""
+    from_tables_alone: bool = True
+    """Whether its result can be kept. That of a test which reads the clock or the status cannot."""
+
+
+def detectors(status: CaptureStatus, hang_seconds: float) -> list[Detector]:
+    """Return all detectors."""
+
+    def hangs(case: Case) -> list[Finding]:
+        findings, notes = find_hangs(case.tables, case.job, hang_seconds, time.time())
+        case.notes += notes
+        return findings
+
+    def missing_ranks(case: Case) -> list[Finding]:
+        return list(find_missing_ranks(case.tables, case.job, status, case.tables.store.plan(status.capture)))
+
+    def slow_links(case: Case) -> list[Finding]:
+        return price_links(case, find_slow_links(case.tables, case.job))
+
+    return [
+        Detector("hangs", hangs, from_tables_alone=False),
+        Detector("missing ranks", missing_ranks, from_tables_alone=False),
+        Detector("slow ranks", find_slow_ranks, (TRUSTED_RANKS, STEPS)),
+        Detector("slow links", slow_links, (TRUSTED_RANKS,)),
+        Detector("stage imbalance", find_stage_imbalance, (TRUSTED_RANKS, STEPS)),
+        Detector("uneven work", find_uneven_work, (TRUSTED_RANKS, STEPS, KERNEL_TIMES)),
+        Detector("pauses", find_pauses, (TRUSTED_RANKS, STEPS, KERNEL_TIMES)),
+        Detector("idle time", opportunities.host_bound, (STEPS, KERNEL_TIMES)),
+        Detector("AI CPU operators", opportunities.ai_cpu_operators, (STEPS, KERNEL_TIMES)),
+        Detector("overlap", opportunities.exposed_communication, (STEPS, KERNEL_TIMES, REPLAY)),
+        Detector("small transfers", opportunities.small_transfers, (STEPS, KERNEL_TIMES, REPLAY)),
+        Detector("pipeline bubbles", opportunities.pipeline_bubble, (STEPS, KERNEL_TIMES, REPLAY)),
+    ]
+
+
+def diagnose(tables: CaptureTables, job: JobInfo, status: CaptureStatus, hang_seconds: float) -> Diagnosis:
+    """Return a job's findings and opportunities, each the costliest first, and the notes on it."""
+    listed = detectors(status, hang_seconds)
+
+    def from_tables() -> Diagnosis:
+        case = Case(tables, job, blind_spots(tables, job))
+        found = _run(case, [detector for detector in listed if detector.from_tables_alone])
+        if job.judged and case.work_if_any:
+            found.notes += _limits_of_comparison(case)
+            found.replay_error = case.work.replay_error
+        return found
+
+    settled = kept(tables, f"diagnosis of {job.name}", Diagnosis, from_tables)
+    current = _run(Case(tables, job), [detector for detector in listed if not detector.from_tables_alone])
+    findings = current.findings + settled.findings
+    return Diagnosis(
+        findings=sorted(findings, key=lambda finding: (finding.kind != "hang", -finding.cost_ns)),
+        opportunities=sorted(settled.opportunities, key=lambda opportunity: -opportunity.cost_share),
+        notes=current.notes + settled.notes,
+        replay_error=settled.replay_error,
+    )
+
+
+def _run(case: Case, chosen: list[Detector]) -> Diagnosis:
+    diagnosis = Diagnosis()
+    skipped: dict[str, list[str]] = defaultdict(list)
+    for detector in chosen:
+        unmet = next((need for need in detector.needs if not need.is_met(case)), None)
+        if unmet:
+            if unmet.lack:
+                skipped[unmet.lack].append(detector.subject)
+            continue
+        for found in detector.find(case):
+            found.job = case.job.name
+            if isinstance(found, Finding):
+                diagnosis.findings.append(found)
+            elif found.cost_share >= thresholds.LEAST_OPPORTUNITY:
+                diagnosis.opportunities.append(found)
+    diagnosis.notes = case.notes + [
+        f"{', '.join(subjects)} could not be judged: {lack}" for lack, subjects in skipped.items()
+    ]
+    return diagnosis
+
+
+def _limits_of_comparison(case: Case) -> Iterator[str]:
+    """Yield a note on each thing that keeps slow ranks from being found or priced."""
+    work = case.work
+    if len(work.ranks) < 2:
+        return
+    if reason := why_no_price(case):
+        yield f"no cost is given, because the job cannot be replayed: {reason}"
+    if len(work.steps) < thresholds.FEW_STEPS:
+        yield (
+            f"the ranks share only {count(len(work.steps), 'step')}, too few to tell a small slowdown from "
+            f"chance or from uneven work; capture {thresholds.ADVISED_STEPS} steps or more"
+        )
+    elif advised := case.lineup.devices.steps_needed(thresholds.BLATANT_SLOWDOWN):
+        yield (
+            f"the ranks' work varies so much that {count(len(work.steps), 'step')} could hide a device that is "
+            f"{thresholds.BLATANT_SLOWDOWN:.0%} slow; capture {advised} steps to tell"
+        )
+    if alone := work.rank_numbers(cohort.rows[0] for cohort in work.cohorts if len(cohort.rows) == 1):
+        yield f"no captured peer does the same work as {who(alone)}, so slowness there can pass for more work"
+    if work.left_out:
+        yield f"{who(work.left_out)} recorded too few of the job's steps to be compared with the others"

@@ -80,16 +80,17 @@ class Finding(msgspec.Struct):
 
     @classmethod
     def about(cls, kind: Kind, ranks: list[int], job: JobInfo) -> "Finding":
-        """Return a finding on these ranks of a job, with their nodes and devices and no summary yet."""
+        """Return a finding that names these ranks with their nodes and devices, and has no summary yet."""
         workers = [job.workers.get(rank) for rank in ranks]
         nodes = sorted({worker.node for worker in workers if worker})
         devices = [worker.device if worker else None for worker in workers]
-        return cls(kind, ranks, nodes, "", devices, job=job.name)
+        return cls(kind, ranks, nodes, summary="", devices=devices, job=job.name)
 
 
 def who(ranks: list[int], job: JobInfo | None = None) -> str:
-    """Name ranks as `ranks 8-15`. With their job, say where they ran: `rank 13 (node1, device 5)`."""
-    label = f"rank{'s' * (len(ranks) > 1)} {fold_numbers(ranks)}"
+    """Return `ranks 8-15`, or with a job `ranks 8-15 (node1)` and `rank 13 (node1, device 5)`."""
+    noun = "ranks" if len(ranks) > 1 else "rank"
+    label = f"{noun} {fold_numbers(ranks)}"
     if job is None:
         return label
     workers = [job.workers[rank] for rank in ranks if rank in job.workers]

@@ -1,117 +1,150 @@
-"""Ranks whose own time is longer than their peers', steadily or again and again."""
+"""Slow ranks and nodes: those suspects that hold the job back, each with its cause and its price."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
-from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, Operator, who
-from msprof_agent.analysis.own_time import Cohort
-from msprof_agent.analysis.scores import SLOWER, Score, compare
-from msprof_agent.job.catalog import select_jobs
-from msprof_agent.job.ranks import Member
-from msprof_agent.job.tables import CaptureTables
-from msprof_agent.store.database import name_sql
-from msprof_agent.text import show_time
+from msprof_agent.analysis import thresholds
+from msprof_agent.analysis.case import Case, show_share
+from msprof_agent.analysis.evidence import find_evidence
+from msprof_agent.analysis.explanations import longer_host_operator, longer_kernels
+from msprof_agent.analysis.findings import Finding, who
+from msprof_agent.analysis.scenario import Scenario
+from msprof_agent.analysis.suspects import Suspect
+from msprof_agent.text import count, show_time
 
-LEAST_COST = 0.01
-"""The least share of the elapsed time that a finding must cost."""
-_MAX_EXPLAINED = 16
+_MOST_PRICED = 8
+"""Each price takes two replays. Culprits past this many are named, but get no price or explanation."""
 
 
-def slow_ranks(merged: CaptureTables, cohorts: list[Cohort]) -> Iterator[Finding]:
-    worst: dict[int, float] = {}
-    guilty: dict[int, Score] = {}
-    for found in compare(cohorts):
-        rank = found.member.worker.rank
-        worst[rank] = max(worst.get(rank, 0), found.slowdown)
-        if (found.steady or found.recurring) and found.cost_ns >= LEAST_COST * _elapsed_ns(merged, found):
-            guilty[rank] = max(guilty.get(rank, found), found, key=lambda s: (s.steady, len(s.excess)))
-    on_node: dict[str, list[int]] = defaultdict(list)
-    for rank in sorted(worst):
-        on_node[merged.topology.by_rank[rank].node].append(rank)
+@dataclass(frozen=True)
+class Culprit:
+    """One slow rank, or all ranks of a slow node, the slowest first."""
+
+    suspects: list[Suspect]
+
+    @property
+    def lead(self) -> Suspect:
+        """The rank that stands for all: one of middling slowness."""
+        return self.suspects[len(self.suspects) // 2]
+
+
+def find_slow_ranks(case: Case) -> list[Finding]:
+    """Return a finding for each slow rank or node that costs the job time."""
+    culprits = _by_node(case)
+    together = _saving(case, culprits)
+    if together < thresholds.LEAST_RANK_COST:
+        case.notes += _harmless(case, culprits)
+        return []
+    findings = []
+    harmless = []
+    for culprit in culprits[:_MOST_PRICED]:
+        # Two slow ranks hide each other, so each is also tried as the only one left.
+        alone = together
+        as_last = together
+        if len(culprits) > 1:
+            alone = _saving(case, [culprit])
+            as_last -= _saving(case, [other for other in culprits if other is not culprit])
+        if max(alone, as_last) < thresholds.LEAST_RANK_COST:
+            harmless.append(culprit)
+            continue
+        finding = _named(case, culprit)
+        finding.summary += f"; {_explain(case, culprit, finding)}; {case.set_price(finding, alone)}"
+        if case.work.can_price and together - alone >= thresholds.LEAST_JOB_COST:
+            finding.summary += f", and {show_share(together)} with the other slow ranks"
+        rows = [suspect.row for suspect in culprit.suspects]
+        finding.evidence = find_evidence(case, rows, culprit.lead.steps)
+        findings.append(finding)
+    case.notes += _harmless(case, harmless)
+    return findings + [_named(case, culprit) for culprit in culprits[_MOST_PRICED:]]
+
+
+def _saving(case: Case, culprits: list[Culprit]) -> float:
+    if not culprits:
+        return 0.0
+    scenario = Scenario(case.work)
+    for culprit in culprits:
+        for suspect in culprit.suspects:
+            suspect.mend(scenario)
+    return scenario.saving()
+
+
+def _by_node(case: Case) -> list[Culprit]:
+    """Return the suspects, the slowest first, with those of a node that is slow as a whole taken together."""
+    rows_on: dict[str, list[int]] = defaultdict(list)
+    for row, work in enumerate(case.work.ranks):
+        rows_on[case.job.workers[work.rank].node].append(row)
+    suspects_on: dict[str, list[Suspect]] = defaultdict(list)
+    for suspect in case.lineup.suspects:
+        suspects_on[case.job.workers[case.work.ranks[suspect.row].rank].node].append(suspect)
     culprits = []
-    for ranks in on_node.values():
-        named = [rank for rank in ranks if rank in guilty]
-        # Noise can hold some of a slow node's ranks just under the threshold.
-        nearly = [rank for rank in ranks if rank in guilty or worst[rank] >= SLOWER * 0.6]
-        if len(ranks) > 1 and nearly == ranks and 2 * len(named) >= len(ranks):
-            culprits.append((ranks, max((guilty[rank] for rank in named), key=lambda score: score.cost_ns)))
+    for node, suspects in suspects_on.items():
+        if len(suspects) == len(rows_on[node]):
+            culprits.append(Culprit(suspects))
         else:
-            culprits += (([rank], guilty[rank]) for rank in named)
-    for n, (ranks, score) in enumerate(sorted(culprits, key=lambda pair: -pair[1].cost_ns)):
-        yield _finding(merged, ranks, score, explain=n < _MAX_EXPLAINED)
+            culprits += (Culprit([suspect]) for suspect in suspects)
+    return sorted(culprits, key=lambda culprit: -culprit.lead.weight)
 
 
-def _elapsed_ns(merged: CaptureTables, found: Score) -> int:
-    rows, start = found.cohort.rows[found.index], merged.ops["start"]
-    return max(int(max(merged.ops["end"][rows[-1]], start[rows[-1]]) - start[rows[0] - 1]), 1)
+def _ranks(case: Case, culprits: Iterable[Culprit]) -> list[int]:
+    return case.work.rank_numbers(suspect.row for culprit in culprits for suspect in culprit.suspects)
 
 
-def _finding(merged: CaptureTables, ranks: list[int], score: Score, *, explain: bool) -> Finding:
-    run_id = score.member.worker.run.id
-    job = next(job for job in select_jobs(merged) if any(w.run.id == run_id for w in job.workers.values()))
-    finding = Finding.about("slow_node" if len(ranks) > 1 else "slow_rank", ranks, job)
-    late = score.excess > SLOWER / 2 * score.healthy_ns / len(score.excess) if score.steady else score.stalls
-    finding.cost_ns, finding.cost_share = score.cost_ns, score.cost_ns / _elapsed_ns(merged, score)
-    finding.occurrences, finding.out_of = int(late.sum()), len(late)
-    slowdown = score.slowdown if score.steady else score.cost_ns / late.mean() / score.healthy_ns
-    subject = f"node {finding.nodes[0]} ({who(ranks)})" if len(ranks) > 1 else who(ranks, job)
-    finding.summary = (
-        f"{subject} takes {slowdown:.0%} longer than its peers to reach {finding.occurrences} of "
-        f"{finding.out_of} collectives, which costs {show_time(finding.cost_ns)}, "
-        f"{finding.cost_share:.0%} of step time"
-    )
-    for interval in np.argsort(-score.excess)[:MAX_EVIDENCE]:
-        row = score.cohort.rows[score.index, interval]
-        name = merged.names[merged.ops["name"][row]]
-        seq = int(merged.ops["own_seq"][row]) + score.member.shift
-        finding.evidence.append(Evidence(score.member.group.id, name, seq, int(score.excess[interval])))
-    if explain:
-        finding.summary += f"; {_explain(merged, score, finding)}"
-        for evidence in finding.evidence:
-            evidence.planes = _waiting_planes(merged, score.member, evidence)
+def _harmless(case: Case, culprits: list[Culprit]) -> list[str]:
+    if not culprits:
+        return []
+    return [f"{who(_ranks(case, culprits))} took longer than usual, but held nobody up"]
+
+
+def _named(case: Case, culprit: Culprit) -> Finding:
+    """Return a finding that says who is slow, by how much and when."""
+    lead = culprit.lead
+    ranks = _ranks(case, [culprit])
+    finding = Finding.about("slow_rank", ranks, case.job)
+    subject = who(ranks, case.job)
+    if len(ranks) > 1:
+        finding.kind = "slow_node"
+        subject = f"node {finding.nodes[0]} ({who(ranks)})"
+    finding.cause = lead.cause
+    finding.slowdown = float(np.mean([suspect.slowdown for suspect in culprit.suspects]))
+    finding.occurrences = int(lead.steps.sum())
+    finding.out_of = len(lead.steps)
+    when = f"in {finding.occurrences} of {count(finding.out_of, 'step')}"
+    if lead.lasting and not lead.steps[0]:
+        finding.since_step = int(case.work.steps[lead.steps][0])
+        when = f"from step {finding.since_step} on"
+    verb = {"kernels": "computes", "host": "is held up by its host and takes", None: "takes"}[lead.cause]
+    finding.summary = f"{subject} {verb} {show_share(finding.slowdown)} longer than its peers {when}"
     return finding
 
 
-def _explain(merged: CaptureTables, score: Score, finding: Finding) -> str:
-    cohort, start = score.cohort, merged.ops["start"]
-    peers = [int(n) for n in np.argsort(cohort.own.sum(axis=1))[: min((len(cohort.members) + 1) // 2, 3)]]
-    windows = [
-        f"({n}, {cohort.members[n].worker.run.id}, {cohort.members[n].worker.device or 0}, "
-        f"{start[cohort.rows[n, 0] - 1]}, {start[cohort.rows[n, -1]]})"
-        for n in {score.index, *peers}
-    ]
-    own, usual = Counter[str](), Counter[str]()
-    for n, name, total in merged.execute(
-        f"""SELECT n, coalesce({name_sql("key", "names")}, 'unnamed'), total FROM (
-                SELECT n, coalesce(nullif(op_type_hash, 0), name_hash) AS key, sum(end_ns - start_ns) AS total
-                FROM stored_tasks JOIN (VALUES {", ".join(windows)}) w(n, run_id, device_id, since, until)
-                USING (run_id, device_id)
-                WHERE NOT is_hccl AND start_ns >= since AND end_ns <= until GROUP BY ALL
-            ) LEFT JOIN names ON hash = key"""
-    ).fetchall():
-        (own if n == score.index else usual)[name] += total if n == score.index else total // len(peers)
-    if not own:
-        return "no operator times were captured to say why"
-    extra = own.total() - usual.total()
-    if extra < score.cost_ns / 2:
-        return "its operators do not account for it: the device sat idle, waiting for the host"
-    finding.operators = [Operator(name, own[name], usual[name]) for name, _ in (own - usual).most_common(3)]
-    return "these operators took longer: " + ", ".join(
-        f"{op.name} +{show_time(op.total_ns - op.peers_ns)}" for op in finding.operators
-    )
+def _explain(case: Case, culprit: Culprit, finding: Finding) -> str:
+    """Return a clause on what takes longer, and list those operators in the finding."""
+    lead = culprit.lead
+    if lead.cause == "host":
+        return _explain_host(case, lead, finding)
+    finding.operators = longer_kernels(case.tables, case.work, lead.row, lead.peers, lead.steps)
+    clauses = []
+    if fall := case.frequency_falls.get(case.work.ranks[lead.row].rank):
+        clauses.append(f"its frequency is {show_share(fall)} below theirs")
+    if finding.operators:
+        listed = (f"{op.name} +{show_time(op.total_ns - op.peers_ns)}" for op in finding.operators)
+        clauses.append(f"these operators took longer: {', '.join(listed)}")
+    return "; ".join(clauses) or "no operator times were captured to tell a slow device from more work"
 
 
-def _waiting_planes(merged: CaptureTables, culprit: Member, evidence: Evidence) -> list[int]:
-    """The planes on which the other members waited for about as long as it was late."""
-    others = [
-        f"({m.id}, {evidence.seq - m.shift})" for m in culprit.group.members if m is not culprit and not m.p2p
-    ]
-    found = merged.execute(
-        f"""SELECT DISTINCT plane_id FROM stored_rank_planes
-            JOIN (VALUES {", ".join(others[:64])}) m(member, own_seq)
-            USING (member, own_seq) WHERE wait_ns + transit_ns >= ? ORDER BY 1""",
-        evidence.cost_ns // 2,
-    )
-    return [plane for (plane,) in found.fetchall()]
+def _explain_host(case: Case, lead: Suspect, finding: Finding) -> str:
+    work = case.work.ranks[lead.row]
+    excess_ns = float((work.host - lead.host_ns).sum())
+    clause = f"the device sat idle {show_time(excess_ns / finding.occurrences)} longer in a step"
+    if work.late_launch_share >= 0.5:
+        clause += ", waiting for launches"
+    first, last = np.flatnonzero(lead.steps)[[0, -1]]
+    span = (int(work.edges[first]), int(work.edges[last + 1]))
+    ranks = [work.rank, *case.work.rank_numbers(lead.peers)]
+    if operator := longer_host_operator(case.tables, case.job, ranks, span, excess_ns):
+        finding.operators = [operator]
+        clause += f", and the host spent {show_time(operator.total_ns - operator.peers_ns)} more in {operator.name}"
+    return clause

@@ -122,3 +122,23 @@ class MemoryUse(msgspec.Struct):
 
     peaks: list[MemoryPeak]
     holders: list[MemoryHolder]
+
+
+class PlaneSummary(msgspec.Struct):
+    """One plane of the collectives, summed over all ranks."""
+
+    plane_id: int | None
+    ranks: int
+    tasks: int | None
+    bytes: int | None
+    transit_ns: int | None
+    wait_ns: int | None
+
+
+class MarkedStep(msgspec.Struct):
+    """One step as the runs' own marks state it."""
+
+    step: str
+    runs: int
+    mean_ns: int
+    longest_ns: int

@@ -1,99 +1,149 @@
 """The report as data. Text, HTML and the web page all show this."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 
+from msprof_agent.analysis.describe import MAX_STEPS, describe_job, describe_ranks
 from msprof_agent.analysis.diagnose import diagnose
-from msprof_agent.analysis.findings import Finding
-from msprof_agent.arrays import NONE, Array
+from msprof_agent.analysis.findings import Finding, Opportunity
+from msprof_agent.analysis.kept import kept
+from msprof_agent.analysis.summaries import (
+    JobSummary,
+    MarkedStep,
+    MemoryHolder,
+    MemoryPeak,
+    MemoryUse,
+    OperatorSummary,
+    PlaneSummary,
+    RankSummary,
+)
+from msprof_agent.job.catalog import JobInfo, select_jobs
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.protocol.ledger import Problem
-from msprof_agent.protocol.verdict import CaptureStatus
-from msprof_agent.reports.views import heat_map
+from msprof_agent.protocol.problems import Problem
+from msprof_agent.protocol.verdict import CaptureStatus, nodes_that_gave_data
 from msprof_agent.store.database import name_sql
 
-Table = list[dict[str, Any]]
+MAX_OPERATORS = 500
+MAX_MEMORY_HOLDERS = 10
 
+# Each query's first parameter is a job's name, or null for the whole capture.
+_CHOSEN = "($1::VARCHAR IS NULL OR job = $1)"
+_IN_CHOSEN_RUN = f"($1::VARCHAR IS NULL OR run_id IN (SELECT run_id FROM ranks WHERE {_CHOSEN}))"
+
+_MEASURED = f"""
+    SELECT count(start_ns) > 0 FROM stored_rank_ops JOIN members USING (member) WHERE {_CHOSEN}"""
 _OPERATORS = f"""
     SELECT coalesce({name_sql("key", "n")}, 'unnamed') AS name, sum(calls)::BIGINT AS calls,
            sum(total)::BIGINT AS total_ns, max(longest) AS longest_ns
     FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, count(*) AS calls,
                  sum(end_ns - start_ns) AS total, max(end_ns - start_ns) AS longest
-          FROM stored_tasks WHERE NOT is_hccl GROUP BY ALL) LEFT JOIN names n ON hash = key
-    GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, calls DESC, name LIMIT 15"""
-_PLANES = """
-    SELECT plane_id, count(DISTINCT rank) AS ranks, sum(tasks)::BIGINT AS tasks, sum(bytes)::BIGINT AS bytes,
-           sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
+          FROM stored_tasks WHERE kind NOT IN ('communication', 'wait', 'record') AND {_IN_CHOSEN_RUN}
+          GROUP BY ALL) LEFT JOIN names n ON hash = key
+    GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, calls DESC, name LIMIT {MAX_OPERATORS}"""
+_PLANES = f"""
+    SELECT plane_id, count(DISTINCT (job, rank)) AS ranks, sum(tasks)::BIGINT AS tasks,
+           sum(bytes)::BIGINT AS bytes, sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
     FROM (SELECT member, plane_id, sum(tasks) AS tasks, sum(bytes) AS bytes, sum(transit_ns) AS transit_ns,
                  sum(wait_ns) AS wait_ns FROM stored_rank_planes GROUP BY ALL) JOIN members USING (member)
-    GROUP BY ALL ORDER BY plane_id"""
-_STEPS = """
+    WHERE {_CHOSEN} GROUP BY ALL ORDER BY plane_id"""
+_LINKS = f"SELECT * FROM links WHERE {_CHOSEN} ORDER BY job, src_rank, dst_rank, link, unmapped_peer"
+_MARKED_STEPS = f"""
     SELECT step::VARCHAR AS step, count(*) AS runs, avg(end_ns - start_ns)::BIGINT AS mean_ns,
            max(end_ns - start_ns) AS longest_ns
-    FROM steps s WHERE end_ns >= start_ns GROUP BY s.step ORDER BY s.step LIMIT 1000"""
-_LATE = """
-    SELECT rank, sum(entered - first)::BIGINT FROM (
-        SELECT rank, start_ns - clock_offset_ns AS entered,
-               min(start_ns - clock_offset_ns) OVER (PARTITION BY group_hash, own_seq + shift) AS first
-        FROM stored_rank_ops JOIN members USING (member) WHERE NOT p2p
-    ) GROUP BY ALL"""
+    FROM steps s
+    WHERE end_ns >= start_ns AND ($1::VARCHAR IS NULL OR (node, run) IN (SELECT (node, run) FROM ranks WHERE job = $1))
+    GROUP BY s.step ORDER BY s.step LIMIT {MAX_STEPS}"""
+_MEMORY_PEAKS = f"""
+    SELECT job, rank, allocated_bytes, reserved_bytes, time_ns - clock_offset_ns AS time_ns
+    FROM memory_peaks m JOIN ranks r ON r.run_id = m.run_id AND coalesce(r.device_id = m.device_id, true)
+    WHERE {_CHOSEN} AND time_ns IS NOT NULL ORDER BY allocated_bytes DESC NULLS LAST, job, rank"""
+_MEMORY_HOLDERS = f"""
+    SELECT coalesce(operator, 'unnamed') AS name, bytes::BIGINT AS bytes, blocks AS tensors
+    FROM memory_holders WHERE run_id = $1 AND coalesce(device_id = $2, true)
+    ORDER BY bytes DESC, name LIMIT {MAX_MEMORY_HOLDERS}"""
 
 
-class Report(msgspec.Struct, omit_defaults=True):
+class Contents(msgspec.Struct):
+    """The parts of a report that follow from the tables alone."""
+
+    measured: bool
+    """Whether any collective has a measured time."""
+    jobs: list[JobSummary]
+    ranks: list[RankSummary]
+    planes: list[PlaneSummary]
+    links: list[dict[str, Any]]
+    """The rows of the table `links`."""
+    operators: list[OperatorSummary]
+    steps: list[MarkedStep]
+    memory: MemoryUse
+
+
+class Report(Contents):
+    """All that `report --json` prints."""
+
     capture: str
     verdict: str
+    collected_from: str
+    """How many nodes gave data, such as "1 of 2 nodes"."""
     findings: list[Finding]
+    opportunities: list[Opportunity]
     notes: list[str]
     problems: list[Problem]
-    measured: bool
     undecoded_bytes: int
-    ranks: Table
-    planes: Table
-    links: Table
-    operators: Table
-    steps: Table
-    heat: dict[str, Any] | None = None
 
 
-def build_report(merged: CaptureTables, status: CaptureStatus, hang_seconds: float, *, heat: bool) -> Report:
-    diagnosis = diagnose(merged, status, hang_seconds)
-    has_steps = merged.files["ge_step"] or merged.files["msproftx"]
-    return Report(
-        capture=merged.capture,
+def build_report(
+    tables: CaptureTables, status: CaptureStatus, hang_seconds: float, job: str | None = None
+) -> Report:
+    """Return the report on one job of a capture, or on all of them."""
+    jobs = select_jobs(tables, job)
+    chosen = None if job is None else jobs[0].name
+    contents = kept(tables, f"contents of {chosen!r}", Contents, partial(_contents, tables, jobs, chosen))
+    report = Report(
+        **msgspec.structs.asdict(contents),
+        capture=tables.capture,
         verdict=status.verdict,
-        findings=diagnosis.findings,
-        notes=diagnosis.notes,
+        collected_from=nodes_that_gave_data(status),
+        findings=[],
+        opportunities=[],
+        notes=[],
         problems=status.problems,
-        measured=bool((merged.ops["start"] != NONE).any()),
         undecoded_bytes=status.undecoded_bytes,
-        ranks=_ranks(merged, diagnosis.own),
-        planes=merged.rows(_PLANES),
-        links=merged.rows("SELECT * FROM links ORDER BY ALL"),
-        operators=merged.rows(_OPERATORS),
-        steps=merged.rows(_STEPS) if has_steps else [],
-        heat=heat_map(merged, diagnosis.own) if heat else None,
+    )
+    for info, summary in zip(jobs, report.jobs, strict=True):
+        diagnosis = diagnose(tables, info, status, hang_seconds)
+        summary.replay_error = diagnosis.replay_error
+        report.findings += diagnosis.findings
+        report.opportunities += diagnosis.opportunities
+        prefix = f"in {info.name}, " if len(jobs) > 1 else ""
+        report.notes += (prefix + note for note in diagnosis.notes)
+    if not jobs:
+        report.notes.append("no run has a device, so there is no job to judge")
+    return report
+
+
+def _contents(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> Contents:
+    [(measured,)] = tables.execute(_MEASURED, chosen).fetchall()
+    has_marks = tables.files["ge_step"] or tables.files["msproftx"]
+    marked_steps = tables.rows(_MARKED_STEPS, chosen) if has_marks else []
+    return Contents(
+        measured=measured,
+        jobs=[describe_job(tables, job) for job in jobs],
+        ranks=[rank for job in jobs for rank in describe_ranks(tables, job)],
+        planes=msgspec.convert(tables.rows(_PLANES, chosen), list[PlaneSummary]),
+        links=tables.rows(_LINKS, chosen),
+        operators=msgspec.convert(tables.rows(_OPERATORS, chosen), list[OperatorSummary]),
+        steps=msgspec.convert(marked_steps, list[MarkedStep]),
+        memory=_memory(tables, jobs, chosen),
     )
 
 
-def _ranks(merged: CaptureTables, own: Array) -> Table:
-    ops, members = merged.ops, merged.topology.members
-    late = dict(merged.execute(_LATE).fetchall())
-    place = {worker: n for n, worker in enumerate(merged.topology.workers)}
-    owner = np.array([place[member.worker] for member in members], np.int64)[ops["member"]]
-    columns = {"own_ns": own, "transit_ns": ops["transit"], "wait_ns": ops["wait"]}
-    sums = {name: np.bincount(owner, np.maximum(c, 0), len(place)) for name, c in columns.items()}
-    counts, timed = (np.bincount(rows, minlength=len(place)) for rows in (owner, owner[ops["start"] != NONE]))
-    return [
-        {
-            "rank": worker.rank,
-            "node": worker.node,
-            "device_id": worker.device,
-            "run": worker.run.name,
-            "collectives": int(counts[n]),
-            **{name: int(totals[n]) if timed[n] else None for name, totals in sums.items()},
-            "late_ns": late.get(worker.rank),
-        }
-        for worker, n in place.items()
-    ]
+def _memory(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> MemoryUse:
+    peaks = msgspec.convert(tables.rows(_MEMORY_PEAKS, chosen), list[MemoryPeak])
+    if not peaks:
+        return MemoryUse([], [])
+    highest = next(job for job in jobs if job.name == peaks[0].job).workers[peaks[0].rank]
+    holders = tables.rows(_MEMORY_HOLDERS, highest.run.id, highest.device)
+    return MemoryUse(peaks, msgspec.convert(holders, list[MemoryHolder]))

@@ -1,0 +1,127 @@
+"""Ranks that should do equal work, with their kernels laid side by side.
+
+A slot is one kernel's place in a step: the n-th call of an operator. Names alone would mix the experts'
+matrix products with all others. An operator whose calls differ in number has one slot for all of them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from msprof_agent.analysis import thresholds
+from msprof_agent.analysis.rank_work import Basis, RankWork
+from msprof_agent.arrays import Array, ordinals
+
+SIGMA_PER_MEAN_DEVIATION = 1.25
+SIGMA_PER_MEDIAN_DEVIATION = 1.48
+"""These two turn the mean and the median of absolute deviations into the normal distribution's sigma."""
+_MOST_SAMPLED = 64
+"""This many ranks are enough to say what is usual."""
+
+
+@dataclass
+class KernelGrid:
+    """Kernel times by member, step and slot."""
+
+    times: Array
+    calls: Array
+    """How many calls each time is the sum of."""
+    operators: Array
+    """The operator of each slot."""
+    in_optimizer: Array
+    """Whether each slot is the optimizer's, whose work is the same whatever the batch holds."""
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of a usual step's compute that each slot takes."""
+        usual = np.median(_sample(self.times), axis=(0, 1))
+        return np.asarray(usual / max(usual.sum(), 1))
+
+    @cached_property
+    def deviation(self) -> Array:
+        """The logarithm of each call's time over what is usual in its slot."""
+        logs = np.log(np.maximum(self.times / np.maximum(self.calls, 1), 1), dtype=np.float32)
+        logs -= np.median(_sample(logs), axis=(0, 1))
+        logs[self.calls == 0] = 0
+        return np.asarray(logs)
+
+    @cached_property
+    def jitter(self) -> Array:
+        """How much each slot varies from step to step, as a standard deviation."""
+        changes = np.abs(np.diff(_sample(self.deviation), axis=1))
+        if not changes.size:
+            return np.zeros(len(self.operators))
+        return np.asarray(changes.mean(axis=(0, 1)) * SIGMA_PER_MEAN_DEVIATION / np.sqrt(2))
+
+    @cached_property
+    def slowness(self) -> Array:
+        """For each member and step, how long its device takes for a usual device's unit of work.
+
+        Kernels whose work varies say little about the device, so each slot counts by how steady it is.
+        """
+        levels = _sample(self.deviation).mean(axis=1)
+        lasting = SIGMA_PER_MEDIAN_DEVIATION * np.median(np.abs(levels - np.median(levels, axis=0)), axis=0)
+        weights = self.shares / (self.jitter**2 + lasting**2 + thresholds.HEALTHY_SPREAD**2)
+        return np.asarray(np.exp(self.deviation @ (weights / (weights.sum() or 1)).astype(np.float32)), float)
+
+
+@dataclass
+class Cohort:
+    """The ranks of one pipeline stage."""
+
+    stage: int
+    rows: Array
+    """The members' places among the job's compared ranks."""
+    basis: Basis
+    """The weakest basis of any member."""
+    grid: KernelGrid
+    slots: list[Array]
+    """For each member, the slot of each of its kernels."""
+
+    @classmethod
+    def of(cls, stage: int, rows: list[int], members: list[RankWork], optimizer: Array) -> "Cohort":
+        basis = next((work.basis for work in members if work.basis is not Basis.KERNELS), Basis.KERNELS)
+        if basis is Basis.KERNELS:
+            return cls(stage, np.array(rows), basis, *_by_slot(members, optimizer))
+        times = np.array([work.compute for work in members], np.float32)[:, :, None]
+        grid = KernelGrid(times, np.ones_like(times), np.zeros(1, np.int64), np.zeros(1, bool))
+        slots = [np.zeros(len(work.kernels.step), np.int32) for work in members]
+        return cls(stage, np.array(rows), basis, grid, slots)
+
+
+def _sample(by_member: Array) -> Array:
+    """Return the rows of at most a few dozen members. The stride is odd, so every place on a node has some."""
+    return by_member[:: len(by_member) // _MOST_SAMPLED | 1]
+
+
+def _by_slot(members: list[RankWork], optimizer: Array) -> tuple[KernelGrid, list[Array]]:
+    steps = len(members[0].compute)
+    operators = np.unique(np.concatenate([np.unique(work.kernels.operator) for work in members]))
+    codes = [np.searchsorted(operators, work.kernels.operator).astype(np.int32) for work in members]
+    most_calls = np.zeros(len(operators), np.int64)
+    fewest_calls = np.full(len(operators), np.iinfo(np.int64).max)
+    for work, code in zip(members, codes, strict=True):
+        counts = _sum_by_cell(work.kernels.step, code, (steps, len(operators)))
+        np.maximum(most_calls, counts.max(axis=0), out=most_calls)
+        np.minimum(fewest_calls, counts.min(axis=0), out=fewest_calls)
+    regular = most_calls == fewest_calls
+    widths = np.where(regular, most_calls, 1)
+    first_slots = np.cumsum(widths) - widths
+
+    shape = (steps, int(widths.sum()))
+    times = np.empty((len(members), *shape), np.float32)
+    calls = np.empty_like(times)
+    slots = []
+    for member, (work, code) in enumerate(zip(members, codes, strict=True)):
+        call = ordinals(code) % widths[code]
+        slots.append((first_slots[code] + call).astype(np.int32))
+        times[member] = _sum_by_cell(work.kernels.step, slots[-1], shape, work.kernels.duration)
+        calls[member] = _sum_by_cell(work.kernels.step, slots[-1], shape)
+    slot_operators = np.repeat(operators, widths)
+    return KernelGrid(times, calls, slot_operators, np.isin(slot_operators, optimizer)), slots
+
+
+def _sum_by_cell(rows: Array, columns: Array, shape: tuple[int, int], values: Array | None = None) -> Array:
+    """Return a matrix with the sum, or else the number, of the values in each cell."""
+    return np.bincount(rows.astype(np.int64) * shape[1] + columns, values, shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,140 @@
+"""What one rank did in each step, reduced from its trace to what comparisons and replays need."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from msprof_agent.analysis import waits
+from msprof_agent.arrays import Array
+from msprof_agent.job.intervals import Cover
+from msprof_agent.job.traces import Kernels, RankTrace, Spans, starting_within
+
+
+class Basis(Enum):
+    """What a rank's compute time is known from."""
+
+    KERNELS = "kernels"
+    SUMS = "sums"
+    """Huawei's sums give the compute and idle time of each step, but no kernel."""
+    GAPS = "gaps"
+    """Only the time between collectives is known. All of it is taken for compute."""
+
+
+@dataclass(frozen=True)
+class StepRows(Spans):
+    """A rank's rows of `step_times`. A time that is unknown is negative."""
+
+    step: Array
+    compute: Array
+    overlapped: Array
+    idle: Array
+
+    @property
+    def edges(self) -> Array:
+        return np.append(self.start[0], self.end)
+
+
+@dataclass(frozen=True)
+class KernelTimes:
+    """A rank's kernels in order, without their moments."""
+
+    operator: Array
+    duration: Array
+    step: Array
+    """The place of its step among those compared."""
+    piece: Array
+    lead: Array
+    """How long before its start the host queued it. It is 0 where that is unknown."""
+    since_launch: Array
+    """How long after the previous kernel the host queued it."""
+
+
+@dataclass(frozen=True)
+class RankWork:
+    """One rank over the steps that are compared. Each array of times has an entry for each step."""
+
+    rank: int
+    basis: Basis
+    edges: Array
+    compute: Array
+    host: Array
+    """The time in which the device neither computed nor waited for a collective."""
+    longest_gap: Array
+    late_launch_share: float
+    """The share of the gaps between its kernels in which the next one had not been queued yet."""
+    kernels: KernelTimes
+
+
+class RankReduction:
+    """Reduces one rank's trace. It takes two turns, because a wait is told from a pause by the rank's peers."""
+
+    def __init__(self, trace: RankTrace, steps: StepRows) -> None:
+        self._rank = trace.rank
+        self._steps = steps
+        self._edges = steps.edges
+        self.comm = starting_within(trace.comm, self._edges[0], self._edges[-1])
+        self._kernels = starting_within(trace.kernels, self._edges[0], self._edges[-1])
+        self._basis = Basis.KERNELS
+        if not trace.kernels:
+            self._basis = Basis.SUMS if steps.compute.min() >= 0 else Basis.GAPS
+            self._kernels = self._kernels_in_gaps()
+        self.stalls = waits.find_stalls(self._cover(), self.comm)
+
+    def finish(self, stalls_most: Array) -> tuple[RankWork, waits.RankGraph]:
+        """Return the rank's work and graph, given for each operation whether most of its members stall."""
+        cover = self._cover()
+        awaited = waits.find_awaited(self.stalls, self.comm, stalls_most)
+        graph = waits.link(cover, self.comm, self.stalls, awaited, self._edges)
+        host, longest_gap = waits.host_gaps(cover, self.comm, self.stalls, awaited, self._edges)
+        compute = cover.between(self._edges)
+        if self._basis is Basis.SUMS:
+            compute = self._steps.compute
+            host = self._steps.idle
+        work = RankWork(
+            self._rank,
+            self._basis,
+            self._edges,
+            compute,
+            host,
+            longest_gap,
+            self._late_launch_share(),
+            self._kernel_times(graph),
+        )
+        return work, graph
+
+    def _cover(self) -> Cover:
+        cover = Cover.of(self._kernels.start, self._kernels.end)
+        has_length = cover.end > cover.start
+        return Cover(cover.start[has_length], cover.end[has_length])
+
+    def _kernels_in_gaps(self) -> Kernels:
+        """Return a stand-in kernel for each gap between collectives, as long as the step's sums allow."""
+        cuts = Cover.of(self.comm.start, self.comm.end).joined(self._edges, self._edges)
+        gap_start = cuts.end[:-1]
+        gap_end = cuts.start[1:]
+        share = np.ones(len(self._steps))
+        if self._basis is Basis.SUMS:
+            alone = self._steps.compute - self._steps.overlapped
+            share = alone / np.maximum(alone + self._steps.idle, 1)
+        length = (gap_end - gap_start) * share[waits.step_of(gap_start, self._edges)]
+        start = (gap_end - length.astype(np.int64))[length >= 1]
+        return Kernels(start, gap_end[length >= 1], operator=np.zeros(len(start), np.int64), launch=start)
+
+    def _late_launch_share(self) -> float:
+        kernels = self._kernels
+        gaps = np.maximum(kernels.start[1:] - kernels.end[:-1], 0)
+        late = (kernels.launch[1:] > kernels.end[:-1]) & (kernels.launch[1:] < kernels.start[1:])
+        return float(gaps[late].sum() / max(gaps.sum(), 1))
+
+    def _kernel_times(self, graph: waits.RankGraph) -> KernelTimes:
+        kernels = self._kernels
+        piece_starts = graph.start[1 : len(graph.busy)]
+        return KernelTimes(
+            operator=kernels.operator,
+            duration=(kernels.end - kernels.start).astype(np.float32),
+            step=waits.step_of(kernels.start, self._edges).astype(np.int32),
+            piece=np.searchsorted(piece_starts, kernels.start, "right").astype(np.int32),
+            lead=(kernels.start - kernels.launch).astype(np.float32),
+            since_launch=np.diff(kernels.launch, prepend=kernels.launch[:1]).astype(np.float32),
+        )

@@ -1,0 +1,234 @@
+"""Sorts the ranks that take longer into slow devices, slow hosts, and those that are merely given more work."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from msprof_agent.analysis import thresholds
+from msprof_agent.analysis.cohorts import Cohort, KernelGrid
+from msprof_agent.analysis.findings import Cause
+from msprof_agent.analysis.job_work import JobWork
+from msprof_agent.analysis.outliers import Comparison, Outlier
+from msprof_agent.analysis.rank_work import Basis, RankWork
+from msprof_agent.analysis.scenario import Scenario
+from msprof_agent.arrays import Array
+
+_MOST_PEERS = 8
+"""A suspect is held against this many healthy peers, kernel by kernel."""
+_SPARED = 1 / 3
+"""A kernel is spared if it shows less than this part of the rank's slowdown."""
+_MOST_IDLE_GROWTH = 4.0
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A rank that is slow for a reason of its own."""
+
+    row: int
+    cause: Cause | None
+    """What is slow. It is unknown where no kernels were recorded."""
+    steps: Array
+    """Whether it is slow in each step."""
+    slowdown: float
+    lasting: bool
+    peers: list[int]
+    """The rows of some healthy ranks that do the same work."""
+    host_ns: Array
+    """The time that its device would spend waiting for its host in each step, if it were healthy."""
+
+    @property
+    def weight(self) -> float:
+        """Its slowdown, summed over the steps."""
+        return self.slowdown * int(self.steps.sum())
+
+    def mend(self, scenario: Scenario) -> None:
+        """Make the rank as fast as its peers."""
+        if self.cause != "host":
+            scenario.scale_kernels(self.row, np.where(self.steps, 1 / (1 + self.slowdown), 1)[:, None])
+        scenario.set_host(self.row, self.host_ns)
+
+
+class Lineup:
+    """All of a job's ranks, each held against its cohort."""
+
+    def __init__(self, work: JobWork, nodes: Sequence[str], throttled: Collection[int] = ()) -> None:
+        """`nodes` has the node of each row, and `throttled` the rows whose frequency fell."""
+        self._work = work
+        self._nodes = nodes
+        self._throttled = throttled
+        cohorts = [cohort.rows for cohort in work.cohorts]
+        slowness = np.empty_like(work.compute)
+        for cohort in work.cohorts:
+            slowness[cohort.rows] = cohort.grid.slowness
+        self.devices = Comparison(slowness, slowness, cohorts, thresholds.HEALTHY_SPREAD)
+        self.totals = Comparison(work.compute, work.compute, cohorts, thresholds.HEALTHY_SPREAD)
+
+        own = work.compute + work.host
+        host = work.host
+        if len(work.steps) == 1:
+            host = host - work.longest_gap  # One long gap in one step may be a pause that anyone could have.
+        host_share = float(np.median(work.host.sum(axis=1) / np.maximum(own.sum(axis=1), 1)))
+        spread = math.hypot(thresholds.HEALTHY_SPREAD / 2, thresholds.HOST_SPREAD * host_share)
+        self.hosts = Comparison(host, own, cohorts, spread)
+
+        found = [*self._slow_hosts(), *self._slow_stages(), *self._slow_devices()]
+        found.sort(key=lambda suspect: suspect.weight)
+        self.suspects = list({suspect.row: suspect for suspect in found}.values())[::-1]
+        """Each slow rank with its weightier cause, the slowest first."""
+
+    def heavy(self) -> list[Outlier]:
+        """Return the ranks that compute longer than their peers though their devices are not slow."""
+        slow = {suspect.row for suspect in self.suspects if suspect.cause != "host"}
+        found = self.totals.outliers(thresholds.LEAST_SLOWDOWN, self._nodes)
+        return [outlier for outlier in found if outlier.row not in slow]
+
+    def peers(self, row: int, comparison: Comparison) -> list[int]:
+        """Return the rows of a few ranks that do the same work as this one, and are healthy by this measure."""
+        rows = self._work.seats[row][0].rows
+        healthy = rows[comparison.healthy[rows] & (rows != row)]
+        if not len(healthy):
+            healthy = rows[rows != row]
+        return list(healthy[:: len(healthy) // _MOST_PEERS | 1][:_MOST_PEERS].tolist())
+
+    def _slow_devices(self) -> list[Suspect]:
+        found = []
+        for outlier in self.devices.outliers(thresholds.LEAST_SLOWDOWN, self._nodes):
+            cohort, member = self._work.seats[outlier.row]
+            peers = self.peers(outlier.row, self.devices)
+            places = [self._work.seats[peer][1] for peer in peers]
+            if outlier.row in self._throttled or self._is_device(cohort, member, places, outlier):
+                found.append(self._slow_device(outlier.row, outlier, peers))
+        return found
+
+    def _is_device(self, cohort: Cohort, member: int, peers: list[int], outlier: Outlier) -> bool:
+        if cohort.basis is not Basis.KERNELS:
+            return len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN
+        return lengthens_all(cohort.grid, member, peers, outlier)
+
+    def _slow_device(self, row: int, outlier: Outlier, peers: list[int]) -> Suspect:
+        # Slow kernels give the host time to get ahead, which a healthy device would not.
+        host = self._work.host[row]
+        restored = np.clip(self.hosts.baseline[row], host, _MOST_IDLE_GROWTH * host)
+        cause: Cause | None = None if self._work.ranks[row].basis is Basis.GAPS else "kernels"
+        host_ns = np.where(outlier.steps, restored, host)
+        return Suspect(row, cause, outlier.steps, outlier.size, outlier.lasting, peers, host_ns)
+
+    def _slow_stages(self) -> list[Suspect]:
+        """Return the ranks of a stage that lies on one slow node, and so has no healthy rank of its own."""
+        cohorts = self._work.cohorts
+        if len(cohorts) < 2 or any(cohort.basis is not Basis.KERNELS for cohort in cohorts):
+            return []
+        grid = _by_stage(cohorts)
+        if grid.in_optimizer.all() or not grid.in_optimizer.any():
+            return []
+        stages = Comparison(grid.slowness, grid.slowness, [np.arange(len(cohorts))], thresholds.HEALTHY_SPREAD)
+        found = []
+        for outlier in stages.outliers(thresholds.LEAST_SLOWDOWN, [str(cohort.stage) for cohort in cohorts]):
+            rows = cohorts[outlier.row].rows.tolist()
+            others = [place for place in np.flatnonzero(stages.healthy).tolist() if place != outlier.row]
+            on_one_node = len({self._nodes[row] for row in rows}) == 1
+            if on_one_node and others and lengthens_alike(grid, outlier.row, others, outlier):
+                peers = cohorts[others[0]].rows[:_MOST_PEERS].tolist()
+                found += [self._slow_device(row, outlier, peers) for row in rows]
+        return found
+
+    def _slow_hosts(self) -> list[Suspect]:
+        found = []
+        for outlier in self.hosts.outliers(thresholds.LEAST_SLOWDOWN, self._nodes):
+            work = self._work.ranks[outlier.row]
+            peers = self.peers(outlier.row, self.hosts)
+            own = (work.compute + self.hosts.baseline[outlier.row])[outlier.steps].sum()
+            values = work.host - work.longest_gap * (len(self._work.steps) == 1)
+            excess = np.maximum(values - self.hosts.baseline[outlier.row], 0) * outlier.steps
+            shown = _shown_by_launches(work, [self._work.ranks[peer] for peer in peers], outlier.steps)
+            share = min(shown / excess.sum(), 1)
+            if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:
+                host_ns = work.host - share * excess
+                size = share * outlier.size
+                found.append(Suspect(outlier.row, "host", outlier.steps, size, outlier.lasting, peers, host_ns))
+        return found
+
+
+def _ratios(grid: KernelGrid, member: int, peers: list[int], steps: Array) -> Array:
+    """Return for each slot the logarithm of a member's time over its peers', in these steps."""
+    usual = np.median(grid.deviation[peers][:, steps], axis=0)
+    return np.asarray((grid.deviation[member, steps] - usual).mean(axis=0))
+
+
+def lengthens_all(grid: KernelGrid, member: int, peers: list[int], outlier: Outlier) -> bool:
+    """Return whether a member's slowdown shows in all its kernels, as a device's does and more work's does not.
+
+    Longer sequences lengthen nearly all kernels too, but never those whose work is fixed: the optimizer's,
+    and any that stay steady while the rest vary.
+    """
+    ratios = _ratios(grid, member, peers, outlier.steps)
+    size = math.log1p(outlier.size)
+    doubt = grid.jitter * math.sqrt((1 + 1 / len(peers)) / outlier.steps.sum())
+    spared = (ratios < _SPARED * size) & (size - ratios > 2 * doubt)
+    if grid.shares[spared].sum() >= thresholds.SPARED_SHARE:
+        return False
+    steady = grid.jitter < _SPARED * (grid.shares @ grid.jitter)
+    for fixed in (grid.in_optimizer, steady):
+        weights = grid.shares * fixed
+        if weights.any():
+            weights /= weights.sum()
+            ratio = weights @ ratios
+            if ratio < _SPARED * size and size - ratio > 2 * np.linalg.norm(weights * doubt):
+                return False
+    return bool(grid.shares @ ratios > _SPARED * size)
+
+
+def lengthens_alike(grid: KernelGrid, member: int, peers: list[int], outlier: Outlier) -> bool:
+    """Return whether the optimizer and nearly all else take longer by the same share."""
+    size = math.log1p(outlier.size)
+    alike = np.abs(_ratios(grid, member, peers, outlier.steps) - size) < _SPARED * size
+    in_optimizer = grid.shares * grid.in_optimizer
+    unlike_share = grid.shares[~alike].sum()
+    return bool(unlike_share < thresholds.SPARED_SHARE and 2 * in_optimizer[alike].sum() > in_optimizer.sum())
+
+
+def _by_stage(cohorts: list[Cohort]) -> KernelGrid:
+    """Return a grid with a member for each stage, and a slot for each operator that all of them run."""
+    operators = reduce(np.intersect1d, (cohort.grid.operators for cohort in cohorts))
+    times = []
+    calls = []
+    for cohort in cohorts:
+        shared = np.isin(cohort.grid.operators, operators)
+        firsts = np.searchsorted(cohort.grid.operators[shared], operators)
+        times.append(np.median(np.add.reduceat(cohort.grid.times[:, :, shared], firsts, axis=2), axis=0))
+        calls.append(np.median(np.add.reduceat(cohort.grid.calls[:, :, shared], firsts, axis=2), axis=0))
+    optimizer = cohorts[0].grid.operators[cohorts[0].grid.in_optimizer]
+    return KernelGrid(np.array(times), np.array(calls), operators, np.isin(operators, optimizer))
+
+
+def _shown_by_launches(work: RankWork, peers: list[RankWork], steps: Array) -> float:
+    """Return how much of a rank's extra idle time its launches bear out, or infinity if they cannot say.
+
+    Where the host sets the pace, the ranks that wait for the slowest queue up work meanwhile and then never
+    idle. So a host that is 1% slower can have all the idle time. Its pace of launching tells the truth.
+    """
+
+    def chosen(rank: RankWork, column: Array) -> Array:
+        return np.asarray(column[steps[rank.kernels.step]])
+
+    def lead(rank: RankWork) -> float:
+        return float(np.median(chosen(rank, rank.kernels.lead)))
+
+    def paces(rank: RankWork) -> tuple[float, float]:
+        """Return the usual time between launches, and their sum without each step's wait for the device."""
+        intervals = np.sort(chosen(rank, rank.kernels.since_launch))
+        return float(np.median(intervals)), float(intervals[: -steps.sum()].sum())
+
+    if not all(len(chosen(rank, rank.kernels.lead)) for rank in (work, *peers)):
+        return math.inf
+    peers_run_ahead = np.median([lead(peer) for peer in peers]) > 3 * lead(work) + thresholds.PROMPT_NS
+    if not peers_run_ahead or work.late_launch_share < 0.5:
+        return math.inf
+    own = np.array(paces(work))
+    ratio = float((own / np.maximum(np.median([paces(peer) for peer in peers], axis=0), 1)).max())
+    by_pace = own[1] * (1 - 1 / ratio) if ratio > 1 + thresholds.HOST_SPREAD else 0
+    by_long_gaps = (work.longest_gap - np.median([peer.longest_gap for peer in peers], axis=0))[steps].sum()
+    return float(max(by_pace, by_long_gaps, 0))

@@ -1,0 +1,58 @@
+"""Every threshold of the diagnosis of steps, with its reason. `make accuracy` shows what they achieve."""
+
+# What counts as waiting for something.
+
+SLACK_NS = 100_000
+"""An operation may seem to start this long before the one that it waited for ends. Real traces show 60 µs."""
+PROMPT_NS = 200_000
+"""A kernel that starts within this time after a collective's end was released by it."""
+LONG_GAP = 3.0
+"""A gap between kernels can be a wait for a collective if it is this many times a rank's usual gap."""
+REPLAY_ERROR = 0.05
+"""A replay that misses the measured time by more than this share gives no price."""
+
+# What counts as slow.
+
+HEALTHY_SPREAD = 0.01
+"""Healthy devices differ for good by about this share, as a standard deviation."""
+HOST_SPREAD = 0.05
+"""The idle times of healthy ranks differ for good by about this share, as in a real job of eight ranks."""
+LEAST_SLOWDOWN = 0.035
+"""The least slowdown that is named. It lies between healthy devices and a fault of 5%."""
+FALSE_ALARMS = 0.003
+"""The share of healthy jobs in which one test may name a rank by chance, however many ranks a job has."""
+FEW_STEPS = 3
+"""With fewer steps than this, a lasting fault cannot be told from an unlucky step by its repetition."""
+ADVISED_STEPS = 8
+"""This many steps show a slowdown of 5% in a job with the usual noise."""
+BLATANT_SLOWDOWN = 0.10
+"""The least slowdown that is named from few steps, or where no kernels show what took longer."""
+STALL = 0.04
+"""A rank stalls in a step if it takes this share longer than its peers, and far more than the noise."""
+STALL_SIGMAS = 5.0
+SPARED_SHARE = 0.15
+"""A slow device spares less than this share of the kernels' time: only those that are too short to care."""
+FREQUENCY_FALL = 0.03
+"""A mean frequency this much below that of the peers is throttling, whichever kernels it lengthens."""
+LEAST_RANK_COST = 0.005
+"""A rank that costs the job less than this share held nobody up, and is not named."""
+
+# Causes that are nobody's hardware.
+
+LEAST_JOB_COST = 0.03
+"""The least cost of a cause that is nobody's hardware. The report's interface promises this."""
+UNEVEN_SPREAD = 0.065
+"""A kernel whose time varies by more than this share is given unequal work. Jitter stays under 5%."""
+UNEVEN_SPIKE = 0.4
+"""A kernel that is this share longer on some rank in most steps is given unequal work, however few have it."""
+HEAVY_STAGE = 0.05
+"""A stage has more work if it computes this share longer than the others, which is past device spread."""
+
+# What slows all ranks alike.
+
+LEAST_OPPORTUNITY = 0.05
+"""A smaller share of the step is not worth an engineer's day."""
+HOST_BOUND = 0.10
+"""Every job idles a little between kernels. From this share on the host sets the pace."""
+SMALL_TRANSFER_BYTES = 1 << 20
+"""Below about this size a collective's time is latency, not bandwidth."""

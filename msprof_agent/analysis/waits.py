@@ -1,0 +1,161 @@
+"""Infers what each operation of one rank waited for, from times alone.
+
+A profile need not record events, and launch times say nothing once the host runs ahead. But a device starts
+an operation as soon as it may, so whatever ended last before it is what held it. A dependency that held
+nothing up stays unseen on this rank. It shows on the peers that it did hold up, and they bound a replay.
+
+The kernels between two such dependencies are taken together as one piece.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from msprof_agent.analysis import thresholds
+from msprof_agent.arrays import NEVER, NONE, Array, at
+from msprof_agent.job.intervals import Cover
+from msprof_agent.job.traces import CommOps, Spans
+
+_USUAL_GAP_QUANTILE = 0.9
+
+
+def released(spans: Spans | Cover) -> Array:
+    """Return the moment from which each span may have released another operation, a little before its end."""
+    slack = np.minimum((spans.end - spans.start) // 2, thresholds.SLACK_NS)
+    return np.asarray(np.maximum(spans.end - slack, spans.start + 1))
+
+
+@dataclass(frozen=True)
+class Stalls:
+    """How each of a rank's collectives ends, seen from its kernels."""
+
+    next_kernel: Array
+    """The first kernel to start after the operation. It is past the last kernel if none does."""
+    since: Array
+    """When the kernel before that one ended."""
+    in_gap: Array
+    """Whether no kernel ran when the operation ended."""
+    stalled: Array
+    """Whether that gap is too long to be a usual one."""
+    prompt: Array
+    """Whether the next kernel started at once."""
+
+
+def find_stalls(kernels: Cover, comm: CommOps) -> Stalls:
+    """Return how each operation ends. Every kernel must have a length."""
+    next_kernel = np.searchsorted(kernels.start, released(comm))
+    since = at(kernels.end, next_kernel - 1)
+    in_gap = since <= released(comm)
+    plain_gaps = np.ones(len(kernels.start) + 1, bool)
+    plain_gaps[next_kernel[in_gap]] = False
+    gaps = np.sort((kernels.start[1:] - kernels.end[:-1])[plain_gaps[1:-1]])
+    usual_gap = gaps[int(_USUAL_GAP_QUANTILE * len(gaps))] if len(gaps) else 0
+    began_in_gap = at(released(kernels), next_kernel - 1) <= comm.start
+    stalled = in_gap & (began_in_gap | (comm.end - since > thresholds.LONG_GAP * usual_gap))
+    prompt = np.append(kernels.start, NONE)[next_kernel] - comm.end <= thresholds.PROMPT_NS
+    return Stalls(next_kernel, since, in_gap, stalled, prompt)
+
+
+def find_awaited(stalls: Stalls, comm: CommOps, stalls_most: Array) -> Array:
+    """Return which operations the kernels waited for.
+
+    An overlapped collective can happen to end while the host pauses. So a gap is a wait only if the kernels
+    go on at once, or if most members of the collective stand still for it, which `stalls_most` says.
+    """
+    convincing = stalls.stalled & (stalls.prompt | stalls_most | (comm.p2p != 0))
+    return np.asarray(stalls.in_gap & np.isin(stalls.next_kernel, stalls.next_kernel[convincing]))
+
+
+def host_gaps(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array) -> tuple[Array, Array]:
+    """Return for each step the time in which the rank neither computed nor waited, and the longest such gap.
+
+    Unlike idle time, this counts a gap between kernels that an overlapped collective hides.
+    """
+    waits_from = np.maximum(comm.start, stalls.since)
+    occupied = kernels.joined(waits_from[awaited], comm.end[awaited])
+    longest = np.zeros(len(edges) - 1, np.int64)
+    gaps = occupied.start - np.append(edges[0], occupied.end[:-1])
+    np.maximum.at(longest, step_of(occupied.start, edges), gaps)
+    return np.diff(edges) - occupied.between(edges), longest
+
+
+def step_of(moments: Array, edges: Array) -> Array:
+    """Return the place of the step that holds each moment, or of the nearest."""
+    return np.searchsorted(edges[1:-1], moments, "right")
+
+
+@dataclass(frozen=True)
+class RankGraph:
+    """One rank's activities and their order. The pieces of compute come first, then the operations."""
+
+    busy: Array
+    """The time in which each piece's kernels run."""
+    start: Array
+    end: Array
+    before: Array
+    """With `after`, the dependencies: activity `after[n]` cannot start until activity `before[n]` has ended."""
+    after: Array
+
+
+def link(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array) -> RankGraph:
+    """Return the graph of one rank. No piece reaches across an edge between steps."""
+    in_lane = _previous_in_lane(comm)
+    producer = np.searchsorted(np.maximum.accumulate(released(kernels)), comm.start, "right") - 1
+    latest = _latest_ended(comm)
+    latest[at(comm.end, latest) <= at(kernels.end, producer)] = NONE
+
+    # An operation that queued behind another was asked for earlier, after some kernel that stays unknown.
+    queued = (in_lane != NONE) & (comm.start - at(comm.end, in_lane) <= thresholds.SLACK_NS)
+    computed_between = (at(awaited, in_lane, False) != 0) & (at(stalls.next_kernel, in_lane) <= producer)
+    producer[queued & ~computed_between] = NONE
+
+    consumer = np.where(awaited & (stalls.next_kernel < len(kernels.start)), stalls.next_kernel, NONE)
+    cuts = np.concatenate([[0], producer + 1, consumer, np.searchsorted(kernels.start, edges)])
+    first_kernels = np.unique(cuts[(cuts >= 0) & (cuts < len(kernels.start))])
+    last_kernels = np.append(first_kernels, len(kernels.start))[1:] - 1
+
+    pieces = np.arange(len(first_kernels))
+    operations = len(pieces) + np.arange(len(comm))
+    dependencies = [
+        (pieces[:-1], pieces[1:]),
+        (np.searchsorted(first_kernels, producer, "right") - 1, operations),
+        (operations, np.searchsorted(first_kernels, consumer, "right") - 1),
+        (at(operations, in_lane), operations),
+        (at(operations, np.where(latest == in_lane, NONE, latest)), operations),
+    ]
+    before, after = map(np.concatenate, zip(*dependencies, strict=True))
+    known = (before != NONE) & (after != NONE)
+    return RankGraph(
+        busy=np.add.reduceat(kernels.end - kernels.start, first_kernels),
+        start=np.concatenate([kernels.start[first_kernels], comm.start]),
+        end=np.concatenate([kernels.end[last_kernels], comm.end]),
+        before=before[known],
+        after=after[known],
+    )
+
+
+def _previous_in_lane(comm: CommOps) -> Array:
+    """Return for each operation the one before it in its lane, if that had ended."""
+    order = np.argsort(comm.lane, kind="stable")
+    follows = comm.lane[order[1:]] == comm.lane[order[:-1]]
+    previous = np.full(len(comm), NONE)
+    previous[order[1:][follows]] = order[:-1][follows]
+    previous[at(released(comm), previous, NEVER) > comm.start] = NONE
+    return previous
+
+
+def _latest_ended(comm: CommOps) -> Array:
+    """Return for each operation the last one, in any lane, that had ended when it started."""
+    moments = released(comm)
+    order = np.argsort(moments, kind="stable")
+    return at(order, np.searchsorted(moments[order], comm.start, "right") - 1)
+
+
+def find_batches(comm: CommOps) -> Array:
+    """Return for each operation the first of its batch: sends and receives that run and end together."""
+    first = np.arange(len(comm))
+    rows = np.flatnonzero(comm.p2p)
+    overlaps = comm.start[rows[1:]] < released(comm)[rows[:-1]]
+    joins = np.append(False, overlaps & (np.abs(np.diff(comm.end[rows])) <= thresholds.SLACK_NS))
+    first[rows] = np.maximum.accumulate(np.where(joins[: len(rows)], 0, rows))
+    return first
