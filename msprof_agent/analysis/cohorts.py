@@ -91,7 +91,7 @@ class Cohort:
 
 
 def _sample(by_member: Array) -> Array:
-    """Return the rows of at most a few dozen members. The stride is odd, so every place on a node has some."""
+    """Return the rows of at most a few dozen members. The stride is odd, so it meets every device number."""
     return by_member[:: len(by_member) // _MOST_SAMPLED | 1]
 
 

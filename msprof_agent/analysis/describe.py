@@ -33,8 +33,8 @@ _FOUND_BY = "SELECT mode(found_by) FROM step_times WHERE job = ?"
 
 _GROUPS = """
     WITH by_group AS (
-        SELECT group_id, count(DISTINCT rank) AS members, count(*) AS calls, sum(end_ns - start_ns) AS total_ns,
-               sum(bytes) AS bytes, list(DISTINCT op_name) AS operations
+        SELECT group_id, count(DISTINCT rank) AS members, count(*) AS calls,
+               sum(end_ns - start_ns) AS total_ns, sum(bytes) AS bytes, list(DISTINCT op_name) AS operations
         FROM aligned_ops WHERE job = $1 GROUP BY group_id
     )
     SELECT role, coalesce(size, captured) AS size, list(group_id ORDER BY ranks, group_id) AS group_ids,
@@ -45,8 +45,9 @@ _GROUPS = """
     FROM groups JOIN by_group USING (group_id) WHERE job = $1 GROUP BY ALL ORDER BY total_ns DESC, size"""
 
 _COMMUNICATION = """
-    SELECT rank, count(*) AS collectives, sum(own_ns)::BIGINT AS own_ns, sum(transit_ns)::BIGINT AS transit_ns,
-           sum(wait_ns)::BIGINT AS wait_ns, sum(late_ns)::BIGINT AS late_ns
+    SELECT rank, count(*) AS collectives, sum(own_ns)::BIGINT AS own_ns,
+           sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns,
+           sum(late_ns)::BIGINT AS late_ns
     FROM (
         SELECT rank, transit_ns, wait_ns,
                CASE WHEN judged AND NOT p2p THEN start_ns - first_ns END AS late_ns,

@@ -159,7 +159,7 @@ def _limits_of_comparison(case: Case) -> Iterator[str]:
         )
     elif advised := case.lineup.devices.steps_needed(thresholds.BLATANT_SLOWDOWN):
         yield (
-            f"the ranks' work varies so much that {count(len(work.steps), 'step')} could hide a device that is "
+            f"the work varies so much that {count(len(work.steps), 'step')} could hide a device that is "
             f"{thresholds.BLATANT_SLOWDOWN:.0%} slow; capture {advised} steps to tell"
         )
     if alone := work.rank_numbers(cohort.rows[0] for cohort in work.cohorts if len(cohort.rows) == 1):

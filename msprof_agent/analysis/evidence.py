@@ -30,7 +30,9 @@ def find_evidence(case: Case, rows: list[int], steps: Array) -> list[Evidence]:
     if not meetings:
         return []
     wanted = [int(comm.op_id[op]) for late, waiters in meetings for op in (late, waiters[0])]
-    described = {row[0]: row[1:] for row in case.tables.execute(_DESCRIPTIONS, case.job.name, wanted).fetchall()}
+    described = {
+        row[0]: row[1:] for row in case.tables.execute(_DESCRIPTIONS, case.job.name, wanted).fetchall()
+    }
     found = []
     for late, waiters in meetings:
         group_id, op_name, seq, *_ = described[comm.op_id[late]]

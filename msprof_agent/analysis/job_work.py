@@ -60,7 +60,9 @@ class JobWork:
     def seats(self) -> dict[int, tuple[Cohort, int]]:
         """For each row, its cohort and its place among the members."""
         return {
-            row: (cohort, member) for cohort in self.cohorts for member, row in enumerate(cohort.rows.tolist())
+            row: (cohort, member)
+            for cohort in self.cohorts
+            for member, row in enumerate(cohort.rows.tolist())
         }
 
     @property

@@ -49,6 +49,8 @@ def price_links(case: Case, findings: list[Finding]) -> list[Finding]:
         return findings
     for finding in findings[:_MOST_PRICED]:
         scenario = Scenario(work)
-        scenario.set_transfers(mended_transfers(case, (finding.ranks[0], finding.ranks[1]), work.replay.transfers))
+        scenario.set_transfers(
+            mended_transfers(case, (finding.ranks[0], finding.ranks[1]), work.replay.transfers)
+        )
         finding.summary += f"; {case.set_price(finding, scenario.saving())}"
     return findings

@@ -32,10 +32,12 @@ class EventGraph:
         self._bounds = list(pairwise(zip(event_bounds.tolist(), edge_bounds.tolist(), strict=True)))
         # Each event's first edge is counted from the first edge of its level.
         self._first_edges = np.zeros(size, np.int32)
-        self._first_edges[event_bounds[0] :] = first_edges - np.repeat(edge_bounds[:-1], np.diff(event_bounds))
+        self._first_edges[event_bounds[0] :] = first_edges - np.repeat(
+            edge_bounds[:-1], np.diff(event_bounds)
+        )
 
     def earliest(self, delays: Array) -> Array:
-        """Return the moment of each event under these delays of the edges. One that no edge reaches is at 0."""
+        """Return the moment of each event under these delays of the edges, from 0 for the first ones."""
         delays = delays[self._edge_order]
         moments = np.zeros(len(self._places))
         for (first_event, first_edge), (last_event, last_edge) in self._bounds:

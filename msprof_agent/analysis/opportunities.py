@@ -27,7 +27,9 @@ def host_bound(case: Case) -> list[Opportunity]:
     if share < thresholds.HOST_BOUND:
         return []
     summary = f"the devices wait for their hosts for {show_share(share)} of the step"
-    advice = "Launch less: use graph mode, fused operators or larger batches, and bind each process to its CPUs."
+    advice = (
+        "Launch less: use graph mode, fused operators or larger batches, and bind each process to its CPUs."
+    )
     if 2 * np.median(work.longest_gap) > np.median(work.host):
         summary += f", most of it in one gap of {show_time(float(np.median(work.longest_gap)))}"
         advice = "If the gap opens the step, give the data loader more workers and let it load ahead."
@@ -43,7 +45,9 @@ def exposed_communication(case: Case) -> list[Opportunity]:
     summary = f"transfers that no compute hides take {show_share(share)} of the step"
     if len(case.work.ranks) < case.job.world_size:
         summary += ", including any wait for ranks that were not captured"
-    advice = "Overlap the collectives with compute, or move fewer bytes with lower precision or larger batches."
+    advice = (
+        "Overlap the collectives with compute, or move fewer bytes with lower precision or larger batches."
+    )
     return [Opportunity("exposed_communication", summary, share, advice)]
 
 
@@ -58,15 +62,15 @@ def small_transfers(case: Case) -> list[Opportunity]:
     share = _saving_without(case, small)
     per_step = small.sum() / case.work.compute.size
     summary = (
-        f"transfers of less than {show_size(thresholds.SMALL_TRANSFER_BYTES)}, {per_step:.0f} in a rank's step, "
-        f"take {show_share(share)} of it"
+        f"transfers of less than {show_size(thresholds.SMALL_TRANSFER_BYTES)}, "
+        f"{per_step:.0f} in a rank's step, take {show_share(share)} of it"
     )
     advice = "Fuse them into larger buckets: their time is latency, which bandwidth does not shorten."
     return [Opportunity("small_transfers", summary, share, advice)]
 
 
 def pipeline_bubble(case: Case) -> list[Opportunity]:
-    """Return the time in which stages would still wait for each other with even work and instant transfers."""
+    """Return the time in which stages would wait for each other with even work and instant transfers."""
     work = case.work
     stages = len({cohort.stage for cohort in work.cohorts})
     if stages < 2 or work.replay is None:
@@ -77,7 +81,9 @@ def pipeline_bubble(case: Case) -> list[Opportunity]:
     usual_host = np.median(work.host, axis=0)
     for row in range(len(work.ranks)):
         scenario.set_host(row, np.minimum(work.host[row], usual_host))
-    share = 1 - scenario.saving() - float(work.compute.mean(axis=0).sum() + usual_host.sum()) / work.elapsed_ns
+    share = (
+        1 - scenario.saving() - float(work.compute.mean(axis=0).sum() + usual_host.sum()) / work.elapsed_ns
+    )
     summary = f"filling and draining the pipeline of {stages} stages takes {show_share(share)} of the step"
     advice = "Use more micro-batches in a step, or an interleaved schedule."
     return [Opportunity("pipeline_bubble", summary, share, advice)]
@@ -85,20 +91,23 @@ def pipeline_bubble(case: Case) -> list[Opportunity]:
 
 def ai_cpu_operators(case: Case) -> list[Opportunity]:
     """Return the time of the operators that run on the AI CPU, as measured on one rank of each stage."""
-    sample = [case.work.ranks[cohort.rows[0]] for cohort in case.work.cohorts if cohort.basis is Basis.KERNELS]
+    sample = [
+        case.work.ranks[cohort.rows[0]] for cohort in case.work.cohorts if cohort.basis is Basis.KERNELS
+    ]
     if not sample:
         return []
     since = int(min(work.edges[0] for work in sample))
     until = int(max(work.edges[-1] for work in sample))
-    totals = case.tables.execute(_AI_CPU, case.job.name, [work.rank for work in sample], since, until).fetchall()
+    totals = case.tables.execute(
+        _AI_CPU, case.job.name, [work.rank for work in sample], since, until
+    ).fetchall()
     if not totals:
         return []
     share = sum(total for _, total in totals) / len(sample) / case.work.elapsed_ns
     longest = [operator for operator, _ in totals[:MAX_OPERATORS]]
     names = operator_names(case.tables, longest)
-    summary = (
-        f"operators on the AI CPU take {show_share(share)} of the step: {', '.join(map(names.__getitem__, longest))}"
-    )
+    listed = ", ".join(names[operator] for operator in longest)
+    summary = f"operators on the AI CPU take {show_share(share)} of the step: {listed}"
     advice = "Give them data types that the AI core supports, such as int32 for int64, or replace them."
     return [Opportunity("ai_cpu_operators", summary, share, advice)]
 

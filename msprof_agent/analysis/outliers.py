@@ -24,7 +24,7 @@ _WIDEST_SPREAD = 3.0
 """Ranks that differ for good by more than this many times the known spread are not all healthy."""
 _QUARTILE_SIGMAS = 0.674
 _NODE_SHARE = 0.4
-"""A node is slow as a whole if each of its ranks shows at least this part of the slowdown of a middling one."""
+"""A node is slow as a whole if each of its ranks shows this part of the slowdown of a middling one."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,11 @@ class Comparison:
         return needed if needed > self._steps else None
 
     def outliers(self, least: float, nodes: Sequence[str]) -> list[Outlier]:
-        """Return the ranks whose excess is at least this share and no accident. `nodes` is each row's node."""
+        """Return the ranks whose excess is at least this share and no accident, given each row's node."""
         if self._steps < thresholds.FEW_STEPS:
             least = max(least, thresholds.BLATANT_SLOWDOWN)
         worth_a_look = self._rows[_suffix_means(self.excess[self._rows]).max(axis=1) >= least]
-        lasting = [found for row in worth_a_look.tolist() if (found := self._lasting(row, least))]
+        lasting = [outlier for row in worth_a_look.tolist() if (outlier := self._lasting(row, least))]
         others = np.setdiff1d(self._rows, [found.row for found in lasting])
         usual = np.sort(self.excess[others], axis=None)
         lasting = [found for found in lasting if self._is_rare(found, usual)]
@@ -143,7 +143,9 @@ class Comparison:
             lead = named[len(named) // 2]
             sizes = self.excess[rows_on[node]][:, lead.steps].mean(axis=1)
             if len(named) > 1 and sizes.min() >= _NODE_SHARE * np.median(sizes) >= _NODE_SHARE**2 * lead.size:
-                unnamed = ((row, size) for row, size in zip(rows_on[node], sizes, strict=True) if row not in by_row)
+                unnamed = (
+                    (row, size) for row, size in zip(rows_on[node], sizes, strict=True) if row not in by_row
+                )
                 rest += [Outlier(row, lead.steps, float(size), lead.lasting) for row, size in unnamed]
         return rest
 

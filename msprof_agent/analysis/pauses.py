@@ -35,7 +35,9 @@ def find_pauses(case: Case) -> list[Finding]:
     if saving < thresholds.LEAST_JOB_COST:
         return []
     row, step = (int(place) for place in np.unravel_index(pauses.argmax(), pauses.shape))
-    longest = f"{who([work.ranks[row].rank])} stood idle for {show_time(pauses.max())} in step {work.steps[step]}"
+    longest = (
+        f"{who([work.ranks[row].rank])} stood idle for {show_time(pauses.max())} in step {work.steps[step]}"
+    )
     if len(rows) == 1 or len(work.steps) == 1:
         case.notes.append(
             f"{longest}; whether that recurs, and on whom, takes {4 * max(len(work.steps), 2)} steps to tell"
@@ -51,9 +53,9 @@ def find_pauses(case: Case) -> list[Finding]:
     if collecting_ns < pauses.sum() / 2:
         cause = "garbage collection or the data loader is the usual cause"
     finding.summary = (
-        f"{count(len(rows), 'rank')} in turn pause in {finding.occurrences} of {count(finding.out_of, 'step')} "
-        f"while the others wait, and at worst {longest}; {cause}, so collect on all ranks in the same step "
-        f"and load further ahead: {case.set_price(finding, saving)}"
+        f"{count(len(rows), 'rank')} in turn pause while the others wait, "
+        f"in {finding.occurrences} of {count(finding.out_of, 'step')}, and at worst {longest}; {cause}, "
+        f"so collect on all ranks in the same step and load further ahead: {case.set_price(finding, saving)}"
     )
     return [finding]
 

@@ -67,7 +67,7 @@ class RankWork:
 
 
 class RankReduction:
-    """Reduces one rank's trace. It takes two turns, because a wait is told from a pause by the rank's peers."""
+    """Reduces one rank's trace. It takes two turns, because only its peers tell a wait from a pause."""
 
     def __init__(self, trace: RankTrace, steps: StepRows) -> None:
         self._rank = trace.rank

@@ -146,5 +146,7 @@ def _explain_host(case: Case, lead: Suspect, finding: Finding) -> str:
     ranks = [work.rank, *case.work.rank_numbers(lead.peers)]
     if operator := longer_host_operator(case.tables, case.job, ranks, span, excess_ns):
         finding.operators = [operator]
-        clause += f", and the host spent {show_time(operator.total_ns - operator.peers_ns)} more in {operator.name}"
+        clause += (
+            f", and the host spent {show_time(operator.total_ns - operator.peers_ns)} more in {operator.name}"
+        )
     return clause

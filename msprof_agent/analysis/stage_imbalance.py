@@ -40,7 +40,8 @@ def find_stage_imbalance(case: Case) -> list[Finding]:
     finding.out_of = len(work.steps)
     finding.summary = (
         f"stage {cohort.stage} ({who(finding.ranks)}) computes {show_time(loads[heaviest])} in a step, "
-        f"{show_share(excess)} more than the other stages; give it fewer layers: {case.set_price(finding, saving)}"
+        f"{show_share(excess)} more than the other stages; give it fewer layers: "
+        f"{case.set_price(finding, saving)}"
     )
     every_step = np.ones(len(work.steps), bool)
     peers = [int(other.rows[0]) for other in work.cohorts if other is not cohort]

@@ -1,4 +1,4 @@
-"""Sorts the ranks that take longer into slow devices, slow hosts, and those that are merely given more work."""
+"""Sorts the ranks that take longer into slow devices, slow hosts, and those that are given more work."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -86,7 +86,7 @@ class Lineup:
         return [outlier for outlier in found if outlier.row not in slow]
 
     def peers(self, row: int, comparison: Comparison) -> list[int]:
-        """Return the rows of a few ranks that do the same work as this one, and are healthy by this measure."""
+        """Return the rows of a few ranks of the same cohort that are healthy by this measure."""
         rows = self._work.seats[row][0].rows
         healthy = rows[comparison.healthy[rows] & (rows != row)]
         if not len(healthy):
@@ -105,7 +105,9 @@ class Lineup:
 
     def _is_device(self, cohort: Cohort, member: int, peers: list[int], outlier: Outlier) -> bool:
         if cohort.basis is not Basis.KERNELS:
-            return len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN
+            return (
+                len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN
+            )
         return lengthens_all(cohort.grid, member, peers, outlier)
 
     def _slow_device(self, row: int, outlier: Outlier, peers: list[int]) -> Suspect:
@@ -124,7 +126,9 @@ class Lineup:
         grid = _by_stage(cohorts)
         if grid.in_optimizer.all() or not grid.in_optimizer.any():
             return []
-        stages = Comparison(grid.slowness, grid.slowness, [np.arange(len(cohorts))], thresholds.HEALTHY_SPREAD)
+        stages = Comparison(
+            grid.slowness, grid.slowness, [np.arange(len(cohorts))], thresholds.HEALTHY_SPREAD
+        )
         found = []
         for outlier in stages.outliers(thresholds.LEAST_SLOWDOWN, [str(cohort.stage) for cohort in cohorts]):
             rows = cohorts[outlier.row].rows.tolist()
@@ -148,7 +152,9 @@ class Lineup:
             if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:
                 host_ns = work.host - share * excess
                 size = share * outlier.size
-                found.append(Suspect(outlier.row, "host", outlier.steps, size, outlier.lasting, peers, host_ns))
+                found.append(
+                    Suspect(outlier.row, "host", outlier.steps, size, outlier.lasting, peers, host_ns)
+                )
         return found
 
 
@@ -159,7 +165,7 @@ def _ratios(grid: KernelGrid, member: int, peers: list[int], steps: Array) -> Ar
 
 
 def lengthens_all(grid: KernelGrid, member: int, peers: list[int], outlier: Outlier) -> bool:
-    """Return whether a member's slowdown shows in all its kernels, as a device's does and more work's does not.
+    """Return whether a member's slowdown shows in all its kernels, as that of more work does not.
 
     Longer sequences lengthen nearly all kernels too, but never those whose work is fixed: the optimizer's,
     and any that stay steady while the rest vary.

@@ -44,7 +44,7 @@ LEAST_JOB_COST = 0.03
 UNEVEN_SPREAD = 0.065
 """A kernel whose time varies by more than this share is given unequal work. Jitter stays under 5%."""
 UNEVEN_SPIKE = 0.4
-"""A kernel that is this share longer on some rank in most steps is given unequal work, however few have it."""
+"""A kernel that is this share longer on some rank in most steps is given unequal work."""
 HEAVY_STAGE = 0.05
 """A stage has more work if it computes this share longer than the others, which is past device spread."""
 

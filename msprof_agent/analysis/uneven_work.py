@@ -91,15 +91,17 @@ def _describe_lasting(case: Case, lasting: list[Outlier], finding: Finding) -> s
     finding.operators = longer_kernels(case.tables, case.work, heaviest.row, peers, heaviest.steps)
     finding.evidence = find_evidence(case, [outlier.row for outlier in lasting], heaviest.steps)
     return (
-        f"that of {who(finding.ranks, case.job)} is lastingly up to {show_share(heaviest.size)} more than usual, "
-        "while other kernels there are as fast as anywhere"
+        f"that of {who(finding.ranks, case.job)} is lastingly up to {show_share(heaviest.size)} "
+        "more than usual, while other kernels there are as fast as anywhere"
     )
 
 
 def _describe_roaming(case: Case, finding: Finding) -> str:
     work = case.work
     healthy = work.compute / case.device_factors
-    excess = np.concatenate([healthy[cohort.rows] / healthy[cohort.rows].mean() - 1 for cohort in work.cohorts])
+    excess = np.concatenate(
+        [healthy[cohort.rows] / healthy[cohort.rows].mean() - 1 for cohort in work.cohorts]
+    )
     rows = np.concatenate([cohort.rows for cohort in work.cohorts])
     place, step = np.unravel_index(excess.argmax(), excess.shape)
     finding.slowdown = float(excess.max(axis=0).mean())

@@ -66,7 +66,9 @@ def find_awaited(stalls: Stalls, comm: CommOps, stalls_most: Array) -> Array:
     return np.asarray(stalls.in_gap & np.isin(stalls.next_kernel, stalls.next_kernel[convincing]))
 
 
-def host_gaps(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array) -> tuple[Array, Array]:
+def host_gaps(
+    kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array
+) -> tuple[Array, Array]:
     """Return for each step the time in which the rank neither computed nor waited, and the longest such gap.
 
     Unlike idle time, this counts a gap between kernels that an overlapped collective hides.
@@ -93,7 +95,7 @@ class RankGraph:
     start: Array
     end: Array
     before: Array
-    """With `after`, the dependencies: activity `after[n]` cannot start until activity `before[n]` has ended."""
+    """With `after`, the dependencies: activity `after[n]` cannot start until `before[n]` has ended."""
     after: Array
 
 

@@ -64,7 +64,9 @@ def why_no_price(case: Case) -> str | None:
     if not case.job.judged:
         return case.job.reason or "its ranks cannot be told apart"
     if case.work_if_any is None:
-        return "no kernel or collective of it has a measured time; capture with the switches task-time and hccl"
+        return (
+            "no kernel or collective of it has a measured time; capture with the switches task-time and hccl"
+        )
     if case.work.replay_error is None:
         return "as paired, its operations wait for each other in a circle"
     if not case.work.can_price:
@@ -111,7 +113,8 @@ def _fix_links(case: Case, scenario: Scenario, links: list[tuple[int, int]]) -> 
         [(used,)] = case.tables.execute(_LINK_USED, case.job.name, [low, high]).fetchall()
         if not used:
             raise UsageError(
-                f"no transfer between ranks {low} and {high} was measured; the table `links` lists those that were"
+                f"no transfer between ranks {low} and {high} was measured; "
+                "the table `links` lists those that were"
             )
         transfers = mended_transfers(case, (low, high), transfers)
     scenario.set_transfers(transfers)

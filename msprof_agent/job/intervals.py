@@ -19,7 +19,7 @@ class Cover:
 
     @classmethod
     def of(cls, start: Array, end: Array) -> "Cover":
-        """Return the union of these spans. Spans that are given in order of their starts keep their places."""
+        """Return the union of these spans. Spans given in order of their starts keep their places."""
         order = np.argsort(start, kind="stable")
         reached = np.maximum.accumulate(end[order])
         begins = start[order]
@@ -37,4 +37,4 @@ class Cover:
         through = np.cumsum(self.end - self.start)
         last_begun = np.maximum(np.searchsorted(self.start, edges, "right") - 1, 0)
         still_to_come = self.end[last_begun] - np.clip(edges, self.start[last_begun], self.end[last_begun])
-        return np.diff(through[last_begun] - still_to_come)
+        return np.asarray(np.diff(through[last_begun] - still_to_come))

@@ -24,14 +24,18 @@ STEP_TIMES = Table(
     (
         Column("job", TEXT, "the job"),
         Column("rank", INTEGER, "the rank"),
-        Column("step", INTEGER, "the job's own number for the step where a run has it, or else a count from 0"),
+        Column(
+            "step", INTEGER, "the job's own number for the step where a run has it, or else a count from 0"
+        ),
         Column("start_ns", INTEGER, "when the step began, on the job's aligned clock"),
         Column("end_ns", INTEGER, "when its last operation ended"),
         Column("compute_ns", INTEGER, "the time in which a kernel ran; null if no kernels were recorded"),
         Column("exposed_comm_ns", INTEGER, "the time in which a collective ran and no kernel did"),
         Column("overlapped_ns", INTEGER, "the part of `compute_ns` in which a collective ran too"),
         Column("idle_ns", INTEGER, "the time in which neither ran"),
-        Column("found_by", TEXT, "`marks`, the `period` of the operations, or `whole` if neither shows a step"),
+        Column(
+            "found_by", TEXT, "`marks`, the `period` of the operations, or `whole` if neither shows a step"
+        ),
     ),
 )
 _PARTS = ("compute_ns", "exposed_comm_ns", "overlapped_ns", "idle_ns")
@@ -110,7 +114,7 @@ def _job_rows(tables: Database, job: str) -> pa.Table:
     steps = in_agreement(steps)
 
     columns = {rank: _measured(trace, steps[rank]) for rank, trace in traces.items()}
-    sums = tables.execute(_SUMS, job).to_arrow_table()
+    sums: pa.Table = tables.execute(_SUMS, job).to_arrow_table()
     for rank, rows in groups_of(sums["rank"].to_numpy()):
         if rank not in traces or not traces[rank].kernels:
             columns[rank] = _stated(sums.take(rows), steps.get(rank))

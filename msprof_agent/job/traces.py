@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from msprof_agent.arrays import Array, groups_of
 from msprof_agent.store.database import Database
@@ -108,7 +109,8 @@ def empty(kind: type[SomeSpans]) -> SomeSpans:
 def read_by_rank(tables: Database, kind: type[SomeSpans], sql: str, job: str) -> dict[int, SomeSpans]:
     """Return the rows of a query by their column `rank`. Its other columns are the fields of `kind`."""
     parts: dict[int, list[SomeSpans]] = defaultdict(list)
-    for batch in tables.execute(sql, job).to_arrow_reader(_BATCH_ROWS):
+    batches: pa.RecordBatchReader = tables.execute(sql, job).to_arrow_reader(_BATCH_ROWS)
+    for batch in batches:
         spans = kind(*(batch[column.name].to_numpy(zero_copy_only=False) for column in fields(kind)))
         for rank, rows in groups_of(batch["rank"].to_numpy()):
             parts[rank].append(take(spans, rows))

@@ -53,7 +53,8 @@ _MARKED_STEPS = f"""
     SELECT step::VARCHAR AS step, count(*) AS runs, avg(end_ns - start_ns)::BIGINT AS mean_ns,
            max(end_ns - start_ns) AS longest_ns
     FROM steps s
-    WHERE end_ns >= start_ns AND ($1::VARCHAR IS NULL OR (node, run) IN (SELECT (node, run) FROM ranks WHERE job = $1))
+    WHERE end_ns >= start_ns
+      AND ($1::VARCHAR IS NULL OR (node, run) IN (SELECT (node, run) FROM ranks WHERE job = $1))
     GROUP BY s.step ORDER BY s.step LIMIT {MAX_STEPS}"""
 _MEMORY_PEAKS = f"""
     SELECT job, rank, allocated_bytes, reserved_bytes, time_ns - clock_offset_ns AS time_ns
@@ -80,7 +81,7 @@ class Contents(msgspec.Struct):
     memory: MemoryUse
 
 
-class Report(Contents):
+class Report(Contents, omit_defaults=True):
     """All that `report --json` prints."""
 
     capture: str
@@ -92,6 +93,7 @@ class Report(Contents):
     notes: list[str]
     problems: list[Problem]
     undecoded_bytes: int
+    heat: dict[str, Any] | None = None
 
 
 def build_report(

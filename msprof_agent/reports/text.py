@@ -35,7 +35,7 @@ def report(data: Data) -> Lines:
     for job in data["jobs"]:
         yield from _step(job, named=several_jobs)
     yield ""
-    yield from _findings(data["findings"], named=several_jobs)
+    yield from findings(data)
     yield from (printable(f"Note: {note}.") for note in data["notes"])
     if data["undecoded_bytes"]:
         yield f"Note: {show_size(data['undecoded_bytes'])} could not be decoded; `status` lists the files."
@@ -81,18 +81,21 @@ def _shares(step: Data | None) -> Data:
     return {"step_ns": step["step_ns"], **shares}
 
 
-def _findings(findings: list[Data], *, named: bool) -> Lines:
-    if not findings:
+def findings(data: Data) -> Lines:
+    """Yield each finding of a report with its evidence."""
+    found = data["findings"]
+    if not found:
         yield "No findings."
-    for finding in findings[:MAX_FINDINGS]:
-        yield _statement(finding, named=named)
+    for finding in found[:MAX_FINDINGS]:
+        yield _statement(finding, named=len(data["jobs"]) > 1)
         for shown in finding["evidence"]:
-            line = f"{show_time(shown['cost_ns'])} in {shown['op_name']} #{shown['seq']} of group {shown['group_id']}"
+            collective = f"{shown['op_name']} #{shown['seq']} of group {shown['group_id']}"
+            line = f"{show_time(shown['cost_ns'])} in {collective}"
             if shown["planes"]:
                 line += f", planes {fold_numbers(shown['planes'])}"
             yield f"    {printable(line)}"
-    if len(findings) > MAX_FINDINGS:
-        yield f"and {len(findings) - MAX_FINDINGS} more findings, which --json lists"
+    if len(found) > MAX_FINDINGS:
+        yield f"and {len(found) - MAX_FINDINGS} more findings, which --json lists"
 
 
 def _opportunities(opportunities: list[Data], *, named: bool) -> Lines:
@@ -161,7 +164,9 @@ def _section(
     rows = rows[:limit]
     keys = [key for key in columns.split() if any(row.get(key) is not None for row in rows)]
     left = [place for place, key in enumerate(keys) if key in _TEXT_COLUMNS]
-    yield from table(list(map(_heading, keys)), ([_shown(key, row.get(key)) for key in keys] for row in rows), left)
+    yield from table(
+        list(map(_heading, keys)), ([_shown(key, row.get(key)) for key in keys] for row in rows), left
+    )
 
 
 def _heading(key: str) -> str:
