@@ -157,7 +157,9 @@ def _limits_of_comparison(case: Case) -> Iterator[str]:
             f"the ranks share only {count(len(work.steps), 'step')}, too few to tell a small slowdown from "
             f"chance or from uneven work; capture {thresholds.ADVISED_STEPS} steps or more"
         )
-    elif advised := case.lineup.devices.steps_needed(thresholds.BLATANT_SLOWDOWN):
+    elif KERNEL_TIMES.is_met(case) and (
+        advised := case.lineup.devices.steps_needed(thresholds.BLATANT_SLOWDOWN)
+    ):
         yield (
             f"the work varies so much that {count(len(work.steps), 'step')} could hide a device that is "
             f"{thresholds.BLATANT_SLOWDOWN:.0%} slow; capture {advised} steps to tell"

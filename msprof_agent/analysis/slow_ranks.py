@@ -112,6 +112,8 @@ def _named(case: Case, culprit: Culprit) -> Finding:
     finding.occurrences = int(lead.steps.sum())
     finding.out_of = len(lead.steps)
     when = f"in {finding.occurrences} of {count(finding.out_of, 'step')}"
+    if finding.out_of == 1:
+        when = "in the one step that was captured"
     if lead.lasting and not lead.steps[0]:
         finding.since_step = int(case.work.steps[lead.steps][0])
         when = f"from step {finding.since_step} on"

@@ -67,12 +67,9 @@ class Lineup:
         self.totals = Comparison(work.compute, work.compute, cohorts, thresholds.HEALTHY_SPREAD)
 
         own = work.compute + work.host
-        host = work.host
-        if len(work.steps) == 1:
-            host = host - work.longest_gap  # One long gap in one step may be a pause that anyone could have.
         host_share = float(np.median(work.host.sum(axis=1) / np.maximum(own.sum(axis=1), 1)))
         spread = math.hypot(thresholds.HEALTHY_SPREAD / 2, thresholds.HOST_SPREAD * host_share)
-        self.hosts = Comparison(host, own, cohorts, spread)
+        self.hosts = Comparison(work.host, own, cohorts, spread)
 
         found = [*self._slow_hosts(), *self._slow_stages(), *self._slow_devices()]
         found.sort(key=lambda suspect: suspect.weight)
@@ -145,8 +142,10 @@ class Lineup:
             work = self._work.ranks[outlier.row]
             peers = self.peers(outlier.row, self.hosts)
             own = (work.compute + self.hosts.baseline[outlier.row])[outlier.steps].sum()
-            values = work.host - work.longest_gap * (len(self._work.steps) == 1)
-            excess = np.maximum(values - self.hosts.baseline[outlier.row], 0) * outlier.steps
+            excess = np.maximum(work.host - self.hosts.baseline[outlier.row], 0) * outlier.steps
+            longest_excess = work.longest_gap - np.median(self._work.longest_gap[peers], axis=0)
+            if len(excess) == 1 and longest_excess[0] > excess[0] / 2:
+                continue  # One long gap in one step may be a pause that any rank could have.
             shown = _shown_by_launches(work, [self._work.ranks[peer] for peer in peers], outlier.steps)
             share = min(shown / excess.sum(), 1)
             if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:

@@ -114,10 +114,10 @@ def _job_rows(tables: Database, job: str) -> pa.Table:
     steps = in_agreement(steps)
 
     columns = {rank: _measured(trace, steps[rank]) for rank, trace in traces.items()}
-    sums: pa.Table = tables.execute(_SUMS, job).to_arrow_table()
-    for rank, rows in groups_of(sums["rank"].to_numpy()):
+    sums = tables.execute(_SUMS, job).fetchnumpy()
+    for rank, rows in groups_of(sums["rank"]):
         if rank not in traces or not traces[rank].kernels:
-            columns[rank] = _stated(sums.take(rows), steps.get(rank))
+            columns[rank] = _stated({name: sums[name][rows] for name in ("step", *_PARTS)}, steps.get(rank))
     return _table(job, columns)
 
 
@@ -241,9 +241,8 @@ def _measured(trace: RankTrace, steps: Steps) -> dict[str, Array]:
     }
 
 
-def _stated(sums: pa.Table, steps: Steps | None) -> dict[str, Array]:
+def _stated(columns: dict[str, Array], steps: Steps | None) -> dict[str, Array]:
     """Return a rank's columns from Huawei's sums. They have no times, so a step ends with its collectives."""
-    columns = {name: sums[name].to_numpy() for name in ("step", *_PARTS)}
     lengths = columns["compute_ns"] + columns["exposed_comm_ns"] + columns["idle_ns"]
     ends = np.cumsum(lengths)
     if steps and len(steps.numbers) == len(lengths):

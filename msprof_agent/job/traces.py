@@ -1,5 +1,6 @@
 """Each rank's kernels and communication as arrays, on its job's aligned clock."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -109,7 +110,8 @@ def empty(kind: type[SomeSpans]) -> SomeSpans:
 def read_by_rank(tables: Database, kind: type[SomeSpans], sql: str, job: str) -> dict[int, SomeSpans]:
     """Return the rows of a query by their column `rank`. Its other columns are the fields of `kind`."""
     parts: dict[int, list[SomeSpans]] = defaultdict(list)
-    batches: pa.RecordBatchReader = tables.execute(sql, job).to_arrow_reader(_BATCH_ROWS)
+    tables.need(" ".join(re.findall(r"(?:FROM|JOIN) (\w+)", sql)))
+    batches: pa.RecordBatchReader = tables.connection.sql(sql, params=[job]).to_arrow_reader(_BATCH_ROWS)
     for batch in batches:
         spans = kind(*(batch[column.name].to_numpy(zero_copy_only=False) for column in fields(kind)))
         for rank, rows in groups_of(batch["rank"].to_numpy()):
