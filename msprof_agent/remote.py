@@ -21,7 +21,7 @@ from msprof_agent.errors import Error, NotFound, UsageError
 from msprof_agent.net import Address, client_tls
 from msprof_agent.protocol.alerts import Alert, WatchedJob
 from msprof_agent.protocol.names import check_name
-from msprof_agent.protocol.requests import Export, Exported, Imported, Query, Receipts
+from msprof_agent.protocol.requests import Export, Exported, Imported, Query, Receipts, WhatIf
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.text import show_size
@@ -91,11 +91,14 @@ class Remote:
             now = time.monotonic()
             time.sleep(min(_POLL_SECONDS + (now - began) / 50 + 3 * (now - asked_at), _MAX_POLL_SECONDS))
 
-    def report(self, capture: str, hang_seconds: float) -> bytes:
-        return self._read("GET", _path(capture, "/report", hang_seconds=hang_seconds))
+    def report(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
+        return self._read("GET", _path(capture, "/report", hang_seconds=hang_seconds, job=job))
 
-    def html(self, capture: str, hang_seconds: float) -> bytes:
-        return self._read("GET", _path(capture, "/report.html", hang_seconds=hang_seconds))
+    def whatif(self, capture: str, question: WhatIf) -> bytes:
+        return self._read("POST", _path(capture, "/whatif"), question)
+
+    def html(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
+        return self._read("GET", _path(capture, "/report.html", hang_seconds=hang_seconds, job=job))
 
     def query(self, capture: str, query: Query) -> bytes:
         return self._read("POST", _path(capture, "/query"), query)
@@ -196,7 +199,8 @@ def operator_name() -> str | None:
 
 
 def _path(capture: str, rest: str = "", **parameters: object) -> str:
-    return f"/api/captures/{quote(check_name(capture))}{rest}?{urlencode(parameters)}".rstrip("?")
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return f"/api/captures/{quote(check_name(capture))}{rest}?{urlencode(given)}".rstrip("?")
 
 
 def _failure(response: HTTPResponse, address: Address) -> Error:

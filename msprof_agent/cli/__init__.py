@@ -16,6 +16,7 @@ from msprof_agent.text import printable
 COMMANDS = [
     *("demo", "start", "stop", "status", "report", "query", "export", "diff", "nodes", "captures", "import"),
     *(
+        "whatif",
         "jobs",
         "alerts",
         "inspect",

@@ -13,6 +13,7 @@ from msprof_agent.job.align import align
 from msprof_agent.job.cache import Cache
 from msprof_agent.job.merge import merge
 from msprof_agent.job.ranks import Topology
+from msprof_agent.job.steps import step_times
 from msprof_agent.job.views import VIEWS
 from msprof_agent.store import database
 from msprof_agent.store.database import Database, name_sql
@@ -20,7 +21,7 @@ from msprof_agent.store.layout import Store
 
 COMMON = ("ranks", "api_calls", "tasks", "hccl_tasks", "planes", "collectives", "links", "kernel_marks")
 """The tables that an export always writes, and that a message about an unknown table lists."""
-TABLES = tuple(dict.fromkeys((*COMMON, "jobs", "groups", *database.PUBLIC)))
+TABLES = tuple(dict.fromkeys((*COMMON, "jobs", "groups", "step_times", *database.PUBLIC)))
 """The public tables."""
 
 
@@ -29,7 +30,7 @@ class CaptureTables(Database):
 
     def __init__(self, store: Store, capture: str, **config: Any) -> None:
         super().__init__(store, capture, **config)
-        self.undefined.update(VIEWS)
+        self.undefined.update(VIEWS, step_times=partial(self.kept, "step_times", step_times))
         for name in schemas.TABLES:
             self.undefined[name] = partial(self._merged_table, name)
 

@@ -11,12 +11,22 @@ DIFF_THRESHOLD = 0.1
 TRACE_BYTES = 200 * 10**6
 
 ExportFormat = Literal["raw", "parquet", "trace", "ascend"]
+Rank = Annotated[int, Meta(ge=0, le=2**32)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Query(msgspec.Struct, forbid_unknown_fields=True):
     sql: Annotated[str, Meta(max_length=MAX_SQL_CHARACTERS)]
     format: Literal["table", "json", "csv", "arrow"] = "table"
+
+
+class WhatIf(msgspec.Struct, forbid_unknown_fields=True):
+    """What to mend in a job before it is replayed."""
+
+    job: str | None = None
+    fix_ranks: list[int] = []
+    fix_links: list[tuple[Rank, Rank]] = []
+    even: bool = False
 
 
 class Export(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
