@@ -103,8 +103,11 @@ class Remote:
     def query(self, capture: str, query: Query) -> bytes:
         return self._read("POST", _path(capture, "/query"), query)
 
-    def diff(self, before: str, after: str, threshold: float) -> bytes:
-        return self._read("GET", _path(before, f"/diff/{quote(check_name(after))}", threshold=threshold))
+    def diff(
+        self, before: str, after: str, threshold: float, job: str | None = None, after_job: str | None = None
+    ) -> bytes:
+        route = f"/diff/{quote(check_name(after))}"
+        return self._read("GET", _path(before, route, threshold=threshold, job=job, after_job=after_job))
 
     def export(self, capture: str, request: Export, out: Path) -> Exported:
         self._progress("the aggregator is preparing the export")

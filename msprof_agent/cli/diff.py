@@ -4,7 +4,7 @@ import msgspec
 from msprof_agent.cli import options
 from msprof_agent.cli.output import PARTLY_DONE, show
 from msprof_agent.protocol.requests import DIFF_THRESHOLD
-from msprof_agent.reports import text
+from msprof_agent.reports import diff_text
 
 _PERCENT = options.Parsed(
     "percent", lambda given: click.FloatRange(0, 1e6)(given.strip().removesuffix("%")) / 100
@@ -17,17 +17,28 @@ _PERCENT = options.Parsed(
 @click.option(
     "--threshold", type=_PERCENT, default=DIFF_THRESHOLD, help="What counts as a change.  [default: 10%]"
 )
+@click.option("--job", metavar="JOB", help="The job to compare, if a capture holds several.")
+@click.option("--after-job", metavar="JOB", help="The job in AFTER, if it has another name there.")
 @options.as_json
 @options.with_backend
-def command(backend: options.Backend, before: str, after: str, threshold: float, as_json: bool) -> int:
-    """Compare two captures by operator, collective, rank and link.
+def command(
+    backend: options.Backend,
+    before: str,
+    after: str,
+    threshold: float,
+    job: str | None,
+    after_job: str | None,
+    as_json: bool,
+) -> int:
+    """Compare two captures by step, operator, collective, rank, link and memory.
 
-    The exit status is 3 if anything has become slower by more than the threshold.
+    The exit status is 3 if anything has grown by more than the threshold, and 1 if the
+    captures have nothing in common.
 
     \b
     Example:
       msprof-agent diff monday tuesday --threshold 5%
     """
-    result = msgspec.json.decode(backend.diff(before, after, threshold))
-    show(as_json, result, text.diff(result))
+    result = msgspec.json.decode(backend.diff(before, after, threshold, job, after_job))
+    show(as_json, result, diff_text.diff(result))
     return PARTLY_DONE if result["regressed"] else 0

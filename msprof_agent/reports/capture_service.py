@@ -45,8 +45,10 @@ class CaptureService(LocalStore):
         work = partial(run_query, self.settings, capture, query)
         return isolated(work, self.settings.query_time, self.settings.query_memory)
 
-    def diff(self, before: str, after: str, threshold: float) -> bytes:
-        return msgspec.json.encode(diff(self._merged(before), self._merged(after), threshold))
+    def diff(
+        self, before: str, after: str, threshold: float, job: str | None = None, after_job: str | None = None
+    ) -> bytes:
+        return msgspec.json.encode(diff(self._merged(before), self._merged(after), threshold, job, after_job))
 
     def export(self, capture: str, request: Export, out: Path) -> Exported:
         match request.format:

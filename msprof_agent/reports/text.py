@@ -197,19 +197,3 @@ def prediction(data: Data) -> Lines:
         f"Replayed {count(data['steps'], 'step')} of {data['job']}. "
         f"Unchanged, the replay is within {data['replay_error']:.1%} of the measured time."
     )
-
-
-def diff(data: Data) -> Lines:
-    worse = sum(change["regression"] for change in data["changes"])
-    yield (
-        f"{data['before']} to {data['after']}: {count(worse, 'regression')} past {data['threshold']:.0%}, "
-        f"of {data['compared']} means compared"
-    )
-    rows = [change | {"change": _change(change)} for change in data["changes"]]
-    yield from _section("Changes", rows, "kind name per before_ns after_ns change", "worst first")
-
-
-def _change(change: Data) -> str:
-    if change["change"] is None:
-        return "new" if change["before_ns"] is None else "gone"
-    return f"{change['change']:+.0%}"
