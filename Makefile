@@ -3,13 +3,21 @@ BIN := .venv/bin
 # Modules are compiled as they are first used, which is quicker than compiling all at the install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench accuracy soak fuzz
+.PHONY: demo test test-slow mutate lint bench accuracy soak fuzz
 
 demo: .venv/aggregator.installed
 	@$(BIN)/msprof-agent demo
 
 test: .venv/test.installed
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 -m 'not slow' $(ARGS)
+
+test-slow: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 8 -m slow $(ARGS)
+
+# ARGS can name mutants by a pattern, such as "'msprof_agent.watch.*'", or "'*3'" for a tenth of all.
+mutate: .venv/mutate.installed
+	$(BIN)/mutmut run $(ARGS) > /dev/null
+	@$(BIN)/mutmut results --all true | awk -F': ' '{ seen[$$2]++ } END { for (fate in seen) print seen[fate], fate }'
 
 lint: .venv/ci.installed
 	$(BIN)/ruff check .

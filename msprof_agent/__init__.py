@@ -3,4 +3,4 @@
 The public modules are `msprof_agent.client` and `msprof_agent.reporter`; all else is private.
 """
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
+# The mutation tester runs a copy of the project in the folder `mutants`.
+_CHECKOUT = PROJECT.parent if PROJECT.name == "mutants" else PROJECT
 NEED_ALL = bool(os.environ.get("MSPROF_TESTS_NEED_ALL"))
 _TOOLS = [PROJECT / ".tools/conda/bin", PROJECT / ".tools/peer/bin", "/usr/sbin"]
 
@@ -16,7 +18,7 @@ def lacking(reason):
 
 
 def shared(path):
-    found = PROJECT.parent / "shared" / path
+    found = _CHECKOUT.parent / "shared" / path
     return found if found.exists() else lacking(f"the reference material {path} is not beside the project")
 
 
