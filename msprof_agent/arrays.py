@@ -29,6 +29,13 @@ class Rows(dict[str, Array]):
         places = np.flatnonzero(index) if index.dtype == bool else index
         return Rows({name: column.take(places, axis=0) for name, column in self.items()})
 
+    def where(self, chosen: Array) -> "Rows":
+        """Return the chosen rows. If all are, the columns are shared rather than copied."""
+        return Rows(self) if chosen.all() else self.take(chosen)
+
+    def select(self, names: Sequence[str]) -> "Rows":
+        return Rows({name: self[name] for name in names})
+
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
@@ -60,7 +67,20 @@ def _format(field: Field) -> Any:
 
 def at(values: Array, index: Array, default: int = NONE) -> Array:
     """`values[index]`, with `default` where the index is NONE."""
-    return np.append(values, default)[index]
+    dtype = np.int64 if values.dtype.kind == "u" else values.dtype
+    return np.append(values, np.array(default, dtype)).take(index)
+
+
+def widened(records: Array, *names: str) -> dict[str, Array]:
+    """Return these fields of some records as 64-bit columns."""
+    return {name: records[name].astype(np.int64) for name in names}
+
+
+def unset_as_none(values: Array) -> Array:
+    """Return an unsigned field as signed numbers, with NONE where it is all ones."""
+    if values.itemsize == 1:
+        return np.where(values == np.iinfo(np.uint8).max, NONE, values.astype(np.int32))
+    return values.view(f"i{values.itemsize}").copy()
 
 
 def mix(*columns: Array | int) -> Array:
@@ -104,6 +124,13 @@ def ordinals(keys: Array) -> Array:
     return result
 
 
+def first_rows(groups: Array, size: int) -> Array:
+    """Return the first row of each of `size` groups, or NONE. A row whose group is NONE is in none."""
+    first = np.full(size + 1, NEVER)
+    np.minimum.at(first, groups, np.arange(len(groups)))
+    return np.where(first == NEVER, NONE, first)[:size]
+
+
 def groups_of(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each key, and its rows."""
     order = np.argsort(keys, kind="stable")
@@ -131,6 +158,13 @@ class Index:
         first, rows = self.bounds(wanted)
         return at(self.order, np.where(rows > 0, first + np.minimum(n, rows - 1), NONE))
 
+    def matches(self, wanted: Array) -> tuple[Array, Array]:
+        """Return every pair of a place in `wanted` and a row that has its key, in the order of `wanted`."""
+        first, rows = self.bounds(wanted)
+        place = np.repeat(np.arange(len(wanted)), rows)
+        skipped = first - (np.cumsum(rows) - rows)
+        return place, self.order[np.arange(len(place)) + skipped[place]]
+
 
 class Timeline:
     """Rows grouped by key and ordered by time."""
@@ -138,7 +172,10 @@ class Timeline:
     def __init__(self, keys: Array, times: Array) -> None:
         by_time = np.argsort(times, kind="stable")
         index = Index(keys[by_time])
-        self.order, self._keys, self._times = by_time[index.order], index.keys, times[by_time]
+        self.order = by_time[index.order]
+        self._keys = index.keys
+        self._row_times = times
+        self._times = times[by_time]
         self._stride = len(keys) + 1
         self._places = np.searchsorted(self._keys, self._keys) * self._stride + index.order
 
@@ -152,6 +189,24 @@ class Timeline:
             self._places, first * self._stride + np.searchsorted(self._times, times, "right")
         )
         return first, np.where(at(self._keys, first) == keys, last, first) - 1
+
+    def last_until(self, keys: Array, times: Array) -> Array:
+        """Return each key's last row that is not after the time, or NONE."""
+        first, last = self.places(keys, times)
+        return at(self.order, np.where(last >= first, last, NONE))
+
+    def first_from(self, keys: Array, times: Array) -> Array:
+        """Return each key's first row that is not before the time, or NONE."""
+        following = self.places(keys, times - 1)[1] + 1
+        return np.where(at(self._keys, following) == keys, at(self.order, following), NONE)
+
+    def nearest(self, keys: Array, times: Array) -> Array:
+        """Return each key's row that is nearest to the time, or NONE."""
+        before = self.last_until(keys, times)
+        after = self.first_from(keys, times)
+        since = np.where(before == NONE, NEVER, times - at(self._row_times, before))
+        until = np.where(after == NONE, NEVER, at(self._row_times, after) - times)
+        return np.where(since <= until, before, after)
 
 
 def reduce_by(operation: np.ufunc, groups: Array, values: Array, size: int, initial: int) -> Array:

@@ -11,14 +11,14 @@ import msgspec
 from msprof_agent.disk.runs import files_below
 from msprof_agent.disk.slices import Slices, why_bad
 from msprof_agent.errors import Error
-from msprof_agent.records.fields import kind_of_record, read_record
-from msprof_agent.records.framing import Framer
+from msprof_agent.records.fields import read_record
+from msprof_agent.records.catalog import OPAQUE
+from msprof_agent.records.framing import Framer, Scan
 from msprof_agent.records.kernel_marks import kernel_marks
+from msprof_agent.records.layout import Kind
 from msprof_agent.records.sidecars import hash_entries, type_entries
 from msprof_agent.records.streams import (
     KERNEL_LOG,
-    OPAQUE,
-    TAGGED,
     Slice,
     dictionary_of,
     is_record_file,
@@ -30,6 +30,8 @@ _CHUNK_BYTES = 1024 * 1024
 
 
 class Bad(msgspec.Struct):
+    """Bytes that are not records."""
+
     file: str
     offset: int
     size: int
@@ -37,6 +39,8 @@ class Bad(msgspec.Struct):
 
 
 class Inspection(msgspec.Struct):
+    """What one stream holds."""
+
     files: list[str]
     bytes: int
     records: int = 0
@@ -48,11 +52,9 @@ class Inspection(msgspec.Struct):
 
 def inspect_path(path: Path, limit: int) -> Iterator[Inspection]:
     """In a folder, a stream's slices are read as one, since a record can lie across two."""
-    files = (
-        [str(path / name) for name in files_below(path) if is_record_file(name)]
-        if path.is_dir()
-        else [str(path)]
-    )
+    files = [str(path)]
+    if path.is_dir():
+        files = [str(path / name) for name in files_below(path) if is_record_file(name)]
     if not files:
         raise Error(f"no record files below {path}; give a run folder, or files named *.slice_N")
     ordered = sorted((slice_of(file) or Slice(file, 0), file) for file in files)
@@ -61,9 +63,11 @@ def inspect_path(path: Path, limit: int) -> Iterator[Inspection]:
         found = Inspection([file for file, _ in slices.pieces], slices.size)
         if slices.path.endswith(KERNEL_LOG) or dictionary_of(slices.path):
             entries = list(_text_entries(slices))
-            found.records, found.shown = len(entries), entries[:limit]
+            found.records = len(entries)
+            found.shown = entries[:limit]
         elif slices.grammar is OPAQUE:
-            found.bad, found.bad_bytes = [Bad(slices.path, 0, slices.size, "no known layout")], slices.size
+            found.bad = [Bad(slices.path, 0, slices.size, "no known layout")]
+            found.bad_bytes = slices.size
         else:
             _read_records(slices, found, limit)
         yield found
@@ -82,29 +86,37 @@ def _text_entries(slices: Slices) -> Iterator[dict[str, Any]]:
 def _read_records(slices: Slices, found: Inspection, limit: int) -> None:
     beside = Path(slices.path).parent.glob("*hash_dic*slice_*[0-9]")
     names = {key: name for path in beside for key, name in hash_entries(path.read_bytes())}
-    framer, origin, kinds = Framer(slices.grammar), 0, Counter[str]()
+    framer = Framer(slices.grammar)
+    kinds = Counter[str]()
+    origin = 0
     for start in range(0, slices.size, _CHUNK_BYTES):
         end = start + _CHUNK_BYTES
         data, scan = framer.feed(slices.content(start, end), final=end >= slices.size)
-        spans = (span for good in scan.good for span in slices.grammar.walk(data, good))
-        one_kind = slices.kind is not None and slices.kind.stream != "ts_track"
-        for first, last in islice(spans, limit - len(found.shown) if one_kind else None):
-            kind = (
-                kind_of_record(data[first:last], slices.kind)
-                if slices.kind or slices.grammar is TAGGED
-                else None
-            )
-            kinds[kind.table if kind else "of no known layout"] += not one_kind
-            if kind and len(found.shown) < limit:
-                fields = read_record(kind, data[first:last], names)
-                found.shown.append({"offset": origin + first, "table": kind.table, **fields})
-        if one_kind and slices.kind:
-            kinds[slices.kind.table] += scan.records
-        for first, last in scan.bad:
-            found.bad_bytes += last - first
-            if len(found.bad) < MAX_LISTED:
-                found.bad.append(
-                    Bad(*slices.locate(origin + first), last - first, why_bad(slices, origin + first))
-                )
-        found.records, origin = found.records + scan.records, origin + len(data)
+        kinds += _count_kinds(slices, data, scan)
+        known = ((at, record, kind) for at, record, kind in _records(slices, data, scan) if kind)
+        if slices.type.kinds:
+            for at, record, kind in islice(known, limit - len(found.shown)):
+                fields = read_record(kind, record, names)
+                found.shown.append({"offset": origin + at, "table": kind.table, **fields})
+        for first, last in scan.bad[: MAX_LISTED - len(found.bad)]:
+            file, offset = slices.locate(origin + first)
+            found.bad.append(Bad(file, offset, last - first, why_bad(slices, origin + first)))
+        found.bad_bytes += scan.bad_bytes
+        found.records += scan.records
+        origin += len(data)
     found.kinds = dict(kinds)
+
+
+def _records(slices: Slices, data: bytes, scan: Scan) -> Iterator[tuple[int, bytes, Kind | None]]:
+    for good in scan.good:
+        for first, last in slices.grammar.walk(data, good):
+            record = data[first:last]
+            yield first, record, slices.type.kind_of(record)
+
+
+def _count_kinds(slices: Slices, data: bytes, scan: Scan) -> Counter[str]:
+    """Where a stream has one kind only, no record has to be visited."""
+    kinds = slices.type.kinds
+    if len(kinds) == 1 and not kinds[0].sign:
+        return Counter({kinds[0].table: scan.records})
+    return Counter(kind.table if kind else "of no known layout" for *_, kind in _records(slices, data, scan))

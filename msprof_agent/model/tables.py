@@ -200,6 +200,7 @@ RANK_TASKS = Table(
         _STREAM,
         _TASK,
         Column("notify_id", INTEGER, "the signal that it records or waits for, read as a signed number"),
+        Column("counts_as", LABEL, "`transit` or `wait`, if its time is a part of either sum"),
     ),
 )
 

@@ -12,9 +12,11 @@ from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.framework.reader import FrameworkReader
 from msprof_agent.readers.interface import Reader, Reading, Sink, StartOver
 from msprof_agent.readers.parsed.reader import ParsedReader
-from msprof_agent.readers.raw.columns import kind_schemas
+from msprof_agent.readers.raw.columns import record_schemas
 from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
+
+__all__ = ["READERS", "RunProgress", "read_run", "record_schemas", "stored_schemas"]
 
 READERS: tuple[Reader, ...] = (
     RawReader(),
@@ -35,12 +37,6 @@ class RunProgress(msgspec.Struct):
     """What each reader remembers, by the reader's name."""
     needs_stand_in: bool = False
     """Whether the raw run was read to its end and gave no device work."""
-
-
-@cache
-def record_schemas() -> Mapping[str, pa.Schema]:
-    """Return the schema of each table that holds one kind of record as it was written."""
-    return kind_schemas()
 
 
 @cache

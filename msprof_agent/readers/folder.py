@@ -124,7 +124,7 @@ class Folder:
     def device_clock(self, path: str) -> Clock:
         device = self.device_of(path)
         rate = megahertz(_dig(self._json("info.json", device), "DeviceInfo", 0, "hwts_frequency"))
-        if rate is None and not base_name(path).startswith(("stars_soc", "ts_track")):
+        if rate is None and base_name(path).startswith(("hwts", "DATA_PREPROCESS")):
             self.doubts.add(f"no hwts_frequency in info.json, so the 910's {_HWTS_MHZ} MHz is assumed")
             rate = megahertz(_HWTS_MHZ)
         if rate is None:
@@ -148,6 +148,19 @@ class Folder:
         start = self._json("start_info", None, anywhere=True)
         microseconds = _integer(start.get("collectionTimeBegin"))
         return microseconds and microseconds * 1000 % _LIMIT
+
+    @property
+    def work_starts_ns(self) -> int | None:
+        """When the profile started, if the host's records can be set against that. Earlier ones are no work."""
+        is_anchored = self._host_rate(None) is None or bool(self._log("host_start.log", None))
+        start = self._json("start_info", None)
+        if is_anchored and _integer(start.get("clockMonotonicRaw")) is not None:
+            return self.started_ns
+        return None
+
+    @property
+    def platform(self) -> int | None:
+        return _integer(self.info("platform_version"))
 
     @property
     def ended_ns(self) -> int | None:

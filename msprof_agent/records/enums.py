@@ -4,6 +4,7 @@ from msprof_agent.records.layout import Names
 
 
 def _names(words: str, first: int = 0) -> dict[int, str]:
+    """Number the words in turn. A dash leaves a number out."""
     return {number: word for number, word in enumerate(words.split(), first) if word != "-"}
 
 
@@ -11,7 +12,10 @@ def number_of(names: Names, name: str) -> int:
     return next(number for number, known in names.items() if known == name)
 
 
-RUNTIME_LEVEL, HCCL_LEVEL, NODE_LEVEL = 5000, 5500, 10000
+RUNTIME_LEVEL = 5000
+HCCL_LEVEL = 5500
+AICPU_LEVEL = 6000
+NODE_LEVEL = 10000
 LEVEL = {
     30000: "pytorch",
     25000: "pta",
@@ -19,7 +23,7 @@ LEVEL = {
     20000: "acl",
     15000: "model",
     NODE_LEVEL: "node",
-    6000: "aicpu",
+    AICPU_LEVEL: "aicpu",
     HCCL_LEVEL: "hccl",
     RUNTIME_LEVEL: "runtime",
     4500: "prof",
@@ -29,6 +33,8 @@ LEVEL = {
 
 ACL_API_TYPE = _names("OP MODEL RUNTIME OTHERS", first=1)
 TASK_TYPE = _names("AI_CORE AI_CPU AIV WRITE_BACK MIX_AIC MIX_AIV FFTS_PLUS DSA_SQE DVPP HCCL FUSION")
+CORE = TASK_TYPE | {2: "AI_VECTOR_CORE"}
+"""Where a kernel runs, as Huawei's summaries name the same numbers."""
 SHAPE_TYPE = _names("STATIC DYNAMIC")
 STEP_TAG = _names("BEGIN END")
 TENSOR_TYPE = _names("INPUT OUTPUT")
@@ -42,6 +48,8 @@ DATA_TYPE = _names(
 )
 DATA_TYPE_2021 = {number: name for number, name in DATA_TYPE.items() if number <= 28}
 """GE's later types did not exist yet, and MindSpore used those numbers for its own."""
+PRIMARY_FORMAT_BITS = 0xFF
+"""The higher bits of a format give variants of it."""
 FORMAT = _names(
     """NCHW NHWC ND NC1HWC0 FRACTAL_Z NC1C0HWPAD NHWC1C0 FSR_NCHW FRACTAL_DECONV C1HWNC0 - - NC1HWC0_C04
     FRACTAL_Z_C04 CHWN - HWCN NC1KHKWHWC0 BN_WEIGHT FILTER_HWCK - - - - - C1HWNCoC0 MD NDHWC FRACTAL_ZZ
@@ -55,6 +63,9 @@ RDMA_TYPE = _names("NOTIFY PAYLOAD")
 ROLE = _names("DST SRC")
 REDUCE_OP = _names("SUM MUL MAX MIN")
 HCCL_DATA_TYPE = _names("INT8 INT16 INT32 FP16 FP32 INT64 UINT64 UINT8 UINT16 UINT32 FP64 BF16")
+
+GRAPH_STATUS = _names("CAPTURED DESTROYED")
+MARKER = _names("HEAD TAIL")
 
 DEVICE_EVENT = _names("START END") | _names("SUBTASK_START SUBTASK_END", first=34)
 

@@ -1,46 +1,52 @@
 """Reading single records with the standard library, for `inspect`."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msprof_agent.records import enums
-from msprof_agent.records.kinds import BY_TAG
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
 from msprof_agent.records.sidecars import fixed_text, mixed_text
 
-
-def kind_of_record(record: bytes, stream_kind: Kind | None) -> Kind | None:
-    if stream_kind is None:
-        return BY_TAG.get((int.from_bytes(record[2:4], "little"), len(record)))
-    other_tag = stream_kind.stream == "ts_track" and record[1] != stream_kind.type
-    return None if other_tag or len(record) != stream_kind.size else stream_kind
+_TIMES = (Meaning.HOST_TIME, Meaning.DEVICE_TIME)
 
 
 def read_record(kind: Kind, record: bytes, names: Mapping[int, str]) -> dict[str, Any]:
-    """A record's fields, with times as the raw stamps and hashes looked up in `names`."""
-    values: dict[str, Any] = {}
-    _read_fields(kind.fields, record, names, values)
+    """Return a record's fields, with times as the raw stamps and hashes looked up in `names`."""
+    if kind.entries:
+        return {"entries": _read_entries(kind, record, names)}
+    record = record.ljust(kind.size, b"\0")
+    values = _read_fields(kind.fields, record, names)
     if kind.arms and (arm := kind.arm_of(values["name"])):
-        _read_fields(kind.arms[arm], record, names, values)
+        values |= _read_fields(kind.arms[arm], record, names)
     return values
 
 
-def _read_fields(
-    fields: tuple[Field, ...], record: bytes, names: Mapping[int, str], values: dict[str, Any]
-) -> None:
+def _read_entries(kind: Kind, record: bytes, names: Mapping[int, str]) -> list[dict[str, Any]]:
+    assert kind.entries
+    used = kind.entries.room
+    if kind.entries.counted_at is not None:
+        used = min(used, record[kind.entries.counted_at])
+    starts = (kind.entries.offset + n * kind.entries.size for n in range(used))
+    return [_read_fields(kind.fields, record[start:], names) for start in starts]
+
+
+def _read_fields(fields: tuple[Field, ...], record: bytes, names: Mapping[int, str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     plain_offsets = {field.offset for field in fields if field.meaning is Meaning.NUMBER}
     for field in fields:
-        is_time = field.meaning in (Meaning.HOST_TIME, Meaning.DEVICE_TIME)
-        if is_time and field.offset in plain_offsets:
+        name = field.name
+        if field.meaning is Meaning.BEFORE_START:
             continue
-        used = min(values[field.counted_by], field.length) if field.counted_by else 1
-        elements = [
-            _value(field, struct.unpack_from("<" + field.code, record, field.offset + n * field.size), names)
-            for n in range(used)
-        ]
-        name = field.name.removesuffix("_ns") + "_stamp" if is_time else field.name
-        values[name] = elements if field.counted_by else elements[0]
+        if field.meaning in _TIMES:
+            if field.offset in plain_offsets:
+                continue
+            name = name.removesuffix("_ns") + "_stamp"
+        used = min(values[field.counted_by], field.length) if field.counted_by else field.length
+        offsets = (field.offset + n * field.size for n in range(used))
+        elements = [_value(field, struct.unpack_from("<" + field.code, record, at), names) for at in offsets]
+        values[name] = elements if field.length > 1 else elements[0]
+    return values
 
 
 def _value(field: Field, raw: tuple[Any, ...], names: Mapping[int, str]) -> Any:
@@ -56,14 +62,17 @@ def _value(field: Field, raw: tuple[Any, ...], names: Mapping[int, str]) -> Any:
         return names.get(value, str(value % 2**64))
     if field.optional and value == 256**field.size - 1:
         return None
-    return field.names.get(value, str(value)) if field.names else value
+    if field.names:
+        return field.names.get(value, str(value))
+    return value
 
 
-def read_tensor(words: tuple[int, ...] | list[int], data_types: Names) -> dict[str, Any]:
+def read_tensor(words: Sequence[int], data_types: Names) -> dict[str, Any]:
+    """Name the parts of one tensor. Its shape ends at the first dimension of 0."""
     direction, layout, data_type, *dimensions = words
     return {
         "tensor_type": enums.TENSOR_TYPE.get(direction, str(direction)),
-        "format": enums.FORMAT.get(layout & 0xFF, str(layout)),
+        "format": enums.FORMAT.get(layout & enums.PRIMARY_FORMAT_BITS, str(layout)),
         "data_type": data_types.get(data_type, str(data_type)),
         "shape": dimensions[: [*dimensions, 0].index(0)],
     }

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from msprof_agent.records.kinds import BY_TAG
+from msprof_agent.records.kinds_2021 import BY_TAG
 
 CHAIN = 3
 HEADER_BYTES = 4
@@ -20,6 +20,8 @@ MAX_RECORD_BYTES = 64 * 1024
 _COLUMN_RECORDS = 4096
 
 Span = tuple[int, int]
+Column = tuple[int, re.Pattern[bytes]]
+"""An offset within a record, and what that byte of each record in a row must match."""
 
 
 @dataclass
@@ -50,6 +52,12 @@ class Scan:
 
 
 class Grammar(Protocol):
+    """How the bytes of one type of stream are cut into records."""
+
+    @property
+    def size(self) -> int:
+        """The size of every record, or 0 if sizes differ."""
+
     def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan: ...
 
     def walk(self, data: bytes, span: Span) -> Iterator[Span]:
@@ -58,6 +66,8 @@ class Grammar(Protocol):
 
 class Opaque:
     """A file that is carried but not read as records."""
+
+    size = 0
 
     def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
         return Scan(end=len(data))
@@ -68,6 +78,8 @@ class Opaque:
 
 class Lines:
     """Text. Lines are not counted as records."""
+
+    size = 0
 
     def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan:
         end = data.rfind(b"\n") + 1
@@ -152,7 +164,7 @@ class Marked:
         while at < end:
             yield at, (at := at + self.size_at(data, at))
 
-    def _stride(self, data: bytes, at: int) -> tuple[int, list[tuple[int, re.Pattern[bytes]]]]:
+    def _stride(self, data: bytes, at: int) -> tuple[int, list[Column]]:
         """The size of records like the one at `at`, or 0, and what each byte of their headers must match."""
         return self.size, self._columns
 
@@ -249,7 +261,7 @@ class Tagged(Marked):
     def size_at(self, data: bytes, at: int) -> int:
         return self._sizes[data[at + 2]] if data[at + 2] else self._acl_size(data, at)
 
-    def _stride(self, data: bytes, at: int) -> tuple[int, list[tuple[int, re.Pattern[bytes]]]]:
+    def _stride(self, data: bytes, at: int) -> tuple[int, list[Column]]:
         if not self._header.match(data, at) or not (tag := data[at + 2]):
             return 0, []
         return self._sizes[tag], [
@@ -286,6 +298,39 @@ class Tagged(Marked):
             for size in sorted({size for _, size in shapes})
         )
         return b"ZZ(?:" + b"|".join((*by_size, long_acl)) + b")"
+
+
+class DeviceLog(Marked):
+    """Records of 64 bytes, or on a 950 of 32. Only the place of the next header tells which."""
+
+    SHORT = 32
+    LONG = 64
+
+    def __init__(self, header: tuple[bytes, bytes, bytes, bytes]) -> None:
+        super().__init__(header)
+        last = HEADER_BYTES - 1
+        self._no_header_inside = (self.SHORT + last, re.compile(b"[^" + header[last] + b"]*"))
+
+    def size_at(self, data: bytes, at: int) -> int:
+        if len(data) == at + self.SHORT or self._header.match(data, at + self.SHORT):
+            return self.SHORT
+        return self.LONG
+
+    def walk(self, data: bytes, span: Span) -> Iterator[Span]:
+        """The header that told the last record's size may have been cut off, but its end is known."""
+        at, end = span
+        while at < end:
+            size = min(self.size_at(data, at), end - at)
+            yield at, at + size
+            at += size
+
+    def _bytes_to_decide(self, data: bytes, at: int, size: int) -> int:
+        return max(size, self.SHORT + HEADER_BYTES)
+
+    def _stride(self, data: bytes, at: int) -> tuple[int, list[Column]]:
+        if self._header.match(data, at + self.SHORT):
+            return self.SHORT, self._columns
+        return self.LONG, [*self._columns, self._no_header_inside]
 
 
 class SelfSized(Marked):

@@ -1,13 +1,12 @@
-"""What a file's name says about it."""
+"""What a file's name says about it: its stream, its slice, its device and its generation."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from msprof_agent.records.framing import Grammar, Lines, Marked, Opaque, SelfSized, Tagged, Unmarked
-from msprof_agent.records.kinds import BY_STREAM, FAMILY_SIZES
-from msprof_agent.records.layout import Kind
+from msprof_agent.records.catalog import stream_type_of
+from msprof_agent.records.framing import Grammar
 
 HOST_DEVICE = 64
 DONE = ".done"
@@ -16,21 +15,7 @@ SOCKET_STREAM = "records"
 """The stream of a socket connection that names none."""
 PRODUCER_FILE = "producer.json"
 
-_LEVELLED = (b"Z", b"Z", b".", rb"[\x0b-\x59\x5b-\xff]")  # A level of 0x5axx would let a row of Zs pass.
-TAGGED, LINES, OPAQUE = Tagged(), Lines(), Opaque()
-_FAMILIES: dict[str, Grammar] = {
-    **{family: Marked(_LEVELLED, size) for family, size in FAMILY_SIZES.items()},
-    "variable": SelfSized(_LEVELLED, offset=12, width=4, base=24),
-}
-_DEVICE_STREAMS: dict[str, Grammar] = {
-    "stars_soc": Marked((b".", b".", rb"\xd3", rb"\x6b"), 64),
-    "hwts": Unmarked(64),
-    "ts_track": SelfSized((b".", rb"[\x01-\x20]", rb"[\x08-\xff]", rb"\x00"), offset=2, width=1, base=0),
-}
-_MODULES_2021 = {"aclmodule", "framework", "runtime", "data_preprocess", "hccl", "msprof", SOCKET_STREAM}
-
 _SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
-_HOST_STREAM = re.compile(r"(?:(?:un)?aging\.)?(api_event|compact|additional|variable)\.(\w+)")
 _DICTIONARY = re.compile(r"\b(hash|type_info|data_format)_dic\b")
 _DEVICE_FOLDER = re.compile(r"(?:^|/)device_(\d{1,3})/")
 _DEVICE_SUFFIX = re.compile(r"\.(\d{1,3})(?:\.slice_\d+)?(?:\.done)?$")
@@ -68,26 +53,8 @@ def dictionary_of(path: str) -> str | None:
 
 
 def grammar_of(path: str, head: bytes = b"") -> Grammar:
-    """How to frame a stream: by its name or, for a name that we do not know, by its first bytes."""
-    name = base_name(path)
-    module = name.partition(".")[0]
-    if name.endswith(DONE):
-        return OPAQUE
-    if dictionary_of(name) or name.endswith(KERNEL_LOG):
-        return LINES
-    if match := _HOST_STREAM.match(name):
-        return _FAMILIES[match[1]]
-    if module in _DEVICE_STREAMS:
-        return _DEVICE_STREAMS[module]
-    return TAGGED if module.lower() in _MODULES_2021 or TAGGED.begins(head) else OPAQUE
-
-
-def kind_in(path: str) -> Kind | None:
-    """The one kind of record in a stream, where its name says so."""
-    name = base_name(path)
-    if match := _HOST_STREAM.match(name):
-        return BY_STREAM.get("api_event" if match[1] == "api_event" else f"{match[1]}.{match[2]}")
-    return BY_STREAM.get(name.partition(".")[0])
+    """Return how to frame a stream: by its name or, for a name that does not tell, by its first bytes."""
+    return stream_type_of(path, head).grammar
 
 
 @_remembered

@@ -39,7 +39,7 @@ _VIEWS = {
     "api_calls": f"""
         SELECT node, run, level, CASE WHEN level = 'hccl' THEN coalesce(item, name) ELSE name END AS name,
                thread_id::BIGINT AS thread_id, start_ns, end_ns, item
-        FROM api_event
+        FROM api_event WHERE NOT before_start
         UNION ALL SELECT node, run, 'acl', api_name, thread_id, start_ns, end_ns, NULL FROM acl_api
         UNION ALL SELECT node, run, 'runtime', api_name, thread_id, start_ns, end_ns, NULL
         FROM runtime_api

@@ -1,1 +1,1 @@
-"""A run folder to Arrow tables: both record formats, device logs, clocks and the HCCL join."""
+"""The reader of the profiler's own records. `docs/decoding.md` follows a record through these modules."""

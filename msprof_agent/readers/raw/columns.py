@@ -1,218 +1,147 @@
-"""Each kind's own table, derived from its row in the layout table.
+"""Each kind's own table, which follows from its layout.
 
 Names arrive after their records, so a name is kept as `<field>_hash`, and `names` resolves it.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
-from msprof_agent.arrays import NONE, Array, distinct, dtype_of, mix
+from msprof_agent.arrays import NONE, Array, distinct, dtype_of
 from msprof_agent.model.schema import HASH_SUFFIX
-from msprof_agent.readers.clocks import Clock
-from msprof_agent.readers.raw.reader import Records
+from msprof_agent.readers.raw.arrow import constant, named, numbers, optional, texts
+from msprof_agent.readers.raw.chunks import Records
+from msprof_agent.readers.raw.context import Context
 from msprof_agent.records import enums
-from msprof_agent.records.kinds import KINDS, kind_of
+from msprof_agent.records.catalog import all_kinds, kind_of
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
-from msprof_agent.records.sidecars import fixed_text, mixed_text, name_hash
+from msprof_agent.records.sidecars import fixed_text
 
-_SMALL_ENUM = 64
-"""Numbers below this serve as their own places in a column's dictionary."""
-
-
-@dataclass
-class Context:
-    """What a stream's records need around them to become rows."""
-
-    node: str = ""
-    run: str = ""
-    run_id: int = 0
-    device: int | None = None
-    host_clock: Clock = field(default_factory=Clock)
-    device_clock: Clock = field(default_factory=Clock)
-    guesses: dict[int, str] = field(default_factory=dict)
-    """Names found in the records themselves. A dictionary overrules them."""
-    complain: Callable[[Array, str], None] = lambda offsets, cause: None
-
-    def type_hashes(self, levels: Array | int, types: Array) -> Array:
-        """A type's name holds for one run only, so its hash includes the run."""
-        keys = numbers(
-            np.asarray(levels, np.int64) << 32 | types.astype(np.int64) & 0xFFFFFFFF
-        ).dictionary_encode()
-        known = keys.dictionary.to_numpy()
-        guesses = (f"{key >> 32}_{key & 0xFFFFFFFF}" for key in known.tolist())
-        self.guesses.update(zip((hashes := mix(self.run_id, known)).tolist(), guesses, strict=True))
-        return np.asarray(hashes[keys.indices.to_numpy()])
-
-    def text_hashes(self, texts: Sequence[str]) -> Array:
-        hashes = [_hash_of(text) for text in texts]
-        self.guesses.update(zip(hashes, texts, strict=True))
-        return np.array(hashes, np.int64)
-
-    def mixed_hashes(self, column: Array) -> Array:
-        """A string of up to 8 bytes could also be a hash, so it keeps its bytes as its key."""
-        values, index = distinct(column)
-        hashes = []
-        for raw in values.tolist():
-            text, key = mixed_text(raw), int.from_bytes(raw[:8].ljust(8, b"\0"), "little", signed=True)
-            if text:
-                key = _hash_of(text) if len(raw.partition(b"\0")[0]) > 8 else key
-                self.guesses[key] = text
-            hashes.append(key)
-        return np.array(hashes, np.int64)[index]
-
-
-_hash_of = lru_cache(maxsize=65_536)(name_hash)
-
-
-def numbers(values: Array, absent: Array | None = None) -> pa.Array:
-    return pa.array(
-        np.ascontiguousarray(values), mask=absent if absent is not None and absent.any() else None
-    )
-
-
-def optional(values: Array) -> pa.Array:
-    return numbers(values, values == NONE)
-
-
-def texts(index: Array, values: Iterable[str], absent: Array | None = None) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(
-        numbers(index.astype(np.int32, copy=False), absent), pa.array(values, pa.string()), safe=False
-    )
-
-
-def constant(text: str, rows: int) -> pa.Array:
-    return texts(np.zeros(rows, np.int32), [text])
-
-
-def named(values: Array, names: Names, absent: Array | None = None) -> pa.Array:
-    index = values if absent is None else values * ~absent
-    if index.min(initial=0) >= 0 and (top := int(index.max(initial=0))) < _SMALL_ENUM:
-        return texts(index, [names.get(number, str(number)) for number in range(top + 1)], absent)
-    encoded = numbers(values, absent).dictionary_encode()
-    labels = [names.get(number, str(number)) for number in encoded.dictionary.to_pylist()]
-    return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(labels, pa.string()), safe=False)
+_HASHED = (Meaning.HASH, Meaning.MIXED, Meaning.TYPE)
+_NO_ARM = ""
 
 
 def table_of(records: Records, context: Context) -> pa.Table:
     kind = records.kind
     if not kind.arms:
-        return conform(_table(records.values, records.offsets, kind, kind.fields, context), kind.table)
+        return _conform(_table(records, kind.fields, context), kind.table)
     arms = arms_of(records)
-    tables, places = [], []
-    for arm in (*kind.arms, None):
-        rows = np.flatnonzero(arms == (arm or ""))
-        values = (records.arm(arm) if arm else records.values)[rows]
-        fields = kind.fields + kind.arms.get(arm or "", ())
-        tables.append(conform(_table(values, records.offsets[rows], kind, fields, context), kind.table))
+    tables = []
+    places = []
+    for arm in (*kind.arms, _NO_ARM):
+        rows = np.flatnonzero(arms == arm)
+        values = records.arm(arm) if arm else records.values
+        own = Records(kind, values[rows], records.offsets[rows])
+        tables.append(_conform(_table(own, kind.fields + kind.arms.get(arm, ()), context), kind.table))
         places.append(rows)
-    if (arms == "").any():
-        context.complain(records.offsets[arms == ""], "an HCCL record's name picks no known layout")
+    if (arms == _NO_ARM).any():
+        context.complain(records.offsets[arms == _NO_ARM], "an HCCL record's name picks no known layout")
     return pa.concat_tables(tables).take(np.argsort(np.concatenate(places)))
 
 
 def arms_of(records: Records) -> Array:
-    """The arm of each record's union; the empty string if its name picks none."""
+    """Return the arm of each record's union, or the empty string if its name picks none."""
     names, index = distinct(records.values["name"])
-    return np.array([records.kind.arm_of(fixed_text(name)) or "" for name in names.tolist()], "U8")[index]
+    arms = [records.kind.arm_of(fixed_text(name)) or _NO_ARM for name in names.tolist()]
+    return np.array(arms, str)[index]
 
 
 @cache
-def kind_schemas() -> Mapping[str, pa.Schema]:
-    """Kinds and arms that share a table give it all their columns."""
+def record_schemas() -> Mapping[str, pa.Schema]:
+    """Return the schema of each kind's table. Kinds and arms that share a table give it all their columns."""
     found: dict[str, list[pa.Schema]] = {}
-    for kind in KINDS:
+    for kind in all_kinds():
         for arm in ((), *kind.arms.values()):
-            nothing = np.zeros(0, dtype_of(kind.fields + arm, kind.size))
-            found.setdefault(kind.table, []).append(
-                _table(nothing, nothing, kind, kind.fields + arm, Context()).schema
-            )
-    shared = {
-        table: pa.unify_schemas(schemas, promote_options="permissive") for table, schemas in found.items()
-    }
-    return {
-        table: _narrowed(schema, table) if len(found[table]) == 1 else schema
-        for table, schema in shared.items()
-    }
+            found.setdefault(kind.table, []).append(_schema(kind, kind.fields + arm))
+    schemas = {}
+    for table, own in found.items():
+        if len(own) == 1:
+            schemas[table] = _with_few_nulls(own[0], kind_of(table))
+        else:
+            schemas[table] = pa.unify_schemas(own, promote_options="permissive")
+    return schemas
 
 
-def _narrowed(schema: pa.Schema, table: str) -> pa.Schema:
+def _schema(kind: Kind, fields: tuple[Field, ...]) -> pa.Schema:
+    nothing = np.zeros(0, dtype_of(fields, kind.row_size))
+    return _table(Records(kind, nothing, nothing), fields, Context()).schema
+
+
+def _with_few_nulls(schema: pa.Schema, kind: Kind) -> pa.Schema:
     """A column that cannot be null is written a third faster."""
-    optional = {
-        "device_id",
-        "file_device_id",
-        *(spec.name for spec in kind_of(table).fields if spec.optional),
-    }
-    return pa.schema(f.with_nullable(f.name in optional or f.name.endswith("_ns")) for f in schema)
+    nullable = {"device_id", "file_device_id", *(field.name for field in kind.fields if field.optional)}
+    return pa.schema(f.with_nullable(f.name in nullable or f.name.endswith("_ns")) for f in schema)
 
 
-def conform(columns: pa.Table, table: str) -> pa.Table:
-    schema, present = kind_schemas()[table], columns.column_names
-    return pa.table(
-        [columns[f.name] if f.name in present else pa.nulls(len(columns), f.type) for f in schema],
-        schema=schema,
-    )
+def _conform(columns: pa.Table, table: str) -> pa.Table:
+    schema = record_schemas()[table]
+    present = columns.column_names
+    arrays = [columns[f.name] if f.name in present else pa.nulls(len(columns), f.type) for f in schema]
+    return pa.table(arrays, schema=schema)
 
 
-def _table(
-    values: Array, offsets: Array, kind: Kind, fields: tuple[Field, ...], context: Context
-) -> pa.Table:
-    rows = len(values)
+def _table(records: Records, fields: tuple[Field, ...], context: Context) -> pa.Table:
+    rows = len(records.values)
     columns = {"node": constant(context.node, rows), "run": constant(context.run, rows)}
-    if not kind.level and kind.stream != "api_event":
-        name = "file_device_id" if any(f.name == "device_id" for f in fields) else "device_id"
-        columns[name] = optional(np.full(rows, NONE if context.device is None else context.device, np.int16))
-    for spec in fields:
-        hashed = spec.meaning in (Meaning.HASH, Meaning.MIXED, Meaning.TYPE)
-        columns[spec.name + HASH_SUFFIX * hashed] = _column(spec, values, offsets, context)
+    if records.kind.per_device:
+        has_own = any(field.name == "device_id" for field in fields)
+        device = NONE if context.device is None else context.device
+        columns["file_device_id" if has_own else "device_id"] = optional(np.full(rows, device, np.int16))
+    for field in fields:
+        suffix = HASH_SUFFIX if field.meaning in _HASHED else ""
+        columns[field.name + suffix] = _column(field, records, context)
     return pa.table(columns)
 
 
-def _column(spec: Field, records: Array, offsets: Array, context: Context) -> pa.Array:
-    values = records[spec.name]
-    if spec.counted_by:
-        return _list(spec, records, offsets, context)
-    match spec.meaning:
+def _column(field: Field, records: Records, context: Context) -> pa.Array:
+    values = records.values[field.name]
+    if field.length > 1:
+        return _list_column(field, records, context)
+    match field.meaning:
         case Meaning.HOST_TIME | Meaning.DEVICE_TIME:
-            clock = context.host_clock if spec.meaning is Meaning.HOST_TIME else context.device_clock
+            clock = context.host_clock if field.meaning is Meaning.HOST_TIME else context.device_clock
             return optional(clock.to_ns(values) if clock.known else np.full(len(values), NONE))
+        case Meaning.BEFORE_START:
+            times = context.host_clock.to_ns(values)
+            return numbers((times != NONE) & (times < context.started_ns))
         case Meaning.TYPE:
-            return numbers(context.type_hashes(records["level"], values))
+            return numbers(context.type_hashes(records.values["level"], values))
         case Meaning.MIXED:
             hashes = context.mixed_hashes(values)
-            _check_text(hashes, context.guesses, spec, offsets, context)
+            _check_text(hashes, context.guesses, field, records, context)
             return numbers(hashes)
         case Meaning.TEXT:
             known, index = distinct(values)
             decoded = [fixed_text(raw) for raw in known.tolist()]
-            _check_text(index, dict(enumerate(decoded)), spec, offsets, context)
+            _check_text(index, dict(enumerate(decoded)), field, records, context)
             return texts(index, decoded)
-    values = values & spec.mask if spec.mask else np.ascontiguousarray(values)
-    absent = values == np.iinfo(values.dtype).max if spec.optional else None
-    return named(values, spec.names, absent) if spec.names else numbers(values, absent)
+    values = values & field.mask if field.mask else np.ascontiguousarray(values)
+    absent = values == np.iinfo(values.dtype).max if field.optional else None
+    if field.names:
+        return named(values, field.names, absent)
+    return numbers(values, absent)
 
 
-def _check_text(
-    keys: Array, decoded: Mapping[int, str], spec: Field, offsets: Array, context: Context
-) -> None:
+def _check_text(keys: Array, decoded: Mapping[int, str], field: Field, records: Records, context: Context) -> None:
     mended = [key for key, text in decoded.items() if "\ufffd" in text]
     if mended and (rows := np.isin(keys, mended)).any():
-        context.complain(offsets[rows], f"{spec.name} is not valid UTF-8; its bad bytes are shown as \ufffd")
+        cause = f"{field.name} is not valid UTF-8; its bad bytes are shown as \ufffd"
+        context.complain(records.offsets[rows], cause)
 
 
-def _list(spec: Field, records: Array, offsets: Array, context: Context) -> pa.Array:
-    counts = records[spec.counted_by]
-    # A fusion's count is its total, and more records follow.
-    if spec.name != "fusion_op" and (over := counts > spec.length).any():
-        context.complain(offsets[over], f"{spec.counted_by} is past the {spec.length} that a record holds")
-    counts = np.minimum(counts, spec.length).astype(np.int32)
-    elements = records[spec.name][np.arange(spec.length) < counts[:, None]]
-    is_tensor = spec.meaning is Meaning.TENSORS
-    return _lists(counts, _tensors(elements, spec.names or {}) if is_tensor else numbers(elements))
+def _list_column(field: Field, records: Records, context: Context) -> pa.Array:
+    counts = np.full(len(records.values), field.length)
+    if field.counted_by:
+        counts = records.values[field.counted_by]
+    if not field.continues and (over := counts > field.length).any():
+        context.complain(records.offsets[over], f"{field.counted_by} is past the {field.length} that a record holds")
+    counts = np.minimum(counts, field.length).astype(np.int32)
+    elements = records.values[field.name][np.arange(field.length) < counts[:, None]]
+    if field.meaning is Meaning.TENSORS:
+        return _lists(counts, _tensors(elements, field.names or {}))
+    return _lists(counts, numbers(elements))
 
 
 def _lists(counts: Array, elements: pa.Array) -> pa.Array:
@@ -221,13 +150,15 @@ def _lists(counts: Array, elements: pa.Array) -> pa.Array:
 
 def _tensors(words: Array, data_types: Names) -> pa.Array:
     """MindSpore numbers formats and data types its own way, so the raw numbers are kept too."""
-    in_use = np.logical_and.accumulate(words[:, 3:] != 0, axis=1)
-    parts: dict[str, Any] = {
-        "tensor_type": named(words[:, 0], enums.TENSOR_TYPE),
-        "format": named(words[:, 1] & 0xFF, enums.FORMAT),
-        "data_type": named(words[:, 2], data_types),
-        "format_number": numbers(words[:, 1]),
-        "data_type_number": numbers(words[:, 2]),
-        "shape": _lists(in_use.sum(axis=1), numbers(words[:, 3:][in_use])),
+    direction, layout, data_type = words[:, :3].T
+    dimensions = words[:, 3:]
+    in_use = np.logical_and.accumulate(dimensions != 0, axis=1)
+    parts = {
+        "tensor_type": named(direction, enums.TENSOR_TYPE),
+        "format": named(layout & enums.PRIMARY_FORMAT_BITS, enums.FORMAT),
+        "data_type": named(data_type, data_types),
+        "format_number": numbers(layout),
+        "data_type_number": numbers(data_type),
+        "shape": _lists(in_use.sum(axis=1), numbers(dimensions[in_use])),
     }
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))

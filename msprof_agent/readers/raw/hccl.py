@@ -1,4 +1,8 @@
-"""One rank's transit and wait, by plane, by link and by collective."""
+"""One rank's transit and wait, by plane, by link and by collective.
+
+*Transit* is the time of copies over a link and of RDMA transfers. *Wait* is the time of the other waits. A
+collective's transit is the time in which any plane transfers, and its wait the rest in which any waits.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,102 +10,91 @@ from dataclasses import dataclass
 import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, at, reduce_by, starts_of
+from msprof_agent.readers.raw.meanings import COPY, SEND, WAIT, WRITE, meaning_of, means
 from msprof_agent.records import enums
 from msprof_agent.records.enums import number_of
-from msprof_agent.records.layout import plain
-from msprof_agent.records.sidecars import name_hash
 
-WAIT, COPY, SEND, POINT_TO_POINT = "wait", "copy", "send", "p2p"
-TASK_COLUMNS = (
-    *("op", "key", "plane_id", "name", "remote_rank", "role", "link_type", "transport_type", "type"),
-    *("size", "start", "end"),
-)
+__all__ = ["COUNTS_AS", "Sums", "add_up", "meaning_of"]
 
-_ON_CHIP, _ROCE = number_of(enums.LINK, "ON_CHIP"), number_of(enums.LINK, "ROCE")
+COUNTS_AS = {0: "transit", 1: "wait"}
+
+_ON_CHIP = number_of(enums.LINK, "ON_CHIP")
+_ROCE = number_of(enums.LINK, "ROCE")
 _SDMA = number_of(enums.TRANSPORT, "SDMA")
+_UB = number_of(enums.TRANSPORT, "UB")
 _PAYLOAD = number_of(enums.RDMA_TYPE, "PAYLOAD")
 _PULLS = number_of(enums.ROLE, "DST")
+_HANDSHAKE_TASKS = 4
+_P2P_HANDSHAKE_TASKS = 2
+"""How many tasks follow the payload of an RDMA transfer, as Huawei's parser counts them."""
+_PLANE_BITS = 32
 _LONGEST_NS = 2**44
-
-
-def meaning_of(name: str) -> str | None:
-    """What a task's or a collective's name means to the arithmetic."""
-    name = plain(name)
-    if name.startswith(("hcomsend", "hcomreceive", "hcomrecv", "hcombatchsendrecv")):
-        return POINT_TO_POINT
-    return {"notifywait": WAIT, "memcpy": COPY, "reduceinline": COPY, "rdmasend": SEND}.get(name)
-
-
-KNOWN_MEANINGS = {
-    name_hash(name): str(meaning_of(name))
-    for name in (
-        *("Notify_Wait", "Memcpy", "Reduce_Inline", "RDMASend"),
-        *("hcom_send_", "hcom_receive_", "hcom_recv_", "hcom_batchSendRecv_"),
-    )
-}
-"""These need no dictionary, since the hash of a name is the same everywhere."""
-
-
-def means(hashes: Array, meaning: str, meanings: Mapping[int, str]) -> Array:
-    return np.isin(hashes, [key for key, value in meanings.items() if value == meaning])
+"""Windows are cut at about five hours, so that their sum cannot overflow."""
+_USED_COLUMNS = (
+    *("op", "plane_id", "name", "remote_rank", "role", "link_type", "transport_type", "type", "size"),
+    *("start", "end"),
+)
 
 
 @dataclass
 class Sums:
-    """`planes` and `links` point into the ops by their `op` column; `ops` adds columns to them."""
+    """What the tasks add up to. `planes` and `links` point into the ops by their column `op`."""
 
     ops: Rows
     planes: Rows
     links: Rows
+    counts_as: Array
+    """For each task as it was given, a key of `COUNTS_AS` or NONE."""
 
 
 def add_up(ops: Rows, tasks: Rows, meanings: Mapping[int, str]) -> Sums:
-    tasks = tasks.take(np.argsort(tasks["op"] << 32 | tasks["plane_id"], kind="stable"))
-    op, is_first = tasks["op"], starts_of(tasks["op"], tasks["plane_id"])
-    tasks["plane"] = np.cumsum(is_first) - 1
-    sends, inside = _rdma_transfers(tasks, ops["p2p"], meanings)
-    over_a_link = (tasks["transport_type"] == _SDMA) & (tasks["link_type"] > _ON_CHIP)
-    transfers = Rows.concat([sends, tasks.take(means(tasks["name"], COPY, meanings) & over_a_link & ~inside)])
-    waits = Rows({name: tasks[name] for name in ("op", "plane", "remote_rank", "start", "end")})
-    waits = waits.take(means(tasks["name"], WAIT, meanings) & ~inside)
+    """Add up each op's tasks, which are given in the order of their queue.
 
-    start = reduce_by(
-        np.minimum, op, np.where(tasks["start"] == NONE, NEVER, tasks["start"]), ops.size, NEVER
-    )
-    last = reduce_by(np.maximum, op, tasks["end"], ops.size, NONE)
-    measured = start < NEVER
-    moving, waiting = _timed(transfers), _timed(waits)
-    first_transit = reduce_by(np.minimum, moving["op"], moving["start"], ops.size, NEVER)
-    early = Rows(waiting, end=np.minimum(waiting["end"], first_transit[waiting["op"]]))
-    transit = _covered([moving], start, last)
-    totals = Rows(
-        start=np.where(measured, start, NONE),
-        end=np.where(ops["done"], last, NONE),
-        bytes=reduce_by(np.add, transfers["op"], transfers["size"], ops.size, 0),
-        transit=np.where(measured, transit, NONE),
-        wait=np.where(measured, _covered([moving, waiting], start, last) - transit, NONE),
-        sync=np.where(measured, _covered([early], start, last), NONE),
-        **_longest_waits(waits, ops.size),
-    )
-    planes = Rows(op=op[is_first], plane_id=tasks["plane_id"][is_first])
-    planes["tasks"] = np.bincount(tasks["plane"], minlength=planes.size)
-    planes["bytes"] = reduce_by(np.add, tasks["plane"], tasks["size"], planes.size, 0)
-    for name, rows in (("transit", moving), ("wait", waiting)):
-        time = reduce_by(np.add, rows["plane"], rows["end"] - rows["start"], planes.size, 0)
-        planes[name] = np.where(measured[planes["op"]], time, NONE)
-    # Bytes whose time is not known would inflate a measured link's bandwidth.
-    return Sums(
-        totals, planes, _links(transfers.take((transfers["end"] != NONE) | ~measured[transfers["op"]]))
-    )
+    An op says whether it is `p2p`. It may have a `start`, before which nothing counts, and may say that its
+    tasks are not `detailed`, which leaves its sums unknown.
+    """
+    order = np.argsort(tasks["op"] << _PLANE_BITS | tasks["plane_id"], kind="stable")
+    tasks = tasks.select(_USED_COLUMNS).take(order)
+    op = tasks["op"]
+    tasks["plane"] = np.cumsum(starts_of(op, tasks["plane_id"])) - 1
+    start = reduce_by(np.minimum, op, np.where(tasks["start"] == NONE, NEVER, tasks["start"]), ops.size, NEVER)
+    if "start" in ops:
+        start = np.where(ops["start"] == NONE, NEVER, ops["start"])
+    detailed = ops.get("detailed", np.ones(ops.size, bool))
+    measured = detailed & (start < NEVER)
+
+    sends, in_send = _rdma_transfers(tasks, ops["p2p"], meanings)
+    is_copy = _copies_over_links(tasks, meanings) & ~in_send
+    is_wait = means(tasks["name"], WAIT, meanings) & ~in_send
+    transfers = Rows.concat([sends, tasks.take(is_copy)])
+    waits = _from_start(tasks.select(("op", "plane", "remote_rank", "start", "end")).take(is_wait), start)
+    moving = _timed(transfers)
+    waiting = _timed(waits)
+
+    times = _op_times(moving, waiting, start, reduce_by(np.maximum, op, tasks["end"], ops.size, NONE))
+    totals = Rows({name: np.where(measured, time, NONE) for name, time in times.items()})
+    totals["bytes"] = np.where(detailed, reduce_by(np.add, transfers["op"], transfers["size"], ops.size, 0), NONE)
+    totals.update(_longest_waits(waits, ops.size))
+    only_peer = _only_peers(tasks, ops["p2p"])
+    totals["waited_for"] = np.where(totals["waited_for"] == NONE, only_peer, totals["waited_for"])
+
+    counts_as = np.empty(tasks.size, np.int8)
+    counts_as[order] = np.select([in_send | is_copy, is_wait], list(COUNTS_AS), NONE)
+    # Bytes whose time is not known would inflate the bandwidth of a link that was measured.
+    links = _links(transfers.where((transfers["end"] != NONE) | ~measured[transfers["op"]]))
+    return Sums(totals, _planes(tasks, moving, waiting, measured), links, counts_as)
 
 
-def _timed(rows: Rows) -> Rows:
-    chosen = (rows["start"] != NONE) & (rows["end"] != NONE)
-    return Rows({name: rows[name][chosen] for name in ("op", "plane", "start", "end")})
+def _copies_over_links(tasks: Rows, meanings: Mapping[int, str]) -> Array:
+    """Say which tasks copy over a link. A write loses its role here, so that it counts as a push."""
+    is_write = means(tasks["name"], WRITE, meanings)
+    tasks["role"] = np.where(is_write, NONE, tasks["role"])
+    by_dma = (tasks["transport_type"] == _SDMA) | (tasks["transport_type"] == _UB)
+    return np.asarray((means(tasks["name"], COPY, meanings) | is_write) & by_dma & (tasks["link_type"] > _ON_CHIP))
 
 
 def _rdma_transfers(tasks: Rows, p2p: Array, meanings: Mapping[int, str]) -> tuple[Rows, Array]:
-    """A transfer is a row of payload sends and the handshake after it: four tasks, or two in a send."""
+    """Return the transfers, and which tasks lie in one. A transfer is a row of payloads and its handshake."""
     payload = means(tasks["name"], SEND, meanings) & (tasks["type"] == _PAYLOAD)
     boundary = starts_of(tasks["plane"], payload)
     first = np.flatnonzero(payload & boundary)
@@ -109,7 +102,8 @@ def _rdma_transfers(tasks: Rows, p2p: Array, meanings: Mapping[int, str]) -> tup
     sends = tasks.take(first)
     plane_end = np.searchsorted(tasks["plane"], sends["plane"], "right")
     limit = np.minimum(plane_end, np.append(first[1:], tasks.size)[: len(first)]) - 1
-    last = np.minimum(last_payload + np.where(p2p[sends["op"]], 2, 4), limit)
+    handshake = np.where(p2p[sends["op"]], _P2P_HANDSHAKE_TASKS, _HANDSHAKE_TASKS)
+    last = np.minimum(last_payload + handshake, limit)
     sent = np.cumsum(tasks["size"])
     sends.update(
         size=sent[last_payload] - sent[first] + sends["size"],
@@ -121,29 +115,73 @@ def _rdma_transfers(tasks: Rows, p2p: Array, meanings: Mapping[int, str]) -> tup
     return sends, np.cumsum(edges)[:-1] > 0
 
 
-def _covered(parts: list[Rows], start: Array, last: Array) -> Array:
-    """For each op, the time that at least one of these spans covers. The ops are laid end to end for it."""
-    spans = Rows.concat(parts)
-    op, length = spans["op"], np.clip(last - start, 0, _LONGEST_NS)
+def _from_start(waits: Rows, op_start: Array) -> Rows:
+    """Cut off what precedes each window. The AI CPU's streams wait from the moment that they are filled."""
+    start = op_start[waits["op"]]
+    for edge in ("start", "end"):
+        waits[edge] = np.where((waits[edge] == NONE) | (start == NEVER), NONE, np.maximum(waits[edge], start))
+    return waits
+
+
+def _timed(rows: Rows) -> Rows:
+    return rows.select(("op", "plane", "start", "end")).where((rows["start"] != NONE) & (rows["end"] != NONE))
+
+
+def _op_times(moving: Rows, waiting: Rows, start: Array, end: Array) -> dict[str, Array]:
+    first_transit = reduce_by(np.minimum, moving["op"], moving["start"], len(start), NEVER)
+    early = Rows(waiting, end=np.minimum(waiting["end"], first_transit[waiting["op"]]))
+    transit = _covered(moving, start, end)
+    return {
+        "transit": transit,
+        "wait": _covered(Rows.concat([moving, waiting]), start, end) - transit,
+        "sync": _covered(early, start, end),
+    }
+
+
+def _covered(spans: Rows, op_start: Array, op_end: Array) -> Array:
+    """Return for each op the time that at least one of its spans covers. The ops are laid end to end for it."""
+    op = spans["op"]
+    length = np.clip(op_end - op_start, 0, _LONGEST_NS)
     origin = (np.cumsum(length) - length)[op]
-    begin, end = (np.clip(spans[edge] - start[op], 0, length[op]) + origin for edge in ("start", "end"))
+    begin = np.clip(spans["start"] - op_start[op], 0, length[op]) + origin
+    end = np.clip(spans["end"] - op_start[op], 0, length[op]) + origin
     order = np.argsort(begin, kind="stable")
     reached = np.append(0, np.maximum.accumulate(end[order]))[:-1]
     added = np.maximum(end[order] - np.maximum(begin[order], reached), 0)
-    return reduce_by(np.add, op[order], added, len(start), 0)
+    return reduce_by(np.add, op[order], added, len(op_start), 0)
 
 
 def _longest_waits(waits: Rows, ops: int) -> dict[str, Array]:
-    """The peer of each op's longest wait. One that has not ended is the longest, and has no length."""
-    begun = np.flatnonzero((waits["start"] != NONE) & (waits["remote_rank"] != NONE))
-    op, end = waits["op"][begun], waits["end"][begun]
-    length = np.where(end == NONE, NEVER, end) - waits["start"][begun]
-    longest = length == reduce_by(np.maximum, op, length, ops, 0)[op]
-    chosen = reduce_by(np.maximum, op[longest], np.flatnonzero(longest), ops, NONE)
+    """Return the peer of each op's longest wait. One that has not ended is the longest, and has no length."""
+    waits = waits.where((waits["start"] != NONE) & (waits["remote_rank"] != NONE))
+    op = waits["op"]
+    is_open = waits["end"] == NONE
+    length = np.where(is_open, NEVER, waits["end"]) - waits["start"]
+    longest = np.flatnonzero(length == reduce_by(np.maximum, op, length, ops, 0)[op])
+    chosen = reduce_by(np.maximum, op[longest], longest, ops, NONE)
     return {
-        "waited_for": at(waits["remote_rank"][begun], chosen),
-        "longest_wait": at(np.where(end == NONE, NONE, length), chosen),
+        "waited_for": at(waits["remote_rank"], chosen),
+        "longest_wait": at(np.where(is_open, NONE, length), chosen),
     }
+
+
+def _only_peers(tasks: Rows, p2p: Array) -> Array:
+    """Return the peer of each send or receive whose tasks name just one, even if they have not run."""
+    names_peer = p2p[tasks["op"]] & (tasks["remote_rank"] != NONE) & (tasks["link_type"] != _ON_CHIP)
+    op = tasks["op"][names_peer]
+    peers = tasks["remote_rank"][names_peer].astype(np.int64)
+    highest = reduce_by(np.maximum, op, peers, len(p2p), NONE)
+    return np.where(highest == reduce_by(np.minimum, op, peers, len(p2p), NEVER), highest, NONE)
+
+
+def _planes(tasks: Rows, moving: Rows, waiting: Rows, measured: Array) -> Rows:
+    planes = tasks.select(("op", "plane_id")).take(starts_of(tasks["plane"]))
+    planes["tasks"] = np.bincount(tasks["plane"], minlength=planes.size)
+    planes["bytes"] = reduce_by(np.add, tasks["plane"], tasks["size"], planes.size, 0)
+    for name, rows in (("transit", moving), ("wait", waiting)):
+        time = reduce_by(np.add, rows["plane"], rows["end"] - rows["start"], planes.size, 0)
+        planes[name] = np.where(measured[planes["op"]], time, NONE)
+    return planes
 
 
 def _links(transfers: Rows) -> Rows:
@@ -151,7 +189,8 @@ def _links(transfers: Rows) -> Rows:
     keys = ("op", "plane_id", "remote_rank", "link_type", "pulled")
     transfers = transfers.take(np.lexsort([transfers[key] for key in reversed(keys)]))
     first = starts_of(*(transfers[key] for key in keys))
-    links, link = Rows({key: transfers[key][first] for key in (*keys, "start")}), np.cumsum(first) - 1
+    link = np.cumsum(first) - 1
+    links = transfers.select((*keys, "start")).take(first)
     links["transfers"] = np.bincount(link, minlength=links.size)
     links["bytes"] = reduce_by(np.add, link, transfers["size"], links.size, 0)
     transit = reduce_by(np.add, link, transfers["end"] - transfers["start"], links.size, 0)

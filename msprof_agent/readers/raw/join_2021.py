@@ -1,113 +1,155 @@
 """The join of the 2021 format.
 
-In graph mode one record describes a task that runs in every iteration; in single-operator mode an id
-recurs only when it wraps. One rule covers both: an id's runs take its records in turn.
+In graph mode one record describes a task that runs in every iteration. In single-operator mode an id recurs
+only when it wraps. One rule covers both: the executions of an id take its records in turn.
 """
 
 import numpy as np
 
-from msprof_agent.arrays import (
-    NEVER,
-    NONE,
-    Array,
-    Index,
-    Rows,
-    at,
-    mix,
-    ordinals,
-    reduce_by,
-    starts_of,
-)
-from msprof_agent.readers.raw.facts import FactSet, task_key
-from msprof_agent.readers.raw.joined import Joined, shapes_of, spans_of
+from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, at, mix, ordinals, reduce_by, starts_of
+from msprof_agent.model.tables import TaskKind
+from msprof_agent.readers.raw.facts import FactSet
+from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, KIND_NUMBERS, Joined, Sighting, spans_of
+from msprof_agent.readers.raw.shapes import Shapes, shapes_of
+from msprof_agent.readers.raw.task_ids import IdFormat, device_in, task_key
 from msprof_agent.records.enums import DATA_TYPE_2021
 
-UNFLAGGED = "HCCL tasks follow no Flag record, so they are only in hccl"
+_ITERATION_BITS = 32
 
 
 def join_2021(facts: FactSet) -> Joined:
     spans = spans_of(facts["hwts_event"])
-    ops, hccl, unflagged = _collectives(facts["hccl_2021"], spans)
-    described, tensors = facts["ge_task"], facts["ge_tensor"]
+    records, file_order = _flagged(facts["hccl_2021"])
+    hccl = _executed_tasks(records, file_order, spans)
+    ops = _collectives(records, hccl)
+    tasks, shapes = _tasks(facts, spans, hccl)
+    timed = ops["start"][ops["start"] != NONE]
+    sightings = {
+        Sighting.TIMED_TASK: tasks["start"],
+        Sighting.TIMED_COLLECTIVE: timed,
+        Sighting.DETAILED_COLLECTIVE: timed,
+        Sighting.UNFLAGGED_HCCL: records["time"][records["is_task"] & (records["flag"] == NONE)],
+    }
+    return Joined(tasks, ops, hccl.select(HCCL_TASK_COLUMNS), shapes, sightings)
+
+
+def step_marks(edges: Rows) -> Rows:
+    """Return each step that GE's records state, from its first beginning to its last end."""
+    edges = edges.where(edges["stamp"] != NONE)
+    steps, step = np.unique(edges["step"], return_inverse=True)
+    is_end = edges["is_end"]
+    start = reduce_by(np.minimum, step[~is_end], edges["stamp"][~is_end], len(steps), NEVER)
+    end = reduce_by(np.maximum, step[is_end], edges["stamp"][is_end], len(steps), NONE)
+    return Rows(step=steps, start=start, end=end).where(start != NEVER)
+
+
+def _tasks(facts: FactSet, spans: Rows, hccl: Rows) -> tuple[Rows, Shapes]:
+    described = facts["ge_task"]
     if "hwts_event" in facts:
-        tasks, record = Rows(spans), _in_turn(described["key"], spans["key"])
+        tasks = Rows(spans)
+        record = _in_turn(described["key"], spans["key"])
     else:
-        never = np.full(described.size, NONE)
-        tasks, record = Rows(key=described["key"], start=never, end=never), np.arange(described.size)
+        tasks = Rows(key=described["key"], start=np.full(described.size, NONE), end=np.full(described.size, NONE))
+        record = np.arange(described.size)
     tracks = facts["runtime_track"]
     sent_as = at(tracks["type"], _in_turn(tracks["key"], tasks["key"]), 0)
     as_hccl = at(hccl["name"], Index(hccl["key"]).nth(tasks["key"]), 0)
+    task_type = np.select([record != NONE, sent_as != 0], [at(described["type"], record), sent_as], as_hccl)
+    kinds = [KIND_NUMBERS[TaskKind.COMMUNICATION], KIND_NUMBERS[TaskKind.KERNEL]]
+    tensors = facts["ge_tensor"]
     shape, shapes = shapes_of(tensors["owner"], tensors, described["owner"], DATA_TYPE_2021)
-    tasks["type"] = np.where(
-        record == NONE, np.where(sent_as == 0, as_hccl, sent_as), at(described["type"], record)
-    )
+    stream, task = IdFormat.FLAGGED.ids_of(tasks["key"])
     tasks.update(
-        name=np.where(record == NONE, tasks["type"], at(described["op_name"], record)),
+        device=device_in(tasks["key"]),
+        stream=stream,
+        task=task,
+        type=task_type,
+        name=np.where(record == NONE, task_type, at(described["op_name"], record)),
         op_type=at(described["op_type"], record, 0),
         shape=at(shape, record, 0),
-        is_hccl=as_hccl != 0,
-        core=np.where(record == NONE, NONE, 0),
-        launch_id=np.full(tasks.size, NONE),
-        launched=np.full(tasks.size, NONE),
-        **{name: at(described[name], record) for name in ("batch", "block_dims", "model_id")},
+        in_collective=as_hccl != 0,
+        kind=np.select([as_hccl != 0, record != NONE], kinds, KIND_NUMBERS[TaskKind.OTHER]),
+        model=at(described["model_id"], record),
+        **{name: at(described[name], record) for name in ("batch", "block_dims", "core")},
+        **{name: np.full(tasks.size, NONE) for name in ("launch_id", "launched")},
     )
-    return Joined(tasks, ops, hccl, shapes, {UNFLAGGED: np.full(unflagged, NEVER)})
+    return tasks, shapes
 
 
-def _in_turn(records: Array, runs: Array) -> Array:
-    """The record that describes each run."""
+def _in_turn(records: Array, executions: Array) -> Array:
+    """Return the record that describes each execution. Both are given as keys."""
     index = Index(records)
-    return index.nth(runs, ordinals(runs) % np.maximum(index.bounds(runs)[1], 1))
+    return index.nth(executions, ordinals(executions) % np.maximum(index.bounds(executions)[1], 1))
 
 
-def _collectives(records: Rows, spans: Rows) -> tuple[Rows, Rows, int]:
-    """A `Flag` opens a collective for the records that follow it, of its device and in its stream."""
+def _flagged(records: Rows) -> tuple[Rows, Array]:
+    """Give each record the `flag` that opened its collective: the last one of its device in its stream."""
     lanes = mix(records["file"], records["device_id"])
     order = np.argsort(lanes, kind="stable")
-    records, position = records.take(order), np.arange(records.size)
-    opener = np.maximum.accumulate(np.where(records["is_flag"] | starts_of(lanes[order]), position, 0))
-    flagged = records["is_flag"][opener]
-    # The group's size is in no record; these are what it cannot be less than.
-    sizes = reduce_by(
-        np.maximum, opener, np.maximum(records["rank_size"], records["remote_rank"] + 1), records.size, 0
-    )
+    records = records.take(order)
+    opens = records["is_flag"] | starts_of(lanes[order])
+    opener = np.maximum.accumulate(np.where(opens, np.arange(records.size), 0))
+    records["flag"] = np.where(records["is_flag"][opener], opener, NONE)
+    return records, order
 
-    chosen = np.flatnonzero(records["is_task"] & flagged)
-    chosen = chosen[np.lexsort((order[chosen], records["ts"][opener[chosen]]))]
-    keys = task_key(
-        records["device_id"][chosen] & 0xFFF, records["stream_id"][chosen], records["task_id"][chosen]
-    )
-    sharing, turn = Index(keys).bounds(keys)[1], ordinals(keys)
-    first_span, runs = Index(spans["key"]).bounds(keys)
-    flag = opener[chosen]
-    iterations = reduce_by(np.maximum, flag, (runs - turn + sharing - 1) // sharing, records.size, 1)[flag]
 
-    task = np.repeat(np.arange(len(chosen)), iterations)
-    iteration = ordinals(task)
-    run = iteration * sharing[task] + turn[task]
-    span = np.where(run < runs[task], first_span[task] + run, NONE)
-    hccl = records.take(chosen[task])
+def _executed_tasks(records: Rows, file_order: Array, spans: Rows) -> Rows:
+    """Return each HCCL task once for each `iteration` in which its collective ran."""
+    chosen = np.flatnonzero(records["is_task"] & (records["flag"] != NONE))
+    tasks = records.take(chosen[np.lexsort((file_order[chosen], records["ts"][records["flag"][chosen]]))])
+    keys = task_key(tasks["device_id"], tasks["stream_id"], tasks["task_id"])
+    sharers = Index(keys).bounds(keys)[1]
+    turn = ordinals(keys)
+    first_span, executions = Index(spans["key"]).bounds(keys)
+    own_executions = (executions - turn + sharers - 1) // sharers
+    iterations = reduce_by(np.maximum, tasks["flag"], own_executions, records.size, 1)[tasks["flag"]]
+
+    row = np.repeat(np.arange(tasks.size), iterations)
+    iteration = ordinals(row)
+    execution = iteration * sharers[row] + turn[row]
+    span = np.where(execution < executions[row], first_span[row] + execution, NONE)
+    hccl = tasks.take(row)
+    stream, task = IdFormat.FLAGGED.ids_of(keys[row])
     hccl.update(
-        key=keys[task],
+        key=keys[row],
+        stream=stream,
+        task=task,
+        iteration=iteration,
         start=at(spans["start"], span),
         end=at(spans["end"], span),
         size=np.maximum(hccl["size"], 0),
     )
+    return hccl
 
-    _, first, op = np.unique(flag[task] << 32 | iteration, return_index=True, return_inverse=True)
-    began = reduce_by(np.minimum, op, np.where(span == NONE, NEVER, hccl["start"]), len(first), NEVER)
-    in_order = np.lexsort((first, began))
-    hccl["op"] = np.argsort(in_order)[op]
-    flags = flag[task[first[in_order]]]
+
+def _collectives(records: Rows, hccl: Rows) -> Rows:
+    """Return the collectives in the order in which they began, and give each task its `op`."""
+    identity = hccl["flag"] << _ITERATION_BITS | hccl["iteration"]
+    _, first, op = np.unique(identity, return_index=True, return_inverse=True)
+    size = len(first)
+    start = reduce_by(np.minimum, op, np.where(hccl["start"] == NONE, NEVER, hccl["start"]), size, NEVER)
+    is_over = reduce_by(np.minimum, op, hccl["end"], size, NEVER) != NONE
+    end = reduce_by(np.maximum, op, hccl["end"], size, NONE)
+
+    # No record gives the group's size. It cannot be less than what the stages and the peers imply.
+    flagged = records.where(records["flag"] != NONE)
+    implied = np.maximum(flagged["rank_size"], flagged["remote_rank"] + 1)
+    sizes = reduce_by(np.maximum, flagged["flag"], implied, records.size, 0)
+    flag = hccl["flag"][first]
     ops = Rows(
-        device=records["device_id"][flags],
-        group=records["group_name"][flags],
-        name=records["op_name"][flags],
-        local_rank=np.full(len(flags), NONE),
-        global_rank=records["local_rank"][flags],
-        rank_size=sizes[flags],
-        launch_id=np.full(len(flags), NONE),
-        launched=np.full(len(flags), NONE),
-        done=reduce_by(np.minimum, hccl["op"], hccl["end"], len(flags), NEVER) != NONE,
+        device=records["device_id"][flag],
+        group=records["group_name"][flag],
+        name=records["op_name"][flag],
+        global_rank=records["local_rank"][flag],
+        rank_size=sizes[flag],
+        stream=records["stream_id"][flag],
+        start=np.where(start == NEVER, NONE, start),
+        end=np.where(is_over, end, NONE),
+        algorithm=np.zeros(size, np.int64),
+        fused=np.zeros(size, bool),
+        detailed=np.ones(size, bool),
+        **{name: np.full(size, NONE) for name in ("local_rank", "launch_id", "launched", "count", "data_type")},
     )
-    return ops, hccl, int((records["is_task"] & ~flagged).sum())
+    in_order = np.lexsort((first, start))
+    hccl["op"] = np.argsort(in_order)[op]
+    return ops.take(in_order)

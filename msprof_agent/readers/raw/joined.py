@@ -1,62 +1,87 @@
-"""What the joins of both formats produce, and the steps that they share."""
+"""What the joins of both formats are told of a run, what they produce, and the step that they share."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 
+import msgspec
 import numpy as np
 
-from msprof_agent.arrays import NONE, Array, Index, Rows, at, mix, ordinals, reduce_by
-from msprof_agent.records.fields import read_tensor
-from msprof_agent.records.layout import Names
+from msprof_agent.arrays import NONE, Array, Rows, at
+from msprof_agent.model.tables import TaskKind
+from msprof_agent.readers.raw.shapes import Shapes
+from msprof_agent.readers.raw.task_ids import IdFormat
 
-SHAPE_COLUMNS = tuple(
-    f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "data_types", "formats")
+KIND_NUMBERS = {kind: number for number, kind in enumerate(TaskKind)}
+
+HCCL_TASK_COLUMNS = (
+    *("op", "plane_id", "name", "remote_rank", "role", "link_type", "transport_type", "type", "size"),
+    *("notify_id", "stream", "task", "start", "end"),
 )
+
+
+class Traits(msgspec.Struct, frozen=True):
+    """What the join assumes of a run. If it changes, settled rows are wrong."""
+
+    has_device_log: bool = False
+    has_graphs: bool = False
+    aligned: bool = True
+    """Whether the times of host and device lie on one line."""
+    timed: bool = True
+    """Whether the device's ticks can be turned into nanoseconds at all."""
+    id_format: IdFormat = IdFormat.FLAGGED
+    started_ns: int = NONE
+
+
+class Sighting(str, Enum):
+    """Something that a join counts as it goes. The run's description is made from the counts."""
+
+    TIMED_TASK = "timed task"
+    LAUNCHED_TASK = "launched task"
+    TIMED_COLLECTIVE = "timed collective"
+    DETAILED_COLLECTIVE = "timed collective with tasks"
+    HOST_COLLECTIVE = "collective whose tasks the host queued"
+    BARE_COLLECTIVE = "collective with no HCCL records"
+    AICPU_COLLECTIVE = "collective run from the AI CPU"
+    AICPU_TASKS = "collective with tasks from the AI CPU"
+    AIV_COLLECTIVE = "AIV collective"
+    CCU_COLLECTIVE = "CCU collective"
+    MC2_OPERATOR = "MC2 operator"
+    EMPTY_COLLECTIVE = "collective that ran nothing"
+    RERUN_TASK = "task that ran more often than it was launched"
+    UNLAUNCHED_HCCL = "HCCL record in no launch"
+    UNFLAGGED_HCCL = "HCCL record after no flag"
+
+
+Sightings = dict[Sighting, Array]
+"""The time of each sighting, so that each is counted in one window only."""
 
 
 @dataclass
 class Joined:
+    """The tasks and collectives of a run. An absent number or time is NONE, and an absent hash is 0."""
+
     tasks: Rows
-    """key, batch, name, op_type, type, shape, block_dims, model_id, is_hccl, start, end"""
+    """Each execution of a task, in the columns that `model_rows.task_table` reads."""
     ops: Rows
-    """One rank's part in a collective: device, group, name, local_rank, global_rank, rank_size, done"""
+    """Each part that this rank had in a collective, in the order of their launches."""
     hccl: Rows
-    """Their tasks in launch order: op, the fields of `hccl_info`, key, start, end"""
-    shapes: dict[int, tuple[str, ...]]
-    oddities: dict[str, Array] = field(default_factory=dict)
-    """The times of records that did not join as they should, by cause."""
+    """The collectives' tasks in the order in which they were queued, in `HCCL_TASK_COLUMNS`."""
+    shapes: Shapes
+    sightings: Sightings = field(default_factory=dict)
+
+    def only(self, tasks: Array, ops: Array) -> "Joined":
+        """Return the chosen tasks, and the chosen collectives with their own tasks."""
+        hccl = self.hccl.where(ops[self.hccl["op"]])
+        hccl["op"] = (np.cumsum(ops) - 1)[hccl["op"]]
+        return Joined(self.tasks.where(tasks), self.ops.where(ops), hccl, self.shapes, self.sightings)
 
 
 def spans_of(events: Rows) -> Rows:
-    """Each start with the end that follows it, if there is one; in order of key, then of time."""
+    """Pair each start with the end that follows it, if there is one. Spans are in order of key, then time."""
     by_time = np.argsort(events["time"] * 2 + events["is_end"], kind="stable")
-    order = by_time[np.argsort(events["key"][by_time], kind="stable")]
-    key, time, is_end = events["key"][order], events["time"][order], events["is_end"][order]
-    starts = np.flatnonzero(~is_end)
-    ended = np.append((key[1:] == key[:-1]) & is_end[1:], False)[starts]
-    return Rows(key=key[starts], start=time[starts], end=at(time, np.where(ended, starts + 1, NONE)))
-
-
-def shapes_of(
-    owners: Array, tensors: Rows, wanted: Array, data_types: Names
-) -> tuple[Array, dict[int, tuple[str, ...]]]:
-    """A hash of all the tensor records of each wanted owner, or 0, and what each hash stands for."""
-    known, group = np.unique(owners, return_inverse=True)
-    hashes = reduce_by(np.add, group, mix(tensors["hash"], ordinals(group)), len(known), 0)
-    records, descriptions = Index(group), {}
-    distinct_hashes, examples = np.unique(hashes, return_index=True)
-    for shape, first, rows in zip(distinct_hashes.tolist(), *records.bounds(examples), strict=True):
-        parts = tensors["tensors"][records.order[first : first + rows]]
-        descriptions[shape] = _describe([words for part in parts for words in part], data_types)
-    return at(hashes, Index(known).nth(wanted), 0), descriptions
-
-
-def _describe(tensors: list[list[int]], data_types: Names) -> tuple[str, ...]:
-    """As Huawei's summaries write them: commas between dimensions, semicolons between tensors."""
-    described = [read_tensor(words, data_types) for words in tensors]
-    for tensor in described:
-        tensor["shape"] = ",".join(map(str, tensor["shape"]))
-    return tuple(
-        ";".join(tensor[part] for tensor in described if tensor["tensor_type"] == side)
-        for side in ("INPUT", "OUTPUT")
-        for part in ("shape", "data_type", "format")
-    )
+    events = events.take(by_time[np.argsort(events["key"][by_time], kind="stable")])
+    key = events["key"]
+    starts = np.flatnonzero(~events["is_end"])
+    ended = np.append((key[1:] == key[:-1]) & events["is_end"][1:], False)[starts]
+    end = at(events["time"], np.where(ended, starts + 1, NONE))
+    return Rows(key=key[starts], start=events["time"][starts], end=end)

@@ -1,126 +1,233 @@
-"""One stream of a run: new records into their kind's table, and facts for the join."""
+"""One stream of a run: its new records go into their kind's table, and their facts are held for the join."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows
-from msprof_agent.disk.slices import why_bad
+from msprof_agent.disk.slices import Slices, why_bad
 from msprof_agent.model.runs import Undecoded
 from msprof_agent.readers.clocks import Clock
 from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.interface import Sink, StartOver
-from msprof_agent.readers.raw.columns import Context, table_of
-from msprof_agent.readers.raw.facts import FACTS_2021, facts_of
-from msprof_agent.readers.raw.progress import RawProgress, StreamProgress, Stretch
-from msprof_agent.readers.raw.reader import Chunk, Reader
-from msprof_agent.records.layout import Meaning
-from msprof_agent.records.streams import LINES, base_name
+from msprof_agent.readers.raw.chunks import Chunk, read_chunk
+from msprof_agent.readers.raw.columns import table_of
+from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.facts import Facts, facts_of
+from msprof_agent.readers.raw.facts_2021 import FACTS_2021
+from msprof_agent.readers.raw.model_rows import unjoined_tables
+from msprof_agent.readers.raw.progress import MAX_LISTED, Cut, RawProgress, StreamProgress, Stretch
+from msprof_agent.records.catalog import LINES
+from msprof_agent.records.framing import Span
+from msprof_agent.records.streams import base_name
 
 CHUNK_BYTES = 4 * 1024 * 1024
 _SMALL_STRETCH_BYTES = 64 * 1024
+"""A stretch smaller than this takes in the next, so that a slow stream does not leave thousands."""
+_RECENT_FACTS = 15
+"""A stream's time is the median of this many of its last facts, so that one wild stamp does not set it."""
+_DESCRIBING_FACTS = ("group_streams", "graph_stream", "graph_operator")
+_COUNTED_TABLES = (
+    *("api_event", "task_track", "hccl_op_info", "hccl_info"),
+    *("device_log", "device_log_950", "aicpu_markers"),
+)
+"""If records of these tables are lost, collectives may be miscounted or mistimed."""
+_UNSYNCHRONISED = Clock(mhz=(100, 1), anchored=False)
+"""The clock for a device's ticks that turn up in a host's stream: a 910's rate, from its boot."""
 
-Found = list[tuple[str, Rows]]
+
+@dataclass
+class News:
+    """What a chunk brought that could make settled rows wrong."""
+
+    earliest: int
+    """The time of its earliest fact since the profile's start."""
+    descriptions: Facts
+    """Its facts from before that start, where they can describe a graph or a group."""
 
 
 class Stream:
-    def __init__(
-        self, name: str, reader: Reader, folder: Folder, run: Context, progress: RawProgress
-    ) -> None:
-        self.reader, self._run = reader, progress
-        meanings = {field.meaning for field in reader.kind.fields} if reader.kind else set()
-        on_device = Meaning.DEVICE_TIME in meanings or base_name(name).startswith("DATA_PREPROCESS")
-        on_host = not on_device and reader.grammar is not LINES
-        clocks = (
-            folder.host_clock(reader.path) if on_host else Clock(),
-            folder.device_clock(reader.path) if on_device else Clock(mhz=(100, 1), anchored=False),
-        )
-        self.clock = clocks[on_device]
-        device = folder.device_of(reader.path)
+    """A stream during one pass. It resumes where the last pass left off, with the facts that were held."""
+
+    def __init__(self, name: str, slices: Slices, folder: Folder, run: Context, progress: RawProgress) -> None:
+        self.slices = slices
+        self.tables = {kind.table for kind in slices.type.kinds}
+        self.on_device = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
+        self._run = progress
+        self._keeps_descriptions = base_name(name).startswith("unaging.")
+        host_clock = Clock()
+        device_clock = _UNSYNCHRONISED
+        if self.on_device:
+            device_clock = folder.device_clock(slices.path)
+        elif slices.grammar is not LINES:
+            host_clock = folder.host_clock(slices.path)
+        self.clock = device_clock if self.on_device else host_clock
         self._context = replace(
-            run, device=device, host_clock=clocks[0], device_clock=clocks[1], complain=self._doubt
+            run,
+            device=folder.device_of(slices.path),
+            host_clock=host_clock,
+            device_clock=device_clock,
+            complain=self._complain,
         )
+        clocks = host_clock, device_clock
         self.progress = progress.streams.setdefault(name, StreamProgress(clocks))
         if self.progress.position and (self.progress.clocks, self.progress.place) != (clocks, self._place()):
             raise StartOver(f"the clock or an earlier slice of {name!r} changed")
         self.progress.clocks = clocks
-        self.exhausted = self.progress.position >= reader.size
-        self.in_hand = [(stretch, self._read_again(stretch)) for stretch in self.progress.in_hand]
+        self.exhausted = self.progress.position >= slices.size
+        self.buffered = [(stretch, self._read_again(stretch)) for stretch in self.progress.buffered]
 
     @property
     def rows(self) -> int:
-        """Facts in hand that a cut could let go."""
-        return sum(rows.size for _, found in self.in_hand for fact, rows in found if fact not in FACTS_2021)
+        """How many facts it holds that a later cut could let go."""
+        passing = (facts for stretch, facts in self.buffered if not _lasts(stretch, self._run.cut))
+        return sum(rows.size for facts in passing for _, rows in facts)
 
     def read_text(self, *, final: bool) -> bytes:
-        """A dictionary's next whole lines."""
+        """Return a dictionary's next whole lines."""
         start = self.progress.position
-        data = self.reader.content(start, start + CHUNK_BYTES)
-        at_end = start + len(data) >= self.reader.size
+        data = self.slices.content(start, start + CHUNK_BYTES)
+        at_end = start + len(data) >= self.slices.size
         end = LINES.scan(data, final=final and at_end).end
-        self._move_to(start + end, False, at_end)
+        self._move_to(start + end, lost=False, at_end=at_end)
         return data[:end]
 
-    def read_records(self, sink: Sink, *, final: bool) -> int:
-        """Decode the next chunk. The answer is the time of its earliest fact that a cut applies to."""
-        start, lost = self.progress.position, self.progress.lost
-        at_end = start + CHUNK_BYTES >= self.reader.size
-        chunk = self.reader.read(start, start + CHUNK_BYTES, lost=lost, final=final and at_end)
+    def read_records(self, sink: Sink, *, final: bool) -> News:
+        """Decode the next chunk."""
+        start = self.progress.position
+        lost = self.progress.lost
+        at_end = start + CHUNK_BYTES >= self.slices.size
+        span = start, start + CHUNK_BYTES
+        chunk = read_chunk(self.slices, span, self._context.platform, lost=lost, final=final and at_end)
         for records in chunk.records:
             sink(records.kind.table, table_of(records, self._context), True)
+            for table, rows in unjoined_tables(records, self._context):
+                sink(table.name, rows, True)
         for span in chunk.bad:
-            self._report(*span, why_bad(self.reader, span[0]))
+            self._report(span, why_bad(self.slices, span[0]))
         for span in chunk.foreign:
-            self._report(*span, "records of a kind that has no known layout")
-        self._move_to(chunk.end, chunk.lost, at_end)
-        if not (found := self._facts(chunk)):
-            return NEVER
-        latest = max(int(rows.get("end", rows["time"]).max()) for _, rows in found)
-        timeless = any(fact in FACTS_2021 for fact, _ in found)
-        self._hold(Stretch(start, chunk.end, lost, NEVER if timeless else latest), found)
-        self._run.last_ns = max(self._run.last_ns, latest if latest < NEVER else NONE)
-        if self.clock is self._context.device_clock and not timeless:
-            self._run.device_last_ns = max(self._run.device_last_ns, latest)
-        if timeless:
-            return NEVER
-        # One wild stamp must not drag the cut along.
-        self.progress.time = max(
-            int(np.sort(rows["time"][-15:])[rows["time"][-15:].size // 2]) for _, rows in found
-        )
-        return min(int(rows["time"].min(initial=NEVER, where=rows["time"] != NONE)) for _, rows in found)
+            self._report(span, "records of a kind that has no known layout")
+        if not self.tables.isdisjoint(_COUNTED_TABLES):
+            self._note_losses(chunk, start)
+        self._move_to(chunk.end, lost=chunk.lost, at_end=at_end)
+        return self._hold(self._facts(chunk), Stretch(start, chunk.end, lost, NEVER, NONE, describes=False))
 
-    def let_go(self, before: int) -> None:
-        self.in_hand = [(stretch, found) for stretch, found in self.in_hand if stretch.latest >= before]
-        self.progress.in_hand = [stretch for stretch, _ in self.in_hand]
+    def let_go(self, cut: Cut) -> None:
+        """Drop the facts that no row after the cut can need."""
+        self.buffered = [
+            (stretch, facts)
+            for stretch, facts in self.buffered
+            if stretch.latest >= cut.keep_from or _lasts(stretch, cut)
+        ]
+        self.progress.buffered = [stretch for stretch, _ in self.buffered]
 
-    def _hold(self, stretch: Stretch, found: Found) -> None:
-        last = self.in_hand[-1][0] if self.in_hand else None
-        if last and last.end == stretch.start and last.end - last.start < _SMALL_STRETCH_BYTES:
-            last.end, last.latest = stretch.end, max(last.latest, stretch.latest)
-            self.in_hand[-1][1].extend(found)
-        else:
-            self.in_hand.append((stretch, found))
-            self.progress.in_hand.append(stretch)
+    def _hold(self, facts: Facts, stretch: Stretch) -> News:
+        news = News(NEVER, [])
+        if not facts:
+            return news
+        started = max(self._context.started_ns, 0)
+        recent = []
+        for name, rows in facts:
+            latest = int(rows.get("end", rows["time"]).max())
+            stretch.latest = max(stretch.latest, latest)
+            stretch.earliest = min(stretch.earliest, int(rows["time"].min()))
+            stretch.describes |= name in _DESCRIBING_FACTS or name in FACTS_2021
+            if latest < NEVER:
+                self._note_time(name, latest)
+            if name in FACTS_2021:
+                continue
+            is_early = rows["time"] < started
+            if (self._keeps_descriptions or name in _DESCRIBING_FACTS) and is_early.any():
+                stretch.describes = True
+                news.descriptions.append((name, rows.take(is_early)))
+            if len(times := rows["time"][~is_early]):
+                news.earliest = min(news.earliest, int(times.min()))
+                recent.append(_median(times[-_RECENT_FACTS:]))
+        self.progress.time = max(recent, default=self.progress.time)
+        self._buffer(stretch, facts)
+        return news
 
-    def _read_again(self, stretch: Stretch) -> Found:
-        return self._facts(self.reader.read(stretch.start, stretch.end, lost=stretch.lost, final=True))
+    def _note_time(self, fact: str, time: int) -> None:
+        self._run.last_ns = max(self._run.last_ns, time)
+        if fact in ("event", "hwts_event"):
+            self._run.device_last_ns = max(self._run.device_last_ns, time)
 
-    def _facts(self, chunk: Chunk) -> Found:
-        found = (
-            fact for records in chunk.records for fact in facts_of(records, self._context, self.reader.path)
-        )
-        return [(fact, rows) for fact, rows in found if rows.size]
+    def _buffer(self, stretch: Stretch, facts: Facts) -> None:
+        if self.buffered:
+            last, its_facts = self.buffered[-1]
+            if last.end == stretch.start and last.end - last.start < _SMALL_STRETCH_BYTES:
+                last.end = stretch.end
+                last.earliest = min(last.earliest, stretch.earliest)
+                last.latest = max(last.latest, stretch.latest)
+                last.describes |= stretch.describes
+                its_facts.extend(facts)
+                return
+        self.buffered.append((stretch, facts))
+        self.progress.buffered.append(stretch)
 
-    def _move_to(self, position: int, lost: bool, at_end: bool) -> None:
-        self.progress.position, self.progress.lost, self.exhausted = position, lost, at_end
+    def _note_losses(self, chunk: Chunk, start: int) -> None:
+        """Note the period of each loss: from the last record before it to the first one after."""
+        losses = self.progress.losses
+        # A record that is torn at the end of a stream was the last to be written, so nothing is missing.
+        largest = max(kind.size for kind in self.slices.type.kinds)
+        places = [first for first, end in chunk.bad if end < self.slices.size or end - first >= largest]
+        places += (hole for hole in self.slices.holes if start <= hole < chunk.end)
+        is_open = bool(losses) and losses[-1][1] == NEVER
+        if not places and not is_open:
+            return
+        stamps = self._stamps(chunk)
+        if is_open and stamps.size:
+            losses[-1] = losses[-1][0], int(stamps["time"][0])
+        for following in np.searchsorted(stamps["offset"], sorted(places)).tolist():
+            since = int(stamps["time"][following - 1]) if following else self.progress.time
+            until = int(stamps["time"][following]) if following < stamps.size else NEVER
+            since, until = sorted((since, until))
+            if len(losses) >= MAX_LISTED:
+                since = min(since, losses.pop()[0])
+            losses.append((since, until))
+
+    def _stamps(self, chunk: Chunk) -> Rows:
+        """Return the offset and the time of each record that has one, in the order of the stream."""
+        parts = [Rows(offset=np.arange(0), time=np.arange(0))]
+        for records in chunk.records:
+            field = next(field for field in records.kind.fields if field.name.endswith("_ns"))
+            parts.append(Rows(offset=records.offsets, time=self.clock.to_ns(records.values[field.name])))
+        stamps = Rows.concat(parts)
+        stamps = stamps.where(stamps["time"] != NONE)
+        return stamps.take(np.argsort(stamps["offset"]))
+
+    def _read_again(self, stretch: Stretch) -> Facts:
+        span = stretch.start, stretch.end
+        return self._facts(read_chunk(self.slices, span, self._context.platform, lost=stretch.lost, final=True))
+
+    def _facts(self, chunk: Chunk) -> Facts:
+        filled = (records for records in chunk.records if len(records.values))
+        found = (fact for records in filled for fact in facts_of(records, self._context, self.slices.path))
+        return [(name, rows) for name, rows in found if rows.size]
+
+    def _move_to(self, position: int, *, lost: bool, at_end: bool) -> None:
+        self.progress.position = position
+        self.progress.lost = lost
         self.progress.place = self._place()
+        self.exhausted = at_end
 
     def _place(self) -> tuple[str, int]:
-        return self.reader.locate(max(self.progress.position - 1, 0))
+        return self.slices.locate(max(self.progress.position - 1, 0))
 
-    def _report(self, start: int, end: int, cause: str) -> None:
-        file, offset = self.reader.locate(start)
-        self._run.report(Undecoded(file, cause, offset, end - start))
+    def _report(self, span: Span, cause: str) -> None:
+        file, offset = self.slices.locate(span[0])
+        self._run.report(Undecoded(file, cause, offset, span[1] - span[0]))
 
-    def _doubt(self, offsets: Array, cause: str) -> None:
-        self._report(int(offsets[0]), int(offsets[0]), cause)
+    def _complain(self, offsets: Array, cause: str) -> None:
+        first = int(offsets[0])
+        self._report((first, first), cause)
+
+
+def _lasts(stretch: Stretch, cut: Cut) -> bool:
+    """Say whether a stretch is needed for as long as the run goes on."""
+    in_capture = any(stretch.earliest <= until and since <= stretch.latest for since, until in cut.captures)
+    return stretch.describes or in_capture
+
+
+def _median(times: Array) -> int:
+    return int(np.sort(times)[len(times) // 2])

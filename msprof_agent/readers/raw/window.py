@@ -1,116 +1,140 @@
-"""Joining a run in time windows, so that a pass costs what is new and memory stays bounded.
+"""Joining a run in windows of time, so that a pass costs what is new and memory stays bounded.
 
-A row is *settled* once it was complete before the cut. Settled rows are written once; the others are
-*provisional*, and each pass writes them afresh. Records are kept in hand back to the launch of the
-oldest provisional row. A record that turns up from before the cut means that the cut was too bold: the
-run is decoded again, with a wider margin.
+A row is *settled* once it was complete before the cut. Settled rows are written once. The others are
+*provisional*, and each pass writes them afresh. Facts are kept back to the launch of the oldest provisional
+row. A record that turns up from before the cut means that the cut was too bold: the run is then decoded
+again, with a wider margin.
 """
 
 from collections import Counter
-from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, ordinals
+from msprof_agent.model import tables
 from msprof_agent.readers.interface import Sink
-from msprof_agent.readers.raw.columns import Context
-from msprof_agent.readers.raw.derived import identify, launch_table, rank_tables, shape_table, task_table
+from msprof_agent.readers.raw import model_rows
+from msprof_agent.readers.raw.context import Context
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.hccl import TASK_COLUMNS
-from msprof_agent.readers.raw.join_2021 import join_2021
-from msprof_agent.readers.raw.join_cann8 import Cann8Join
-from msprof_agent.readers.raw.joined import Joined
+from msprof_agent.readers.raw.join_2021 import join_2021, step_marks
+from msprof_agent.readers.raw.join_cann8 import join_cann8
+from msprof_agent.readers.raw.joined import Joined, Sighting, Traits
+from msprof_agent.readers.raw.meanings import Meanings
+from msprof_agent.readers.raw.modes import graph
+from msprof_agent.readers.raw.progress import Cut, Period
+from msprof_agent.readers.raw.task_ids import id_range_of
+from msprof_agent.readers.raw.timetable import Timetable
 
 MAX_TASKS_IN_FLIGHT = 200_000
 """A row that this many later launches have passed is written as it stands."""
 
 
-class Cut(msgspec.Struct):
-    time: int = NONE
-    keep_from: int = NONE
-    counts: dict[int, int] = {}
-    """Each member's collectives from before `keep_from`."""
-    oddities: dict[str, int] = {}
+class Windows:
+    """Joins the windows of one pass, and writes their rows."""
 
-    def settles(self, rows: Rows) -> Array:
-        return np.asarray((rows["complete"] < self.time) | (rows["begun"] < self.keep_from))
+    def __init__(self, context: Context, traits: Traits, meanings: Meanings, sink: Sink) -> None:
+        self._context = context
+        self._traits = traits
+        self._meanings = meanings
+        self._sink = sink
+        self.sightings: Counter[Sighting] = Counter()
+        """What was seen among the provisional rows."""
 
-
-class Traits(msgspec.Struct, frozen=True):
-    """What the join assumes of a run. If it changes, settled rows are wrong."""
-
-    has_device_log: bool = False
-    aligned: bool = True
-    timed: bool = True
-    hccl_timed: bool = True
-
-
-class Window:
-    def __init__(self, context: Context, traits: Traits, meanings: Mapping[int, str], sink: Sink) -> None:
-        self._context, self._traits, self._meanings, self._sink = context, traits, meanings, sink
-        self.oddities: Counter[str] = Counter()
-        """Those among the provisional rows."""
-
-    def advance(self, facts: FactSet, old: Cut, time: int, *, provisional: bool) -> Cut:
-        """Write what is settled at `time` and was not at `old`, and perhaps the provisional rows too."""
-        join = Cann8Join(facts, has_device_log=self._traits.has_device_log, aligned=self._traits.aligned)
-        joined = join.join()
-        tasks, ops = joined.tasks, joined.ops
-        identify(ops, self._context, self._meanings)
-        counted = ops["begun"] >= old.keep_from
-        earlier = np.array([old.counts.get(member, 0) for member in ops["member"].tolist()], np.int64)
-        ops["seq"] = earlier + ordinals(np.where(counted, ops["member"], 0))
-
+    def advance(self, facts: FactSet, old: Cut, time: int, losses: list[Period], *, is_last: bool) -> Cut:
+        """Write what is settled at `time` and was not at `old`. The last window adds the provisional rows."""
         new = Cut(max(time, old.time), old.keep_from)
-        needed = [rows["needs"][~new.settles(rows)] for rows in (tasks, ops)] + [join.waiting_since(new.time)]
-        oldest = min(int(times[times >= old.keep_from].min(initial=new.time)) for times in needed)
-        launched = np.sort(facts["track"]["time"])
-        given_up = launched[launched < new.time][-MAX_TASKS_IN_FLIGHT - 1 : -MAX_TASKS_IN_FLIGHT]
-        new.keep_from = max(old.keep_from, oldest, *given_up.tolist())
-        passed = ops["member"][counted & (ops["begun"] < new.keep_from)]
-        new.counts = dict(Counter(old.counts) + Counter(passed.tolist()))
-        new.oddities = dict(Counter(old.oddities) + _between(joined, old.time, new.time))
+        timetable = Timetable(facts, self._traits, self._meanings)
+        period = old.keep_from, NEVER if is_last else new.time
+        joined = join_cann8(timetable, facts, self._traits, self._meanings, period)
+        ops = joined.ops
+        model_rows.identify_members(ops, self._context, self._meanings)
+        is_counted = ops["begun"] >= old.keep_from
+        ops["seq"] = _sequence_numbers(np.where(is_counted, ops["member"], 0), old.counts)
 
-        self._write(
-            joined, new.settles(tasks) & ~old.settles(tasks), new.settles(ops) & ~old.settles(ops), True
-        )
-        launches = facts["launch"]
-        is_new = launches["time"] >= old.time
-        is_settled = launches["time"] < new.time
-        self._sink("launches", launch_table(launches.take(is_new & is_settled), self._context), True)
-        if provisional:
-            self._sink("launches", launch_table(launches.take(~is_settled), self._context), False)
-            self._write(joined, ~new.settles(tasks), ~new.settles(ops), False)
-            self.oddities += _between(joined, new.time, NEVER)
+        new.keep_from = self._oldest_needed(joined, timetable, new)
+        passed = ops["member"][is_counted & (ops["begun"] < new.keep_from)]
+        new.counts = dict(Counter(old.counts) + Counter(passed.tolist()))
+        new.sightings = dict(Counter(old.sightings) + self._sighted(joined, old.time, new.time))
+        new.doubtful_groups = old.doubtful_groups | _groups_touched(losses, ops, facts)
+        if self._traits.has_graphs:
+            spans = timetable.spans
+            new.captures = graph.capture_periods(timetable.tracks)
+            settled_ranges = np.unique(id_range_of(spans["key"][spans["start"] < new.time]))
+            new.id_ranges = old.id_ranges.union(settled_ranges.tolist())
+
+        tasks_settled = _is_settled(joined.tasks, new)
+        ops_settled = _is_settled(ops, new)
+        fresh = joined.only(tasks_settled & ~_is_settled(joined.tasks, old), ops_settled & ~_is_settled(ops, old))
+        self._write(fresh, settled=True)
+        self._write_launches(facts["launch"], old.time, new.time, settled=True)
+        if is_last:
+            self._write(joined.only(~tasks_settled, ~ops_settled), settled=False)
+            self._write_launches(facts["launch"], new.time, NEVER, settled=False)
+            self.sightings += self._sighted(joined, new.time, NEVER)
         return new
 
     def write_2021(self, facts: FactSet) -> None:
+        """Join the facts of 2021, which have no times to cut at, whole."""
         joined = join_2021(facts)
-        identify(joined.ops, self._context, self._meanings)
+        model_rows.identify_members(joined.ops, self._context, self._meanings)
         joined.ops["seq"] = ordinals(joined.ops["member"])
-        self._write(joined, np.ones(joined.tasks.size, bool), np.ones(joined.ops.size, bool), False)
-        self.oddities += _between(joined, 0, NEVER + 1)
+        self._write(joined, settled=False)
+        steps = model_rows.step_table(step_marks(facts["ge_step"]), self._context)
+        self._sink(tables.STEP_MARKS.name, steps, False)
+        self.sightings += Counter({seen: int((times != NONE).sum()) for seen, times in joined.sightings.items()})
 
-    def _write(self, joined: Joined, tasks: Array, ops: Array, settled: bool) -> None:
-        if tasks.any():
-            rows = joined.tasks if tasks.all() else joined.tasks.take(tasks)
-            self._sink(
-                "tasks", task_table(rows if self._traits.timed else _untimed(rows), self._context), settled
-            )
-            self._sink("shapes", shape_table(joined.shapes), settled)
-        if ops.any():
-            hccl = Rows({name: joined.hccl[name] for name in TASK_COLUMNS})
-            hccl = hccl if ops.all() else hccl.take(ops[hccl["op"]])
-            hccl["op"] = (np.cumsum(ops) - 1)[hccl["op"]]
-            hccl = hccl if self._traits.hccl_timed else _untimed(hccl)
-            for name, table in rank_tables(joined.ops.take(ops), hccl, self._context, self._meanings).items():
-                self._sink(name, table, settled)
+    def _oldest_needed(self, joined: Joined, timetable: Timetable, cut: Cut) -> int:
+        """Return the time from which facts must be kept, for rows that are unsettled or yet to come."""
+        needed = [rows["needs"][~_is_settled(rows, cut)] for rows in (joined.tasks, joined.ops)]
+        if self._traits.has_device_log:
+            waiting = timetable.waiting_since(cut.time)
+            needed.append(waiting[waiting >= self._traits.started_ns])
+        oldest = min(int(times[times >= cut.keep_from].min(initial=cut.time)) for times in needed)
+        launched = timetable.tracks["time"][timetable.tracks["time"] < cut.time]
+        if len(launched) > MAX_TASKS_IN_FLIGHT:
+            oldest = max(oldest, int(np.sort(launched)[-MAX_TASKS_IN_FLIGHT - 1]))
+        return max(oldest, cut.keep_from)
+
+    def _sighted(self, joined: Joined, start: int, end: int) -> Counter[Sighting]:
+        start = max(start, self._traits.started_ns, 0)
+        sightings = joined.sightings.items()
+        return Counter({seen: int(((times >= start) & (times < end)).sum()) for seen, times in sightings})
+
+    def _write(self, joined: Joined, *, settled: bool) -> None:
+        if not self._traits.timed:
+            for rows in (joined.tasks, joined.ops, joined.hccl):
+                rows.update(start=np.full(rows.size, NONE), end=np.full(rows.size, NONE))
+        if joined.tasks.size:
+            self._sink(tables.TASKS.name, model_rows.task_table(joined.tasks, self._context), settled)
+            self._sink(tables.SHAPES.name, model_rows.shape_table(joined.shapes), settled)
+        if joined.ops.size:
+            for table, rows in model_rows.rank_tables(joined.ops, joined.hccl, self._context, self._meanings):
+                self._sink(table.name, rows, settled)
+
+    def _write_launches(self, launches: Rows, start: int, end: int, *, settled: bool) -> None:
+        start = max(start, self._traits.started_ns)
+        chosen = launches.where((launches["time"] >= start) & (launches["time"] < end))
+        if chosen.size:
+            self._sink(tables.LAUNCHES.name, model_rows.launch_table(chosen, self._context), settled)
 
 
-def _untimed(rows: Rows) -> Rows:
-    return Rows(rows, start=np.full(rows.size, NONE), end=np.full(rows.size, NONE))
+def _is_settled(rows: Rows, cut: Cut) -> Array:
+    return np.asarray((rows["complete"] < cut.time) | (rows["begun"] < cut.keep_from))
 
 
-def _between(joined: Joined, start: int, end: int) -> Counter[str]:
-    return Counter({cause: int(((t >= start) & (t < end)).sum()) for cause, t in joined.oddities.items()})
+def _sequence_numbers(members: Array, earlier: dict[int, int]) -> Array:
+    known, member = np.unique(members, return_inverse=True)
+    counted_before = np.array([earlier.get(one, 0) for one in known.tolist()], np.int64)
+    return np.asarray(counted_before[member] + ordinals(member))
+
+
+def _groups_touched(losses: list[Period], ops: Rows, facts: FactSet) -> set[int]:
+    """Return the groups that were at work while records were lost. Records in no launch show that too."""
+    groups: set[int] = set()
+    for since, until in losses:
+        was_open = (ops["launched"] <= until) & ((ops["end"] >= since) | (ops["end"] == NONE))
+        groups.update(np.unique(ops["group"][was_open]).tolist())
+        for records in (facts["collective"], facts["hccl"]):
+            inside = (since <= records["time"]) & (records["time"] <= until)
+            groups.update(np.unique(records["group_name"][inside]).tolist())
+    return groups

@@ -1,0 +1,102 @@
+"""What the raw reader says of a run: how it was recorded, what it provides, and what it cannot tell."""
+
+from collections import Counter
+from collections.abc import Iterator, Set
+
+from msprof_agent.model.runs import Capability, Limitation, RunInfo, Undecoded
+from msprof_agent.readers.folder import Folder
+from msprof_agent.readers.raw.joined import Sighting, Traits
+from msprof_agent.readers.raw.task_ids import IdFormat
+from msprof_agent.records.sidecars import done_size
+from msprof_agent.records.streams import DONE, PRODUCER_FILE, base_name, dictionary_of
+
+_MODES = {
+    Sighting.HOST_COLLECTIVE: "host",
+    Sighting.AICPU_COLLECTIVE: "aicpu",
+    Sighting.AIV_COLLECTIVE: "aiv",
+    Sighting.CCU_COLLECTIVE: "ccu",
+    Sighting.MC2_OPERATOR: "mc2",
+    Sighting.EMPTY_COLLECTIVE: "solo",
+}
+_MEASURED = {
+    Sighting.TIMED_TASK: Capability.KERNELS,
+    Sighting.TIMED_COLLECTIVE: Capability.COLLECTIVES,
+    Sighting.DETAILED_COLLECTIVE: Capability.LINKS,
+}
+_ANOMALIES = {
+    Sighting.RERUN_TASK: "tasks ran more often than they were launched, in no graph that the run describes",
+    Sighting.UNLAUNCHED_HCCL: "HCCL records lie in no launch, so they are only in hccl_info",
+    Sighting.UNFLAGGED_HCCL: "HCCL tasks follow no Flag record, so they are only in hccl",
+}
+_DICTIONARY_USERS = {
+    "hash": ("node_basic_info", "hccl_info", "tensor_info"),
+    "type_info": ("api_event.data", "task_track"),
+}
+
+_LINKS = "links and waits"
+LEVEL0 = Limitation(_LINKS, "Level0 records no tasks of collectives", "profile at Level1 (start --level 1)")
+AIV = Limitation(
+    _LINKS, "AIV collectives copy and wait inside one kernel", "run the job without HCCL_OP_EXPANSION_MODE=AIV"
+)
+CCU = Limitation(
+    _LINKS, "CCU collectives copy and wait inside one task", "run the job with HCCL_OP_EXPANSION_MODE=AI_CPU"
+)
+NO_AICPU_TASKS = Limitation(
+    _LINKS,
+    "HCCL ran from the AI CPU, and no aicpu.data describes its tasks",
+    "capture with the switch hccl until the profile stops",
+)
+MC2 = Limitation(
+    "lateness in MC2 operators",
+    "their windows hold compute as well as communication",
+    "run the job without fused communication",
+)
+
+
+def describe(info: RunInfo, traits: Traits, seen: Counter[Sighting], tables: Set[str]) -> None:
+    """Add the modes, capabilities and limitations. `tables` are those that the run has streams for."""
+    is_level0 = bool(seen[Sighting.BARE_COLLECTIVE]) and "hccl_info" not in tables
+    modes = {
+        "2021": bool(tables & {"hwts", "ge_task"}),
+        traits.id_format.value: traits.id_format is not IdFormat.FLAGGED,
+        "graph": traits.has_graphs,
+        "level0": is_level0,
+        **{mode: bool(seen[sighting]) for sighting, mode in _MODES.items()},
+    }
+    info.modes += (mode for mode, holds in modes.items() if holds)
+    if traits.timed:
+        info.provides |= {capability for sighting, capability in _MEASURED.items() if seen[sighting]}
+    if seen[Sighting.LAUNCHED_TASK] and traits.aligned:
+        info.provides.add(Capability.LAUNCHES)
+    lacks_aicpu_tasks = seen[Sighting.AICPU_COLLECTIVE] and not seen[Sighting.AICPU_TASKS]
+    limitations = {
+        LEVEL0: is_level0,
+        AIV: seen[Sighting.AIV_COLLECTIVE],
+        CCU: seen[Sighting.CCU_COLLECTIVE],
+        NO_AICPU_TASKS: lacks_aicpu_tasks and not is_level0,
+        MC2: seen[Sighting.MC2_OPERATOR],
+    }
+    info.limitations += (limitation for limitation, holds in limitations.items() if holds)
+
+
+def closing_remarks(folder: Folder, seen: Counter[Sighting]) -> Iterator[Undecoded]:
+    """Yield what is amiss in a run to which no more bytes will come."""
+    for sighting, cause in _ANOMALIES.items():
+        if seen[sighting]:
+            yield Undecoded(folder.run, f"{seen[sighting]} {cause}")
+    for doubt in sorted(folder.doubts):
+        yield Undecoded(folder.run, doubt)
+    if not any(base_name(path) == PRODUCER_FILE for path in folder.sizes):
+        yield from _missing_files(folder)
+
+
+def _missing_files(folder: Folder) -> Iterator[Undecoded]:
+    dictionaries = set(map(dictionary_of, folder.streams))
+    for kind, users in _DICTIONARY_USERS.items():
+        if kind not in dictionaries and any(name.endswith(users) for name in folder.streams):
+            yield Undecoded(folder.run, f"no {kind}_dic, so names are shown as numbers")
+    for pieces in folder.streams.values():
+        last_slice = pieces[-1][0]
+        done = last_slice + DONE
+        if done not in folder.current or done_size(folder.read(done)) is None:
+            yield Undecoded(last_slice, "its .done is missing or empty, so more may have been written")
