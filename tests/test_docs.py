@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msprof_agent.job.tables import TABLES, CaptureTables
 from msprof_agent.protocol.verdict import Plan
-from msprof_agent.readers.raw.columns import kind_schemas
-from msprof_agent.records.kinds import KINDS
+from msprof_agent.readers.catalog import record_schemas
+from msprof_agent.records.catalog import all_kinds
 from msprof_agent.records.layout import Meaning
 from msprof_agent.store.layout import Store
 from tests.support.needs import PROJECT
@@ -27,7 +27,7 @@ def generated():
     lines = ["", "## Columns of the common tables", "", "| Table | Columns |", "| --- | --- |"]
     with tempfile.TemporaryDirectory() as folder:
         (store := Store.open(Path(folder), create=True)).save_plan("c", Plan(0))
-        for table in (table for table in TABLES if table not in kind_schemas()):
+        for table in (table for table in TABLES if table not in record_schemas()):
             columns = CaptureTables(store, "c").execute(f"SELECT * FROM {table}").description
             lines.append(f"| `{table}` | {', '.join(f'`{column[0]}`' for column in columns)} |")
     lines += ["", "## A table for each kind of record", ""]
@@ -35,8 +35,8 @@ def generated():
         "| Table | From | Bytes | Holds | Fields, at their offsets |",
         "| --- | --- | --- | --- | --- |",
     ]
-    for kind in KINDS:
-        origin = f"`{kind.stream}`" if kind.stream else f"tag {kind.tag}"
+    for kind in all_kinds():
+        origin = f"level {kind.level}"
         arms = (
             f"**{arm}**: {', '.join(map(described, fields)) or 'none'}" for arm, fields in kind.arms.items()
         )

@@ -11,8 +11,8 @@ import msgspec
 from msprof_agent.disk.runs import files_below
 from msprof_agent.disk.slices import Slices, why_bad
 from msprof_agent.errors import Error
-from msprof_agent.records.fields import read_record
 from msprof_agent.records.catalog import OPAQUE
+from msprof_agent.records.fields import read_record
 from msprof_agent.records.framing import Framer, Scan
 from msprof_agent.records.kernel_marks import kernel_marks
 from msprof_agent.records.layout import Kind

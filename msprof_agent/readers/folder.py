@@ -151,7 +151,7 @@ class Folder:
 
     @property
     def work_starts_ns(self) -> int | None:
-        """When the profile started, if the host's records can be set against that. Earlier ones are no work."""
+        """When the profile started, if the host's records can be set against that time."""
         is_anchored = self._host_rate(None) is None or bool(self._log("host_start.log", None))
         start = self._json("start_info", None)
         if is_anchored and _integer(start.get("clockMonotonicRaw")) is not None:

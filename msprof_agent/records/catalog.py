@@ -10,7 +10,16 @@ from functools import lru_cache
 
 from msprof_agent.records import kinds_device as device
 from msprof_agent.records import kinds_host as host
-from msprof_agent.records.framing import (DeviceLog, Grammar, Lines, Marked, Opaque, SelfSized, Tagged, Unmarked)
+from msprof_agent.records.framing import (
+    DeviceLog,
+    Grammar,
+    Lines,
+    Marked,
+    Opaque,
+    SelfSized,
+    Tagged,
+    Unmarked,
+)
 from msprof_agent.records.kinds_2021 import KINDS_2021
 from msprof_agent.records.layout import Kind
 
@@ -80,7 +89,9 @@ STREAMS = [
     StreamType(r"\.done$", OPAQUE),
     StreamType(r"\b(hash|type_info|data_format)_dic\b|\.instr_log\.dump$", LINES, switches=ALWAYS),
     # Today's hosts.
-    StreamType(r"^((un)?aging\.)?api_event\.", _API, (host.API_EVENT,), f"acl-api runtime-api {_TASKS}", _BOTH_HOSTS),
+    StreamType(
+        r"^((un)?aging\.)?api_event\.", _API, (host.API_EVENT,), f"acl-api runtime-api {_TASKS}", _BOTH_HOSTS
+    ),
     _host("compact.task_track", host.TASK_TRACK, _TRACKS, "cann-host"),
     _host("compact.task_track_v2", host.TASK_TRACK_V2, _TRACKS, "cann-host"),
     _host("compact.memcpy_info", host.MEMCPY_INFO, _TRACKS, "cann-host"),
@@ -108,7 +119,9 @@ STREAMS = [
     _device(r"^ts_track\b", _TS_TRACK, (device.TASK_FLIPS,), _SCHEDULE),
     _device(r"^aicpu\.data", Marked(_LEVELLED_HEADER, device.AICPU_BYTES), device.AICPU_KINDS, "aicpu hccl"),
     _device(r"^ccu\d\.instr", Unmarked(device.CCU_INSTRUCTIONS.size), (device.CCU_INSTRUCTIONS,), "hccl"),
-    _device(r"^ffts_profile\b", Marked(_DEVICE_HEADER, device.COUNTER_BYTES), device.COUNTER_KINDS, _COUNTERS),
+    _device(
+        r"^ffts_profile\b", Marked(_DEVICE_HEADER, device.COUNTER_BYTES), device.COUNTER_KINDS, _COUNTERS
+    ),
     _device(r"^lpmFreqConv\b", Unmarked(device.FREQUENCY_CHANGES.size), (device.FREQUENCY_CHANGES,), _TASKS),
     _device(r"aicore\.|aiVectorCore\.", OPAQUE, (), _COUNTERS),
     _device(r"training_trace", OPAQUE, (), "training-trace"),

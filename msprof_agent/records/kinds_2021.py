@@ -5,7 +5,26 @@ the clocks.
 """
 
 from msprof_agent.records import enums as e
-from msprof_agent.records.layout import (Field, Kind, Sign, device_time, f64, fused_operators, hashed, host_span, host_time, i32, memory_sizes, mixed, tensors, text, u8, u16, u32, u64)
+from msprof_agent.records.layout import (
+    Field,
+    Kind,
+    Sign,
+    device_time,
+    f64,
+    fused_operators,
+    hashed,
+    host_span,
+    host_time,
+    i32,
+    memory_sizes,
+    mixed,
+    tensors,
+    text,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 
 TAG_OFFSET = 2
 

@@ -1,7 +1,19 @@
 """The records that a device writes. Their times are ticks of the device's clock."""
 
 from msprof_agent.records import enums as e
-from msprof_agent.records.layout import (PLATFORM_950, Entries, Field, Kind, Sign, device_time, hashed, u8, u16, u32, u64)
+from msprof_agent.records.layout import (
+    PLATFORM_950,
+    Entries,
+    Field,
+    Kind,
+    Sign,
+    device_time,
+    hashed,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 
 AICPU_BYTES = 256
 COUNTER_BYTES = 128

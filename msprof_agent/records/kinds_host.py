@@ -3,7 +3,25 @@
 from dataclasses import replace
 
 from msprof_agent.records import enums as e
-from msprof_agent.records.layout import (TENSOR_BYTES, Field, Kind, before_start, f64, fused_operators, hashed, host_span, host_time, memory_sizes, tensors, text, typed, u8, u16, u32, u64)
+from msprof_agent.records.layout import (
+    TENSOR_BYTES,
+    Field,
+    Kind,
+    before_start,
+    f64,
+    fused_operators,
+    hashed,
+    host_span,
+    host_time,
+    memory_sizes,
+    tensors,
+    text,
+    typed,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 
 API_BYTES = 40
 COMPACT_BYTES = 64

@@ -64,7 +64,7 @@ class Sign(NamedTuple):
 
 @dataclass(frozen=True)
 class Entries:
-    """Says that a record is a row of entries. Each is a row of the table, and offsets count from its start."""
+    """Says that a record holds entries. Each is a row of the table, and offsets count from its start."""
 
     offset: int
     size: int

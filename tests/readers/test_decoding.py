@@ -19,7 +19,7 @@ from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.raw import run, stream
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.kernel_marks import kernel_marks
-from msprof_agent.records.kinds import BY_TAG
+from msprof_agent.records.kinds_2021 import BY_TAG
 from msprof_agent.records.sidecars import name_hash
 from msprof_agent.records.streams import grammar_of
 from msprof_agent.simulate.job import Job
@@ -188,13 +188,14 @@ def test_the_device_logs_stream_flags(tmp_path, stream_word, task_word, stream_i
     assert [tuple(task.values()) for task in tasks] == [(stream_id, task_id, 1200, 1220)]
 
 
-def test_a_chip_with_32_byte_records_is_listed_and_not_decoded(tmp_path):
-    log = struct.pack("<HHHHQ16x", 0, 0x6BD3, 1, 1, 10) * 4
-    store = stored(
-        tmp_path, {"stars_soc.data.0.slice_0": log}, **CLOCKS | {"info.json": '{"platform_version": "15"}'}
-    )
-    assert (store.status.undecoded_bytes, store.rows("SELECT * FROM tasks")) == (128, [])
-    assert "32-byte" in store.status.undecoded[0].cause
+def test_a_950s_device_records_have_32_bytes_and_one_wide_id(tmp_path):
+    log = b"".join(struct.pack("<HHIQ16x", event, 0x6BD3, 70_000, 10 + event) for event in (0, 1, 20))
+    info = '{"platform_version": "15", "DeviceInfo": [{"hwts_frequency": "50"}]}'
+    store = stored(tmp_path, {"stars_soc.data.0.slice_0": log}, **CLOCKS | {"info.json": info})
+    assert store.rows("SELECT stream_id, task_id, start_ns, end_ns FROM tasks") == [
+        {"stream_id": None, "task_id": 70_000, "start_ns": 1200, "end_ns": 1220}
+    ]
+    assert (store.status.records, store.status.undecoded_bytes) == (3, 0)
 
 
 def test_garbage_and_torn_records_are_listed_with_file_and_offset(tmp_path):

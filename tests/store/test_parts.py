@@ -8,7 +8,7 @@ import pytest
 from msprof_agent.aggregator import decoding
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
-from msprof_agent.readers.raw.derived import name_table, shape_table
+from msprof_agent.readers.raw.model_rows import name_table, shape_table
 from msprof_agent.service import together
 from msprof_agent.store import parts
 from msprof_agent.store.layout import Store

@@ -16,11 +16,12 @@ from msprof_agent.protocol.commands import (
 )
 from msprof_agent.protocol.producer import split_greeting
 from msprof_agent.protocol.states import Rules, Table, transition
-from msprof_agent.records.fields import kind_of_record, read_record
+from msprof_agent.records.catalog import stream_type_of
+from msprof_agent.records.fields import read_record
 from msprof_agent.records.framing import Framer
 from msprof_agent.records.kernel_marks import kernel_marks
 from msprof_agent.records.sidecars import done_size, hash_entries, type_entries
-from msprof_agent.records.streams import TAGGED, grammar_of, kind_in
+from msprof_agent.records.streams import grammar_of
 from tests.support.stores import hccl_records, steps
 
 _STREAMS = [
@@ -30,6 +31,8 @@ _STREAMS = [
     "aging.variable.x",
     "stars_soc",
     "ts_track",
+    "aicpu.data",
+    "unaging.variable.capture_op_info",
 ]
 
 
@@ -64,9 +67,7 @@ def socket(data):
 def record(data):
     name = _STREAMS[data[0] % len(_STREAMS)] if data else "records"
     for start, end in _frame_alike(name, data[2:], int.from_bytes(data[1:2], "little")):
-        if (kind_in(name) or grammar_of(name) is TAGGED) and (
-            kind := kind_of_record(data[2:][start:end], kind_in(name))
-        ):
+        if kind := stream_type_of(name).kind_of(data[2:][start:end]):
             read_record(kind, data[2:][start:end], {})
     list(hash_entries(data)), list(type_entries(data)), done_size(data), kernel_marks(data.splitlines())
 

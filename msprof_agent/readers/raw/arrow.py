@@ -18,7 +18,9 @@ def numbers(values: Array, absent: Array | None = None) -> pa.Array:
         return pa.array(values)
     # Arrow's own conversion of a mask takes ten times as long as packing its bits here.
     validity = pa.py_buffer(np.packbits(~absent, bitorder="little"))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)]
+    )
 
 
 def optional(values: Array) -> pa.Array:

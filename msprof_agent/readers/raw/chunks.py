@@ -107,6 +107,8 @@ def _entry_offsets(kind: Kind, octets: Array, offsets: Array) -> Array:
     if entries.counted_at is not None:
         starts = starts[places < octets[offsets + entries.counted_at][:, None]]
     starts = starts.reshape(-1)
-    for key in (field for field in kind.fields if field.name == entries.empty_without):
-        starts = starts[np.lib.stride_tricks.sliding_window_view(octets, key.size)[starts + key.offset].any(1)]
+    for key in (one for one in kind.fields if one.name == entries.empty_without):
+        starts = starts[
+            np.lib.stride_tricks.sliding_window_view(octets, key.size)[starts + key.offset].any(1)
+        ]
     return starts

@@ -96,7 +96,9 @@ class Plans:
             launched=launches["time"],
             launch_end=launches["end"],
             track=np.where(main == NONE, first_rows(tracks["plan"], size), main),
-            group=np.where(record == NONE, at(infos["group_name"], info), at(self.hccl["group_name"], record)),
+            group=np.where(
+                record == NONE, at(infos["group_name"], info), at(self.hccl["group_name"], record)
+            ),
             local_rank=at(self.hccl["local_rank"], record),
             rank_size=at(self.hccl["rank_size"], record),
             count=at(infos["count"], info),
@@ -117,16 +119,22 @@ class Plans:
         tracks["in_collective"][track] = True
         tracks["is_main"][track] = True
         plans = Rows({name: np.zeros(len(track), column.dtype) for name, column in others.items()})
-        plans.update({name: np.full(len(track), NONE) for name in ("local_rank", "rank_size", "count", "data_type")})
+        plans.update(
+            {name: np.full(len(track), NONE) for name in ("local_rank", "rank_size", "count", "data_type")}
+        )
         plans.update({name: tracks[name][track] for name in ("name", "launch_id", "launched")})
-        plans.update(launch_end=tracks["time"][track], track=track, group=group, fused=np.ones(len(track), bool))
+        plans.update(
+            launch_end=tracks["time"][track], track=track, group=group, fused=np.ones(len(track), bool)
+        )
         return plans
 
     def _complete_groups(self, group_streams: Rows) -> None:
         """Where no HCCL record gives a group's size and this rank's place, `mc2_comm_info` may."""
         record = Index(group_streams["group_name"]).nth(self.rows["group"])
         for name in ("local_rank", "rank_size"):
-            self.rows[name] = np.where(self.rows[name] == NONE, at(group_streams[name], record), self.rows[name])
+            self.rows[name] = np.where(
+                self.rows[name] == NONE, at(group_streams[name], record), self.rows[name]
+            )
 
 
 class Collectives:
@@ -181,7 +189,9 @@ class Collectives:
         running = np.flatnonzero(self._plans.runs)
         graphs = at(tracks["graph"], self._plans.rows["track"][running], 0)
         replayed_at = tracks["launched"][replays["track"]]
-        row, replay = graph.executions(graphs, replays, (period[0] <= replayed_at) & (replayed_at <= period[1]))
+        row, replay = graph.executions(
+            graphs, replays, (period[0] <= replayed_at) & (replayed_at <= period[1])
+        )
         ops = self._plans.rows.take(running[row])
         ops.update(plan=running[row], replay=replay, planned=ops["launched"])
         launch_id, launched = self._timetable.launch_of(ops["track"], replay)
@@ -195,7 +205,7 @@ class Collectives:
         return ops.take(np.lexsort((ops["planned"], ops["launched"])))
 
     def _time_by_records(self) -> Rows:
-        """Set `start`, `end` and `over` from the tasks that HCCL's records describe, and return those tasks."""
+        """Set `start`, `end` and `over` from the tasks that HCCL's records describe, and return those."""
         ops = self.ops
         timetable = self._timetable
         spans = timetable.spans
@@ -237,7 +247,9 @@ class Collectives:
         kernel_span = timetable.span_of(track, ops["replay"][op])
         periods = aicpu.queueing_periods(op, kernel_span, timetable.spans, markers, ops.size)
         ops["since"] = np.where(ops["fused"], ops["start"], periods["since"])
-        ops["until"] = np.where(ops["fused"], np.where(ops["end"] == NONE, NEVER, ops["end"]), periods["until"])
+        ops["until"] = np.where(
+            ops["fused"], np.where(ops["end"] == NONE, NEVER, ops["end"]), periods["until"]
+        )
 
     def _tracks_of(self, ops: Array, wanted: Array) -> tuple[Array, Array]:
         """Return the wanted tracks of these executions: the place in `ops` of each, and the track."""
@@ -246,7 +258,9 @@ class Collectives:
         return op, chosen[place]
 
 
-_FROM_RECORD = tuple(name for name in HCCL_TASK_COLUMNS if name not in ("op", "stream", "task", "start", "end"))
+_FROM_RECORD = tuple(
+    name for name in HCCL_TASK_COLUMNS if name not in ("op", "stream", "task", "start", "end")
+)
 
 
 def _only_device(tracks: Rows) -> int:

@@ -124,7 +124,9 @@ def _column(field: Field, records: Records, context: Context) -> pa.Array:
     return numbers(values, absent)
 
 
-def _check_text(keys: Array, decoded: Mapping[int, str], field: Field, records: Records, context: Context) -> None:
+def _check_text(
+    keys: Array, decoded: Mapping[int, str], field: Field, records: Records, context: Context
+) -> None:
     mended = [key for key, text in decoded.items() if "\ufffd" in text]
     if mended and (rows := np.isin(keys, mended)).any():
         cause = f"{field.name} is not valid UTF-8; its bad bytes are shown as \ufffd"
@@ -136,7 +138,9 @@ def _list_column(field: Field, records: Records, context: Context) -> pa.Array:
     if field.counted_by:
         counts = records.values[field.counted_by]
     if not field.continues and (over := counts > field.length).any():
-        context.complain(records.offsets[over], f"{field.counted_by} is past the {field.length} that a record holds")
+        context.complain(
+            records.offsets[over], f"{field.counted_by} is past the {field.length} that a record holds"
+        )
     counts = np.minimum(counts, field.length).astype(np.int32)
     elements = records.values[field.name][np.arange(field.length) < counts[:, None]]
     if field.meaning is Meaning.TENSORS:

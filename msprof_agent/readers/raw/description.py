@@ -36,7 +36,9 @@ _DICTIONARY_USERS = {
 _LINKS = "links and waits"
 LEVEL0 = Limitation(_LINKS, "Level0 records no tasks of collectives", "profile at Level1 (start --level 1)")
 AIV = Limitation(
-    _LINKS, "AIV collectives copy and wait inside one kernel", "run the job without HCCL_OP_EXPANSION_MODE=AIV"
+    _LINKS,
+    "AIV collectives copy and wait inside one kernel",
+    "run the job without HCCL_OP_EXPANSION_MODE=AIV",
 )
 CCU = Limitation(
     _LINKS, "CCU collectives copy and wait inside one task", "run the job with HCCL_OP_EXPANSION_MODE=AI_CPU"

@@ -90,7 +90,9 @@ def _tensors(values: Array, context: Context) -> dict[str, Rows]:
 
 def _collectives(values: Array, context: Context) -> dict[str, Rows]:
     columns = widened(values, "group_name", "count", "algorithm")
-    return {"collective": Rows(_stamp(values, context), **columns, data_type=unset_as_none(values["data_type"]))}
+    return {
+        "collective": Rows(_stamp(values, context), **columns, data_type=unset_as_none(values["data_type"]))
+    }
 
 
 def _hccl_columns(values: Array) -> dict[str, Array]:

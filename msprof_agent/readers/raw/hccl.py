@@ -57,7 +57,9 @@ def add_up(ops: Rows, tasks: Rows, meanings: Mapping[int, str]) -> Sums:
     tasks = tasks.select(_USED_COLUMNS).take(order)
     op = tasks["op"]
     tasks["plane"] = np.cumsum(starts_of(op, tasks["plane_id"])) - 1
-    start = reduce_by(np.minimum, op, np.where(tasks["start"] == NONE, NEVER, tasks["start"]), ops.size, NEVER)
+    start = reduce_by(
+        np.minimum, op, np.where(tasks["start"] == NONE, NEVER, tasks["start"]), ops.size, NEVER
+    )
     if "start" in ops:
         start = np.where(ops["start"] == NONE, NEVER, ops["start"])
     detailed = ops.get("detailed", np.ones(ops.size, bool))
@@ -73,7 +75,9 @@ def add_up(ops: Rows, tasks: Rows, meanings: Mapping[int, str]) -> Sums:
 
     times = _op_times(moving, waiting, start, reduce_by(np.maximum, op, tasks["end"], ops.size, NONE))
     totals = Rows({name: np.where(measured, time, NONE) for name, time in times.items()})
-    totals["bytes"] = np.where(detailed, reduce_by(np.add, transfers["op"], transfers["size"], ops.size, 0), NONE)
+    totals["bytes"] = np.where(
+        detailed, reduce_by(np.add, transfers["op"], transfers["size"], ops.size, 0), NONE
+    )
     totals.update(_longest_waits(waits, ops.size))
     only_peer = _only_peers(tasks, ops["p2p"])
     totals["waited_for"] = np.where(totals["waited_for"] == NONE, only_peer, totals["waited_for"])
@@ -90,7 +94,9 @@ def _copies_over_links(tasks: Rows, meanings: Mapping[int, str]) -> Array:
     is_write = means(tasks["name"], WRITE, meanings)
     tasks["role"] = np.where(is_write, NONE, tasks["role"])
     by_dma = (tasks["transport_type"] == _SDMA) | (tasks["transport_type"] == _UB)
-    return np.asarray((means(tasks["name"], COPY, meanings) | is_write) & by_dma & (tasks["link_type"] > _ON_CHIP))
+    return np.asarray(
+        (means(tasks["name"], COPY, meanings) | is_write) & by_dma & (tasks["link_type"] > _ON_CHIP)
+    )
 
 
 def _rdma_transfers(tasks: Rows, p2p: Array, meanings: Mapping[int, str]) -> tuple[Rows, Array]:
@@ -139,7 +145,7 @@ def _op_times(moving: Rows, waiting: Rows, start: Array, end: Array) -> dict[str
 
 
 def _covered(spans: Rows, op_start: Array, op_end: Array) -> Array:
-    """Return for each op the time that at least one of its spans covers. The ops are laid end to end for it."""
+    """Return for each op the time that any of its spans covers. The ops are laid end to end for that."""
     op = spans["op"]
     length = np.clip(op_end - op_start, 0, _LONGEST_NS)
     origin = (np.cumsum(length) - length)[op]

@@ -49,7 +49,9 @@ def _tasks(facts: FactSet, spans: Rows, hccl: Rows) -> tuple[Rows, Shapes]:
         tasks = Rows(spans)
         record = _in_turn(described["key"], spans["key"])
     else:
-        tasks = Rows(key=described["key"], start=np.full(described.size, NONE), end=np.full(described.size, NONE))
+        tasks = Rows(
+            key=described["key"], start=np.full(described.size, NONE), end=np.full(described.size, NONE)
+        )
         record = np.arange(described.size)
     tracks = facts["runtime_track"]
     sent_as = at(tracks["type"], _in_turn(tracks["key"], tasks["key"]), 0)
@@ -148,7 +150,10 @@ def _collectives(records: Rows, hccl: Rows) -> Rows:
         algorithm=np.zeros(size, np.int64),
         fused=np.zeros(size, bool),
         detailed=np.ones(size, bool),
-        **{name: np.full(size, NONE) for name in ("local_rank", "launch_id", "launched", "count", "data_type")},
+        **{
+            name: np.full(size, NONE)
+            for name in ("local_rank", "launch_id", "launched", "count", "data_type")
+        },
     )
     in_order = np.lexsort((first, start))
     hccl["op"] = np.argsort(in_order)[op]

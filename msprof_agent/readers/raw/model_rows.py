@@ -59,8 +59,12 @@ def task_table(tasks: Rows, context: Context) -> pa.Table:
     return tables.TASKS.rows(
         {
             **origin_columns(context, tasks.size),
-            **_optional_columns(tasks, device_id="device", stream_id="stream", task_id="task", batch_id="batch"),
-            **_optional_columns(tasks, start_ns="start", end_ns="end", launch_id="launch_id", launch_ns="launched"),
+            **_optional_columns(
+                tasks, device_id="device", stream_id="stream", task_id="task", batch_id="batch"
+            ),
+            **_optional_columns(
+                tasks, start_ns="start", end_ns="end", launch_id="launch_id", launch_ns="launched"
+            ),
             **_optional_columns(tasks, block_dims="block_dims", model_id="model"),
             "name_hash": hashes(tasks["name"]),
             "task_type_hash": hashes(tasks["type"]),
@@ -107,7 +111,9 @@ def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Meanings) ->
     }
     own_tasks = {
         **keys(tasks["op"]),
-        **_optional_columns(tasks, plane_id="plane_id", peer="remote_rank", bytes="size", notify_id="notify_id"),
+        **_optional_columns(
+            tasks, plane_id="plane_id", peer="remote_rank", bytes="size", notify_id="notify_id"
+        ),
         **_optional_columns(tasks, start_ns="start", end_ns="end", stream_id="stream", task_id="task"),
         "name_hash": numbers(tasks["name"]),
         "link": _enum(tasks["link_type"], enums.LINK),
@@ -181,4 +187,6 @@ def _step_ranges(values: Array, context: Context) -> Rows:
         start=context.host_clock.to_ns(values["start_ns"]),
         end=context.host_clock.to_ns(values["end_ns"]),
     )
-    return ranges.where((ranges["step"] != NONE) & (ranges["end"] > np.maximum(ranges["start"], context.started_ns)))
+    return ranges.where(
+        (ranges["step"] != NONE) & (ranges["end"] > np.maximum(ranges["start"], context.started_ns))
+    )

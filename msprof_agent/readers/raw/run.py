@@ -69,7 +69,9 @@ class RunPass:
         self._folder = reading.folder
         self._progress = progress
         self._is_resumed = progress.has_settled_rows
-        self._slices = {name: Slices(self._folder.root, pieces) for name, pieces in self._folder.streams.items()}
+        self._slices = {
+            name: Slices(self._folder.root, pieces) for name, pieces in self._folder.streams.items()
+        }
         self._context = Context(
             reading.node,
             self._folder.name,
@@ -87,7 +89,9 @@ class RunPass:
             elif slices.type.kinds:
                 streams.append(self._open(name))
             else:
-                self._reading.info.undecoded.append(Undecoded(slices.path, "this stream has no known layout", 0, slices.size))
+                self._reading.info.undecoded.append(
+                    Undecoded(slices.path, "this stream has no known layout", 0, slices.size)
+                )
                 self._reading.info.undecoded_bytes += slices.size
         self._adopt_traits(streams)
         seen = self._join(streams)
@@ -162,7 +166,9 @@ class RunPass:
             self._advance(windows, streams, [] if is_whole else _leading(streams, progress), is_last=True)
         return Counter(progress.cut.sightings) + windows.sightings
 
-    def _advance(self, windows: Windows, streams: list[Stream], leading: list[Stream], *, is_last: bool) -> None:
+    def _advance(
+        self, windows: Windows, streams: list[Stream], leading: list[Stream], *, is_last: bool
+    ) -> None:
         """Move the cut to a margin behind the last of the leading streams. With none, it stays."""
         progress = self._progress
         time = min((stream.progress.time for stream in leading), default=NONE) - progress.margin_ns

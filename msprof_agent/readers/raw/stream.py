@@ -49,7 +49,9 @@ class News:
 class Stream:
     """A stream during one pass. It resumes where the last pass left off, with the facts that were held."""
 
-    def __init__(self, name: str, slices: Slices, folder: Folder, run: Context, progress: RawProgress) -> None:
+    def __init__(
+        self, name: str, slices: Slices, folder: Folder, run: Context, progress: RawProgress
+    ) -> None:
         self.slices = slices
         self.tables = {kind.table for kind in slices.type.kinds}
         self.on_device = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
@@ -198,7 +200,9 @@ class Stream:
 
     def _read_again(self, stretch: Stretch) -> Facts:
         span = stretch.start, stretch.end
-        return self._facts(read_chunk(self.slices, span, self._context.platform, lost=stretch.lost, final=True))
+        return self._facts(
+            read_chunk(self.slices, span, self._context.platform, lost=stretch.lost, final=True)
+        )
 
     def _facts(self, chunk: Chunk) -> Facts:
         filled = (records for records in chunk.records if len(records.values))

@@ -75,7 +75,9 @@ def _name_captured_tracks(tracks: Rows, operators: Rows) -> Shapes:
     for name in _FROM_OPERATOR:
         tracks[name][described] = operators[name][operator]
     tracks["name"][described] = operators["op_name"][operator]
-    tracks["shape"][described], shapes = shapes_of(np.arange(operators.size), operators, operator, enums.DATA_TYPE)
+    tracks["shape"][described], shapes = shapes_of(
+        np.arange(operators.size), operators, operator, enums.DATA_TYPE
+    )
     return shapes
 
 
@@ -103,9 +105,11 @@ def tasks_of(timetable: Timetable, aicpu_tasks: Rows, traits: Traits, meanings: 
 
 
 def _classify(tracks: Rows, meanings: Meanings) -> Array:
-    """Return each track's kind, and complete its core. A task of an unknown type computes if an operator says so."""
+    """Return each track's kind, and complete its core. An unknown type computes if it has an operator."""
     has_operator = tracks["core"] != NONE
-    kinds = np.where(has_operator, KIND_NUMBERS[TaskKind.KERNEL], KIND_NUMBERS[TaskKind.OTHER]).astype(np.int8)
+    kinds = np.where(has_operator, KIND_NUMBERS[TaskKind.KERNEL], KIND_NUMBERS[TaskKind.OTHER]).astype(
+        np.int8
+    )
     for meaning, kind in _KINDS.items():
         of_type = means(tracks["type_number"], meaning, meanings.task_types)
         kinds[of_type] = KIND_NUMBERS[kind]
@@ -118,7 +122,9 @@ def _classify(tracks: Rows, meanings: Meanings) -> Array:
 def _executions(timetable: Timetable) -> Rows:
     whole = np.flatnonzero(context_of(timetable.spans["key"]) == NONE)
     tasks = timetable.spans.take(whole)
-    tasks.update(span=whole, begun=tasks["start"], complete=np.where(tasks["end"] == NONE, NEVER, tasks["end"]))
+    tasks.update(
+        span=whole, begun=tasks["start"], complete=np.where(tasks["end"] == NONE, NEVER, tasks["end"])
+    )
     return tasks
 
 
@@ -126,7 +132,15 @@ def _queued(tracks: Rows) -> Rows:
     track = np.flatnonzero(tracks["graph"] == 0)
     absent = np.full(len(track), NONE)
     time = tracks["time"][track]
-    return Rows(key=tracks["key"][track], track=track, replay=absent, start=absent, end=absent, begun=time, complete=time)
+    return Rows(
+        key=tracks["key"][track],
+        track=track,
+        replay=absent,
+        start=absent,
+        end=absent,
+        begun=time,
+        complete=time,
+    )
 
 
 def _describe_aicpu_tasks(tasks: Rows, aicpu_tasks: Rows) -> None:

@@ -49,7 +49,7 @@ class Timetable:
         self._spans_by_slot = Index(slots)
 
     def span_of(self, track: Array, replay: Array, context: Array | None = None) -> Array:
-        """Return the span in which each track ran, or one of its sub-tasks. Outside a graph `replay` is NONE."""
+        """Return the span of each track, or of one of its sub-tasks. Outside a graph `replay` is NONE."""
         if context is None:
             context = np.full(len(track), NONE)
         return np.where(track == NONE, NONE, self._spans_by_slot.nth(self._slot(track, replay, context)))
@@ -69,7 +69,7 @@ class Timetable:
         waiting = (tracks["time"] >= reached[lane]) & (tracks["graph"] == 0)
         waiting[begun] = False
         waiting[graph.unfinished_replays(self.replays, tracks, self.spans, now)] = True
-        return tracks["launched"][waiting]
+        return np.asarray(tracks["launched"][waiting])
 
     def _slot(self, track: Array, replay: Array, context: Array) -> Array:
         return with_context((replay + 1) * self.tracks.size + track << _SLOT_SHIFT, context)
@@ -90,7 +90,7 @@ class Timetable:
 
 
 def _one_of_each(narrow: Rows, wide: Rows) -> Rows:
-    """A graph's tracks are written in both layouts. Keep the one with the wide ids, at the narrow one's time."""
+    """A graph's tracks are written in both layouts. Keep the wide ids, and the narrow record's time."""
     if not wide.size:
         return narrow
     twin = Timeline(narrow["key"], narrow["time"]).last_until(wide["key"], wide["time"] + CLOCK_SLACK_NS)

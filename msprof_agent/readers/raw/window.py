@@ -64,7 +64,9 @@ class Windows:
 
         tasks_settled = _is_settled(joined.tasks, new)
         ops_settled = _is_settled(ops, new)
-        fresh = joined.only(tasks_settled & ~_is_settled(joined.tasks, old), ops_settled & ~_is_settled(ops, old))
+        fresh = joined.only(
+            tasks_settled & ~_is_settled(joined.tasks, old), ops_settled & ~_is_settled(ops, old)
+        )
         self._write(fresh, settled=True)
         self._write_launches(facts["launch"], old.time, new.time, settled=True)
         if is_last:
@@ -81,7 +83,9 @@ class Windows:
         self._write(joined, settled=False)
         steps = model_rows.step_table(step_marks(facts["ge_step"]), self._context)
         self._sink(tables.STEP_MARKS.name, steps, False)
-        self.sightings += Counter({seen: int((times != NONE).sum()) for seen, times in joined.sightings.items()})
+        self.sightings += Counter(
+            {seen: int((times != NONE).sum()) for seen, times in joined.sightings.items()}
+        )
 
     def _oldest_needed(self, joined: Joined, timetable: Timetable, cut: Cut) -> int:
         """Return the time from which facts must be kept, for rows that are unsettled or yet to come."""

@@ -85,7 +85,9 @@ def _planes(tasks: Rows, group_streams: Rows, ops: int) -> Array:
 def _listed_planes(group_streams: Rows) -> Rows:
     """A group's list may run over several records and be repeated. The main stream is its last."""
     listed: dict[int, dict[int, None]] = {}
-    for group, streams in zip(group_streams["group_name"].tolist(), group_streams["streams"].tolist(), strict=True):
+    for group, streams in zip(
+        group_streams["group_name"].tolist(), group_streams["streams"].tolist(), strict=True
+    ):
         listed.setdefault(group, {}).update(dict.fromkeys(stream for stream in streams if stream != NONE))
     rows = [
         (group, stream, place % len(streams))

@@ -7,10 +7,18 @@ number that is never 0, because the ids of models and streams are used again onc
 
 import numpy as np
 
-from msprof_agent.arrays import (NEVER, NONE, Array, Index, Rows, Timeline, at, groups_of, mix, reduce_by)
+from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, Timeline, at, groups_of, mix, reduce_by
 from msprof_agent.readers.raw.calls import Calls
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.meanings import (AICPU_KERNEL, AICPU_SETUP, OPAQUE_KERNEL, REPLAY, SUBTASKS, Meanings, means)
+from msprof_agent.readers.raw.meanings import (
+    AICPU_KERNEL,
+    AICPU_SETUP,
+    OPAQUE_KERNEL,
+    REPLAY,
+    SUBTASKS,
+    Meanings,
+    means,
+)
 from msprof_agent.readers.raw.task_ids import context_of, device_in, stream_key, whole_task
 from msprof_agent.records import enums
 from msprof_agent.records.enums import number_of
@@ -32,7 +40,9 @@ def mark_captured(tracks: Rows, streams: Rows) -> None:
         record[at(streams["destroyed"], record, False)] = NONE
     captured = np.flatnonzero(record != NONE)
     tracks["model"] = at(streams["model_id"], record)
-    tracks["original_stream"] = np.where(record == NONE, tracks["stream"], at(streams["original_stream"], record))
+    tracks["original_stream"] = np.where(
+        record == NONE, tracks["stream"], at(streams["original_stream"], record)
+    )
     tracks["graph"] = np.zeros(tracks.size, np.int64)
     tracks["graph"][captured] = _graph_at(tracks.take(captured), tracks["model"][captured], streams)
 
@@ -65,7 +75,9 @@ def match_replays(spans: Rows, tracks: Rows, replays: Rows) -> None:
     captured = np.flatnonzero(tracks["graph"] != 0)
     span, place = Index(tracks["key"][captured]).matches(whole_task(spans["key"]))
     track = captured[place]
-    replay = Timeline(replays["graph"], replays["start"]).last_until(tracks["graph"][track], spans["start"][span])
+    replay = Timeline(replays["graph"], replays["start"]).last_until(
+        tracks["graph"][track], spans["start"][span]
+    )
     # Graphs and eager work may have used this id in turn. The latest to be queued is the one that ran.
     queued = at(tracks["time"], at(replays["track"], replay))
     latest = reduce_by(np.maximum, span, queued, spans.size, NONE)
@@ -76,7 +88,7 @@ def match_replays(spans: Rows, tracks: Rows, replays: Rows) -> None:
 
 
 def executions(graphs: Array, replays: Rows, wanted: Array) -> tuple[Array, Array]:
-    """Repeat rows by their graphs. Return each row and replay: once if it is eager, else once a wanted replay."""
+    """Return a row and a replay for each execution: one for an eager row, and else one a wanted replay."""
     eager = np.flatnonzero(graphs == 0)
     chosen = np.flatnonzero(wanted)
     replay, row = Index(graphs).matches(replays["graph"][chosen])

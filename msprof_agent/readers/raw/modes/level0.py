@@ -12,7 +12,7 @@ from msprof_agent.readers.raw.timetable import Timetable
 
 
 def windows(timetable: Timetable, op: Array, track: Array, replay: Array, ops: int) -> Rows:
-    """Return the `start` and `end` of each collective, given the tracks of each in the order of their queue."""
+    """Return each collective's `start`, `end` and when it was `over`, given its tracks in their order."""
     spans = timetable.spans
     whole = timetable.span_of(track, replay)
     start = at(spans["start"], whole, NEVER)
