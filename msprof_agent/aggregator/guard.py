@@ -1,9 +1,9 @@
-"""Who may use the HTTP API, and how failures are answered."""
+"""What all routes of the HTTP API share: who may use them, and how they read and answer."""
 
 import hmac
 from collections.abc import Awaitable, Callable
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -14,17 +14,27 @@ from msprof_agent.errors import Error, NotFound, UsageError
 from msprof_agent.net import is_loopback
 from msprof_agent.settings import AggregatorSettings, read_secret
 
+T = TypeVar("T")
+
+CAPTURE_ROUTE = "/api/captures/{capture}"
+
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 _BODY_TYPES = ("application/json", "application/octet-stream")
-_QUERY_ROUTE = "/api/captures/{capture}/query"
+_QUESTION_ROUTES = (f"{CAPTURE_ROUTE}/query", f"{CAPTURE_ROUTE}/whatif")
 _ROLE = web.RequestKey[Any]("role")
 
 
+def parameters(request: web.Request, model: type[T]) -> T:
+    """Return the parameters of a request's address, checked against a struct."""
+    return msgspec.convert(dict(request.query), model, strict=False)
+
+
 def reply(value: object, status: int = 200) -> web.Response:
+    """Return a JSON answer. Bytes are taken to be JSON already."""
     body = value if isinstance(value, bytes) else msgspec.json.encode(value)
     return web.Response(body=body, status=status, content_type="application/json")
 
@@ -90,11 +100,11 @@ def _bears(request: web.Request, token: str) -> bool:
 
 
 def _only_reads(request: web.Request) -> bool:
-    """A query is posted only because SQL is too long for an address. Any other post may change something."""
+    """A question is posted only because it does not fit an address. Any other post may change something."""
     if request.method in ("GET", "HEAD"):
         return True
     resource = request.match_info.route.resource
-    return request.method == "POST" and resource is not None and resource.canonical == _QUERY_ROUTE
+    return request.method == "POST" and resource is not None and resource.canonical in _QUESTION_ROUTES
 
 
 def _comes_from_another_site(request: web.Request) -> bool:

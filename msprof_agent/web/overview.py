@@ -1,0 +1,83 @@
+"""What the page shows of the whole cluster: captures, nodes, and what is wrong with the aggregator."""
+
+from typing import Literal
+
+import msgspec
+
+from msprof_agent.protocol.status import CaptureState, NodeStatus
+from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.text import fold_numbers
+
+_NO_BROKER = (
+    "The aggregator has no connection to its broker, so nothing is known of the nodes, "
+    "and no capture can be started or stopped. Start the broker."
+)
+_STORE_FULL = "The store is full, so agents are held back. Delete a capture, or raise store_limit."
+
+
+class CaptureEntry(msgspec.Struct):
+    """One line in the list of captures."""
+
+    name: str
+    state: str
+    """The verdict, or `stopping`."""
+    labels: list[str]
+    """Each is written as `key=value`."""
+
+
+class Overview(msgspec.Struct):
+    """What stands beside every view. The page asks for it steadily."""
+
+    captures: list[CaptureEntry]
+    """The newest comes first."""
+    firing_alerts: int
+    warnings: list[str]
+
+
+class CaptureUse(msgspec.Struct):
+    """What a node does for one capture."""
+
+    capture: str
+    doing: str
+
+
+class NodeRow(msgspec.Struct):
+    """One line in the table of nodes. Only a node that is online says what it does."""
+
+    node: str
+    state: Literal["online", "offline", "unknown"]
+    version: str
+    captures: list[CaptureUse] = []
+    uplink: str | None = None
+    spool_bytes: int | None = None
+
+
+def overview_of(
+    captures: list[CaptureStatus], firing_alerts: int, *, has_broker: bool, is_store_full: bool
+) -> Overview:
+    warnings = []
+    if not has_broker:
+        warnings.append(_NO_BROKER)
+    if is_store_full:
+        warnings.append(_STORE_FULL)
+    return Overview([_entry(status) for status in reversed(captures)], firing_alerts, warnings)
+
+
+def node_row(status: NodeStatus, *, has_broker: bool) -> NodeRow:
+    if not has_broker:
+        return NodeRow(status.node, "unknown", status.version)
+    if not status.online:
+        return NodeRow(status.node, "offline", status.version)
+    uses = [CaptureUse(capture, _doing(state)) for capture, state in status.captures.items()]
+    return NodeRow(status.node, "online", status.version, uses, status.uplink, status.counters.spool_bytes)
+
+
+def _entry(status: CaptureStatus) -> CaptureEntry:
+    state = "stopping" if status.phase == "stopping" else status.verdict
+    return CaptureEntry(status.capture, state, [f"{key}={value}" for key, value in status.labels.items()])
+
+
+def _doing(state: CaptureState) -> str:
+    if not state.devices:
+        return state.phase
+    return f"{state.phase} on devices {fold_numbers(state.devices)}"

@@ -1,0 +1,165 @@
+/** The findings and the opportunities, costliest first. On the page each leads to its picture. */
+
+import { addressOf } from "./address.js";
+import { box, element, hint, link, section } from "./dom.js";
+import { foldNumbers, sentence, showShare, showTime } from "./format.js";
+import { badge, term } from "./glossary.js";
+
+/** These stop a job or hide part of it, so they come before anything that has a price. */
+const URGENT_KINDS = ["hang", "missing_rank"];
+/** These show as a pattern over ranks and steps, rather than at one moment. */
+const PATTERN_KINDS = ["slow_rank", "slow_node", "stage_imbalance", "uneven_work", "pauses"];
+/** The timeline keeps at most this many culprits on top. */
+const MOST_MARKED = 8;
+
+/** @type {Record<Api.Opportunity["kind"], {view: string, label: string}>} */
+const OPPORTUNITY_PICTURES = {
+  host_bound: { view: "timeline", label: "See the gaps in the timeline" },
+  pipeline_bubble: { view: "timeline", label: "See the bubbles in the timeline" },
+  exposed_communication: { view: "communication", label: "See the groups" },
+  small_transfers: { view: "communication", label: "See the links" },
+  ai_cpu_operators: { view: "operators", label: "See the operators" },
+};
+
+/**
+ * @param {Api.Report} report
+ * @param {string | null} capture The capture to link to, or null in a file, which has no other views.
+ */
+export function findingsSection(report, capture) {
+  const namesJob = report.jobs.length > 1;
+  const findings = report.findings.toSorted((a, b) => weightOf(b) - weightOf(a));
+  const opportunities = report.opportunities.toSorted((a, b) => b.cost_share - a.cost_share);
+  return section(
+    "Findings",
+    findings.map((finding) => findingCard(finding, capture, namesJob)),
+    findings.length === 0 && element("p", { className: "all-clear" }, "No findings."),
+    opportunities.length > 0 && element("h2", {}, "Opportunities"),
+    opportunities.map((opportunity) => opportunityCard(opportunity, capture, namesJob)),
+    report.notes.map((note) => hint(sentence(note))),
+  );
+}
+
+/**
+ * Returns the ranks of one job that a finding blames.
+ * @param {Api.Report} report
+ * @param {string} job
+ */
+export function culpritsOf(report, job) {
+  const own = report.findings.filter((finding) => finding.job === job && finding.kind !== "stage_imbalance");
+  return new Set(own.flatMap((finding) => finding.ranks));
+}
+
+/** @param {Api.Finding} finding */
+function weightOf(finding) {
+  return Number(URGENT_KINDS.includes(finding.kind)) + (finding.cost_share ?? 0);
+}
+
+/**
+ * @param {Api.Finding} finding
+ * @param {string | null} capture
+ * @param {boolean} namesJob
+ */
+function findingCard(finding, capture, namesJob) {
+  const operators = finding.operators.map(
+    ({ name, total_ns, peers_ns }) => `${name} ${showTime(total_ns)} against ${showTime(peers_ns)}`,
+  );
+  return box(
+    "card finding",
+    price(finding.cost_share, "cost"),
+    box(
+      "",
+      element(
+        "p",
+        {},
+        badge(finding.kind, "bad"),
+        " ",
+        namesJob && `${finding.job}: `,
+        sentence(finding.summary),
+      ),
+      operators.length > 0 && hint(`Compared with its peers: ${operators.join(", ")}.`),
+      box(
+        "leads",
+        capture === null ? finding.evidence.map(evidenceText).join("; ") : leadsOf(finding, capture),
+      ),
+    ),
+  );
+}
+
+/**
+ * @param {Api.Finding} finding
+ * @param {string} capture
+ */
+function leadsOf(finding, capture) {
+  const { job, kind } = finding;
+  const mark = finding.ranks.slice(0, MOST_MARKED).join();
+  const leads = finding.evidence.map((evidence) => {
+    const address = addressOf(capture, "timeline", {
+      job,
+      group: evidence.group_id,
+      seq: evidence.seq,
+      op: evidence.op_name,
+      rank: evidence.ranks[0] ?? finding.ranks[0],
+      mark,
+      unfold: kind === "slow_link" || finding.cause === "host" ? finding.ranks.slice(0, 2).join() : "",
+      rows: "members",
+      from: evidence.start_ns && BigInt(evidence.start_ns),
+      to: evidence.end_ns && BigInt(evidence.end_ns),
+    });
+    return link(address, evidenceText(evidence));
+  });
+  if (leads.length === 0) {
+    leads.push(link(addressOf(capture, "timeline", { job, mark }), "See the timeline"));
+  }
+  if (kind === "slow_link") {
+    leads.push(link(addressOf(capture, "communication", { job }), "See the links"));
+  }
+  if (PATTERN_KINDS.includes(kind)) {
+    const show = kind === "stage_imbalance" ? "ranks" : "heat";
+    leads.push(link(addressOf(capture, "", { job, heat: measureOf(finding), show }), "See all ranks"));
+  }
+  return leads;
+}
+
+/**
+ * Returns the part of a step in which a finding shows.
+ * @param {Api.Finding | undefined} finding
+ */
+export function measureOf(finding) {
+  return finding?.cause === "host" || finding?.kind === "pauses" ? "idle" : "compute";
+}
+
+/** @param {Api.Evidence} evidence */
+function evidenceText({ op_name, seq, cost_ns, planes }) {
+  const onPlanes = planes.length > 0 ? `, planes ${foldNumbers(planes)}` : "";
+  return `${op_name} #${seq}: ${showTime(cost_ns)}${onPlanes}`;
+}
+
+/**
+ * @param {Api.Opportunity} opportunity
+ * @param {string | null} capture
+ * @param {boolean} namesJob
+ */
+function opportunityCard({ kind, job, summary, advice, cost_share }, capture, namesJob) {
+  const { view, label } = OPPORTUNITY_PICTURES[kind];
+  return box(
+    "card opportunity",
+    price(cost_share, "of the time"),
+    box(
+      "",
+      element("p", {}, badge(kind, "busy"), " ", namesJob && `${job}: `, sentence(summary)),
+      hint(sentence(advice)),
+      capture !== null && box("leads", link(addressOf(capture, view, { job }), label)),
+    ),
+  );
+}
+
+/**
+ * @param {number | null} share
+ * @param {string} caption
+ */
+function price(share, caption) {
+  if (share === null) {
+    return box("price", hint("no price"));
+  }
+  return box("price", element("strong", {}, showShare(share)), caption === "cost" ? term("cost") : caption);
+}

@@ -1,0 +1,88 @@
+/** Decides which ranks the timeline lists, in what order, and how tall each row is. */
+
+import { numbersOption, option } from "./address.js";
+
+export const LANE_PX = 17;
+const FULL_ROW_PX = 32;
+/** Rows shrink to fit the window, but not below this unless all ranks are asked to fit. */
+const THIN_ROW_PX = 14;
+
+/**
+ * @typedef {object} Row
+ * @property {number} rank
+ * @property {Api.OutlineRank | undefined} captured It is undefined for a rank that gave no data.
+ * @property {boolean} marked
+ * @property {string[] | undefined} lanes The names of the lanes below it, if it is unfolded.
+ * @property {number} top
+ * @property {number} bandPx The height of its compute and communication, without any lanes.
+ * @property {number} bottom
+ */
+
+/**
+ * Returns the rows from top to bottom. Marked ranks come first and keep their full height, whatever else is shown.
+ * @param {object} facts
+ * @param {Api.Outline} facts.outline
+ * @param {Api.Collective | undefined} facts.collective
+ * @param {Map<number, string[]>} facts.laneNames What is known of the lanes of unfolded ranks.
+ * @param {number} facts.heightPx The room that there is without scrolling.
+ * @returns {Row[]}
+ */
+export function layOut({ outline, collective, laneNames, heightPx }) {
+  const captured = new Map(outline.ranks.map((found) => [found.rank, found]));
+  const marked = numbersOption("mark");
+  const unfolded = numbersOption("unfold");
+  const prominent = new Set([...marked, ...numbersOption("top")]);
+  let others = [...captured.keys()];
+  if (collective && option("rows") === "members") {
+    others = collective.members.map((member) => member.rank).filter((rank) => captured.has(rank));
+  }
+  const ranks = [...new Set([...prominent, ...others])];
+  const room = (heightPx - prominent.size * FULL_ROW_PX) / Math.max(ranks.length - prominent.size, 1);
+  let usualPx = Math.min(room, FULL_ROW_PX);
+  if (option("rows") !== "fit" || room > THIN_ROW_PX) {
+    usualPx = Math.max(Math.floor(usualPx), THIN_ROW_PX);
+  }
+
+  let top = 0;
+  return ranks.map((rank) => {
+    const isUnfolded = unfolded.includes(rank) && captured.has(rank);
+    const lanes = isUnfolded ? (laneNames.get(rank) ?? []) : undefined;
+    const bandPx = isUnfolded || prominent.has(rank) ? FULL_ROW_PX : usualPx;
+    const bottom = top + bandPx + (lanes?.length ?? 0) * LANE_PX;
+    const row = {
+      rank,
+      captured: captured.get(rank),
+      marked: marked.includes(rank),
+      lanes,
+      top,
+      bandPx,
+      bottom,
+    };
+    top = bottom;
+    return row;
+  });
+}
+
+/** @typedef {{lane: Api.Lane, top: number, height: number}} Band */
+
+/** In a row thinner than this, compute is drawn over communication, so that only what is exposed shows. */
+const LEAST_SPLIT_PX = 8;
+
+/**
+ * Returns where each lane of a row lies, in the order of drawing.
+ * @param {Row} row
+ * @param {Api.RankPicture} picture
+ * @returns {Band[]}
+ */
+export function bandsOf({ top, bandPx, lanes }, { compute, communication, details }) {
+  if (bandPx < LEAST_SPLIT_PX) {
+    return [communication, compute].map((lane) => ({ lane, top, height: bandPx }));
+  }
+  const height = Math.floor((bandPx - 3) / 2);
+  const below = lanes ? details : [];
+  return [
+    { lane: compute, top: top + 1, height },
+    { lane: communication, top: top + 1 + height, height },
+    ...below.map((lane, index) => ({ lane, top: top + bandPx + index * LANE_PX, height: LANE_PX - 2 })),
+  ];
+}

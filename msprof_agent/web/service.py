@@ -1,0 +1,52 @@
+"""What the page asks of a store, beside all that the command line does."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from msprof_agent.protocol.requests import HANG_SECONDS
+from msprof_agent.reports.capture_service import CaptureService
+from msprof_agent.web.analysis import Analysis, analysis_of
+from msprof_agent.web.comparison import BaselineChoice, comparison_of
+from msprof_agent.web.memory import RankChoice, memory_curve
+from msprof_agent.web.standalone import ReportFile, render_html
+from msprof_agent.web.timeline.collective import CollectiveChoice, collective_of
+from msprof_agent.web.timeline.outline import outline_of, step_spans
+from msprof_agent.web.timeline.picture import JobView
+from msprof_agent.web.timeline.sheets import SheetIndex, SheetKey, write_sheet
+
+
+class PageService(CaptureService):
+    """The aggregator calls these in other processes, so each answer is bytes or plain data."""
+
+    def html(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
+        return render_html(ReportFile(self.status(capture), self._analysis(capture, hang_seconds, job)))
+
+    def analysis(self, capture: str) -> bytes:
+        return msgspec.json.encode(self._analysis(capture, HANG_SECONDS, None))
+
+    def comparison(self, capture: str, choice: BaselineChoice) -> bytes:
+        return msgspec.json.encode(
+            comparison_of(self._merged(choice.baseline), self._merged(capture), choice)
+        )
+
+    def memory(self, capture: str, choice: RankChoice) -> bytes:
+        return msgspec.json.encode(memory_curve(self._merged(capture), choice))
+
+    def outline(self, capture: str, job: str | None) -> bytes:
+        return msgspec.json.encode(outline_of(self._merged(capture), job))
+
+    def step_spans(self, capture: str, view: JobView) -> bytes:
+        return msgspec.json.encode(step_spans(self._merged(capture), view.job, view.origin_ns))
+
+    def collective(self, capture: str, choice: CollectiveChoice) -> bytes:
+        return msgspec.json.encode(collective_of(self._merged(capture), choice))
+
+    def write_sheets(self, capture: str, files: Mapping[SheetKey, Path]) -> dict[SheetKey, SheetIndex]:
+        tables = self._merged(capture)
+        return {key: write_sheet(tables, key, file) for key, file in files.items()}
+
+    def _analysis(self, capture: str, hang_seconds: float, job: str | None) -> Analysis:
+        tables = self._merged(capture)
+        return analysis_of(tables, self._report(tables, hang_seconds, job))
