@@ -19,10 +19,13 @@ mutate: .venv/mutate.installed
 	$(BIN)/mutmut run $(ARGS) > /dev/null
 	@$(BIN)/mutmut results --all true | awk -F': ' '{ seen[$$2]++ } END { for (fate in seen) print seen[fate], fate }'
 
-lint: .venv/ci.installed
+lint: .venv/ci.installed .tools/page/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/python -m tests.web.payload_types > .tools/page/payloads.d.ts
+	.tools/page/node_modules/.bin/tsc --project jsconfig.json
+	.tools/page/node_modules/.bin/biome check --error-on-warnings
 
 # In an environment of its own, since pyarrow would spend time importing the tests' pandas.
 bench:
@@ -38,6 +41,10 @@ soak: .venv/test.installed
 
 fuzz: .venv/fuzz.installed
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+.tools/page/installed: Makefile
+	npm install --silent --prefix .tools/page --no-package-lock --no-save typescript@5.9.3 @biomejs/biome@2.6.11
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

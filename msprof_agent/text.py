@@ -48,6 +48,14 @@ def _parse_quantity(text: str, units: Mapping[str, float], wanted: str) -> float
     return float(match["number"]) * units[match["unit"]]
 
 
+def parse_label(text: str) -> tuple[str, str]:
+    """Return the key and the value in `commit=4f2a`."""
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise UsageError(f"{text!r} is not a label; write it like commit=4f2a")
+    return key.strip(), value.strip()
+
+
 def parse_numbers(text: str) -> list[int]:
     """Return the numbers in a list such as `0-3,6`, in the order given."""
     return [int(number) for number in _expand_ranges(text)]

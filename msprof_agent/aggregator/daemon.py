@@ -22,16 +22,18 @@ from msprof_agent.aggregator.watching.service import Watching
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
 from msprof_agent.net import Address, server_tls
-from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.service import notify, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.ingest import Round
 from msprof_agent.store.layout import Store
+from msprof_agent.store.workers import preload
+from msprof_agent.web.service import PageService
 
 log = structlog.get_logger()
 
 
 async def run_aggregator(settings: AggregatorSettings) -> None:
+    preload(PageService.__module__)
     store = Store.open(settings.store, create=True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
@@ -44,7 +46,7 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
 
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(store.root, "another aggregator; stop it, or choose another store"))
-        service = CaptureService(settings, listening_since=time.time())
+        service = PageService(settings, listening_since=time.time())
         fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
         controller = Controller(store, fleet, plans)

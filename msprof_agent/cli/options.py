@@ -16,11 +16,11 @@ from msprof_agent.settings import ENVIRONMENT_PREFIX, AggregatorSettings, load, 
 from msprof_agent.text import parse_duration, parse_size
 
 if TYPE_CHECKING:
-    from msprof_agent.reports.capture_service import CaptureService
     from msprof_agent.store.local import LocalStore
+    from msprof_agent.web.service import PageService
 
 Holder: TypeAlias = "Remote | LocalStore"
-Backend: TypeAlias = "Remote | CaptureService"
+Backend: TypeAlias = "Remote | PageService"
 Function = Callable[..., Any]
 
 PATH = click.Path(path_type=Path)
@@ -75,7 +75,7 @@ def with_holder(function: Function) -> Function:
 
 def with_backend(function: Function) -> Function:
     """The command gets an aggregator, or a store that answers as one does."""
-    return _with_either(function, "msprof_agent.reports.capture_service:CaptureService")
+    return _with_either(function, "msprof_agent.web.service:PageService")
 
 
 def _with_either(function: Function, local_class: str) -> Function:

@@ -14,16 +14,9 @@ from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.remote import Remote, operator_name
 from msprof_agent.reports import status_text, text
 from msprof_agent.settings import read_text
+from msprof_agent.text import parse_label
 
-
-def _parse_label(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key.strip() and equals):
-        raise UsageError(f"{text!r} is not a label; write it like commit=4f2a")
-    return key.strip(), value.strip()
-
-
-_LABEL = options.Parsed("key=value", _parse_label)
+_LABEL = options.Parsed("key=value", parse_label)
 
 
 @click.command("start")

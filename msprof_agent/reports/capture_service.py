@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 
 from msprof_agent.analysis.diff import diff
-from msprof_agent.analysis.own_time import own_gaps
 from msprof_agent.analysis.query import run_query
 from msprof_agent.analysis.whatif import what_if
 from msprof_agent.disk.runs import files_below
@@ -14,31 +13,19 @@ from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.requests import Export, Exported, Query, WhatIf
 from msprof_agent.reports.ascend import export_ascend
 from msprof_agent.reports.folders import export_parquet, export_raw
-from msprof_agent.reports.html import render_html
 from msprof_agent.reports.report import Report, build_report
 from msprof_agent.reports.trace import export_trace
-from msprof_agent.reports.views import heat_map, timeline
 from msprof_agent.store.local import LocalStore
 from msprof_agent.store.status import read_status
 from msprof_agent.store.workers import isolated
 
 
 class CaptureService(LocalStore):
-    def report(
-        self, capture: str, hang_seconds: float, job: str | None = None, *, heat: bool = False
-    ) -> bytes:
-        return msgspec.json.encode(self._report(self._merged(capture), hang_seconds, job, heat=heat))
+    def report(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
+        return msgspec.json.encode(self._report(self._merged(capture), hang_seconds, job))
 
     def whatif(self, capture: str, question: WhatIf) -> bytes:
         return msgspec.json.encode(what_if(self._merged(capture), question))
-
-    def html(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
-        return render_html(
-            merged := self._merged(capture), self._report(merged, hang_seconds, job, heat=True)
-        )
-
-    def timeline(self, capture: str, group_id: str, seq: int) -> bytes:
-        return msgspec.json.encode(timeline(self._merged(capture), group_id, seq))
 
     def query(self, capture: str, query: Query) -> bytes:
         self._decoded(capture)
@@ -65,13 +52,9 @@ class CaptureService(LocalStore):
         sizes = [(out / path).stat().st_size for path in files_below(out)]
         return Exported(len(sizes), sum(sizes))
 
-    def _report(
-        self, merged: CaptureTables, hang_seconds: float, job: str | None, *, heat: bool = False
-    ) -> Report:
+    def _report(self, merged: CaptureTables, hang_seconds: float, job: str | None) -> Report:
         status = read_status(merged.store, merged.capture, self._silence_policy())
-        report = build_report(merged, status, hang_seconds, job)
-        report.heat = heat_map(merged, own_gaps(merged)) if heat else None
-        return report
+        return build_report(merged, status, hang_seconds, job)
 
     def _merged(self, capture: str) -> CaptureTables:
         return CaptureTables(self._decoded(capture), capture)

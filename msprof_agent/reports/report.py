@@ -93,7 +93,6 @@ class Report(Contents, omit_defaults=True):
     notes: list[str]
     problems: list[Problem]
     undecoded_bytes: int
-    heat: dict[str, Any] | None = None
 
 
 def build_report(

@@ -18,8 +18,14 @@ T = TypeVar("T")
 
 # A fork server holds no threads, locks or sockets of its parent, and has the heavy imports ready.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["msprof_agent.store.preload"])
+_ALWAYS_PRELOADED = "msprof_agent.store.preload"
+_PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED])
 _STACKS_BYTES = 512 * 1024 * 1024
+
+
+def preload(module: str) -> None:
+    """Have every later process start with this module imported too. Call it before the first one starts."""
+    _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED, module])
 
 
 def pool(workers: int, dask_scheduler: str | None = None) -> Executor:
