@@ -1,3 +1,5 @@
+"""`demo` runs a whole cluster on this machine, and captures a simulated job on it."""
+
 import random
 import signal
 import sys
@@ -15,13 +17,16 @@ from msprof_agent.reports import status_text, text
 from msprof_agent.simulate.job import Job, SlowRank
 
 _NODES = ("node0", "node1")
+_JOB = Job(mode="expanded+aicpu", nodes=len(_NODES), devices=16, tensor_parallel=8, steps=30)
+"""Two A3 nodes at their defaults."""
+_SLOWDOWN = 1.3
 
 
 @click.command("demo")
 @click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, and print the web page's address.")
 @options.as_json
 def command(keep: bool, as_json: bool) -> None:
-    """Capture a simulated 16-rank job on this machine, and find its slow rank.
+    """Capture a simulated job of two A3 nodes on this machine, and find its slow rank.
 
     A broker, an aggregator and two agents run as real processes on loopback, in a temporary folder.
 
@@ -37,15 +42,16 @@ def command(keep: bool, as_json: bool) -> None:
             say(lines)
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    slow = SlowRank(random.randrange(16), 1.3)
+    slow = SlowRank(random.randrange(_JOB.ranks), _SLOWDOWN)
     with tempfile.TemporaryDirectory(prefix="msprof-demo-") as folder, Rig(Path(folder)) as rig:
         tell("Starting an aggregator with its broker, and two agents.")
         rig.start_aggregator()
         for node in _NODES:
-            rig.start_agent(node, devices="0-7")
+            rig.start_agent(node, devices=f"0-{_JOB.devices - 1}")
         rig.await_nodes(*_NODES)
         tell(*status_text.receipts(rig.remote.command(type="start", capture="demo"), "started"))
-        simulate(Job(steps=60, slow_ranks=(slow,)), rig.folder / "prof", live=True, progress=progress)
+        job = msgspec.structs.replace(_JOB, slow_ranks=(slow,))
+        simulate(job, rig.folder / "prof", live=True, progress=progress)
         tell(*status_text.receipts(rig.remote.command(type="stop", capture="demo"), "stopped"))
         tell(*status_text.verdict(rig.remote.wait("demo")), "")
         report = msgspec.json.decode(rig.remote.report("demo", HANG_SECONDS))

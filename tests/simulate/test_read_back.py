@@ -4,8 +4,35 @@ import numpy as np
 import pytest
 
 from msprof_agent.simulate.job import Job, Pauses
+from msprof_agent.simulate.player import GAP_NS, Player
 from tests.support.stores import Imported, simulated
 from tests.support.traces import rows_of, write_trace
+
+START = 10**18
+
+
+@pytest.mark.parametrize(
+    ("shape", "mode", "margin_ns"),
+    [
+        # From the host, a window runs from the first task to the last, without setting up and ending.
+        ("fsdp", "expanded+graph", GAP_NS),
+        ("pipeline", "expanded+solo+aicpu", 0),
+        ("moe", "950+graph", 0),
+        ("ddp", "expanded+aiv", 0),
+    ],
+)
+def test_collectives_keep_their_windows(tmp_path, shape, mode, margin_ns):
+    job = Job(shape=shape, mode=mode, devices=2, stages=1 + (shape == "pipeline"), steps=2, start_ns=START)
+    played = [
+        time
+        for _, stages in Player(job).steps()
+        for operation in stages[0]
+        if operation.tasks
+        for time in (operation.start[1] + margin_ns, operation.end[1] - margin_ns)
+    ]
+    store = simulated(tmp_path, job)
+    found = store.column("SELECT unnest([start_ns, end_ns]) FROM collectives WHERE rank = 1")
+    assert sorted(time - START for time in found) == pytest.approx(sorted(played), abs=21)
 
 
 def test_framework_files_give_each_launch_its_step_and_operator(tmp_path):
