@@ -1,48 +1,72 @@
 """One capture on this node, from its `Open` to its `Close`.
 
-Nothing here waits or writes. `step` yields batches of entries, and between any two of them the saved
-state describes exactly what has been yielded: spool that, sync, and the state may be written.
+Nothing here writes the state. At any `await`, the state describes exactly what has been spooled, so the
+collector may sync the spool and write it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msprof_agent.agent.bidding import Bidder, BidLine
+from msprof_agent.agent.context import Context
+from msprof_agent.agent.entry_builder import EntryBuilder
+from msprof_agent.agent.file_worker import FileWorker
 from msprof_agent.agent.run_finder import RunFinder
-from msprof_agent.agent.state import Claim, Saved
+from msprof_agent.agent.state import THIS_NODE, Claim, Saved
 from msprof_agent.agent.steps import StepsEnd
 from msprof_agent.agent.tail import Tail
 from msprof_agent.agent.throttle import Throttle
-from msprof_agent.protocol.entries import Close, Note, Open, Range, Want, digest_of
-from msprof_agent.protocol.ledger import MAX_LISTED
+from msprof_agent.protocol.completeness import no_device
+from msprof_agent.protocol.entries import Award, Close, Entry, Note, Open, Range, Want, digest_of
+from msprof_agent.protocol.problems import CAPTURE_AGAIN, MAX_LISTED, Problem
 from msprof_agent.protocol.status import CaptureState, Counters
-from msprof_agent.records.streams import with_generation
+from msprof_agent.records.streams import HOST_DEVICE, with_generation
 from msprof_agent.settings import AgentSettings
 
-_SEARCH_SHARE, _LISTING_SHARE, _RECHECK_SHARE = 0.003, 0.004, 0.002
+_LISTING_SHARE = 0.004
+"""The share of a core for listing the claimed runs."""
+_RECHECK_SHARE = 0.002
+"""The share of a core for looking at files that are already sealed."""
+
+
+@dataclass
+class Services:
+    """What all captures of an agent use."""
+
+    put: Callable[[Entry], None]
+    is_full: Callable[[], bool]
+    counters: Counters
+    worker: FileWorker
+    bid_line: BidLine
 
 
 class Capture:
-    def __init__(self, saved: Saved, settings: AgentSettings, counters: Counters) -> None:
-        self.saved, self._settings = saved, settings
-        self.entry_builder = EntryBuilder(saved, settings.node, counters)
-        self.name = self.entry_builder.capture
+    """Its phases are starting, running, draining, closing and ended. A resend goes back to closing."""
+
+    def __init__(self, saved: Saved, settings: AgentSettings, services: Services) -> None:
+        self.saved = saved
+        self.entries = EntryBuilder(saved, settings.node, services.counters, services.put, services.is_full)
+        self.name = self.entries.capture
         self.armed = False
         """Whether the start has been saved. Until then it can be refused, and nothing of it is spooled."""
         self.must_save = False
-        """Set when the state has to be written before the next step."""
+        """Whether the state has to be written before the next step."""
         self.hurry = False
-        """Set when the next step has work waiting."""
-        self._watched = {root.name: root for root in settings.watch}
-        self._dumps = {root.name: root for kind, root in settings.dumps.items() if kind in saved.command.dump}
-        self._run_finder = RunFinder(self._watched, self.entry_builder)
-        self._search, self._listing = Throttle(_SEARCH_SHARE), Throttle(_LISTING_SHARE)
+        """Whether the next step has work waiting."""
+        self._settings = settings
+        self._context = Context(saved, settings, self.entries, services.worker)
+        self._dumps = [root for kind, root in settings.dumps.items() if kind in saved.command.dump]
+        self._run_finder = RunFinder(self._context)
+        self._bidder = Bidder(self._context, services.bid_line)
+        self._listing = Throttle(_LISTING_SHARE)
         self._recheck = Throttle(_RECHECK_SHARE)
-        self.steps_end = StepsEnd(settings.drain)
+        self._steps_end = StepsEnd(settings.drain)
         self._tails: dict[str, Tail] = {}
-        self._halted: set[int] = set()
-        self._outgoing: Batch = []
+        self._halted_at: dict[int, float] = {}
+        self._missing_since: dict[Tail, float] = {}
         self._wanted: dict[str, list[Range]] = {}
-        self._asked = self._answered = False
+        self._asked = False
+        self._answered = False
 
     @property
     def running(self) -> frozenset[int]:
@@ -52,13 +76,25 @@ class Capture:
         switches = sorted(self.saved.command.switches or ())
         return CaptureState(self.saved.phase, sorted(self.running), switches, dict(self.saved.written))
 
+    def has_all_steps(self, now: float) -> bool:
+        """Whether this is a capture by steps, and the runs that this node collects have ended."""
+        if self.saved.command.steps is None or self.saved.phase != "running":
+            return False
+        claims = self.saved.claims.values()
+        own = (claim for claim in claims if claim.collector in (THIS_NODE, None) and not claim.is_parsed)
+        return self._steps_end.is_reached(own, now)
+
+    async def take_stock(self, now: float) -> None:
+        await self._run_finder.take_stock(self._dumps, now)
+
     def begin(self, now: float, receipt: str = "") -> None:
-        """The profiler is on. After a restart, carry on with the old deadline."""
+        """The profiler is on. After a restart, the old deadline holds."""
         if self.saved.phase == "starting":
-            self.saved.phase, self.saved.deadline = "running", now + self.saved.command.duration
-            for name in self._dumps:
-                self.saved.claims[name] = Claim(name, "", set(self.saved.devices), dump=True)
-        self._outgoing.append(self._opening())
+            self.saved.phase = "running"
+            self.saved.deadline = now + self.saved.command.duration
+            for root in self._dumps:
+                self.saved.claims[root.name] = Claim(root.name, "", set(self.saved.devices), dump=True)
+        self.entries.send(self._opening())
         if receipt:
             self.note(receipt)
 
@@ -66,148 +102,169 @@ class Capture:
         self.begin(now)
         self.armed = True
         for source in sorted(self.saved.connections):
-            self._outgoing += self.entry_builder.gap(
-                source, "the agent stopped while this connection was open"
-            )
+            cause = "the agent stopped while this connection was open"
+            self.entries.gap(Problem("", cause, CAPTURE_AGAIN, source, 0))
         self.saved.connections.clear()
 
     def note(self, text: str) -> None:
-        self._outgoing += self.entry_builder.note(text)
+        self.entries.note(text)
 
-    def halt(self, devices: frozenset[int]) -> None:
+    def halt(self, devices: Iterable[int], now: float) -> None:
         """These released devices' profilers have been told to stop."""
-        self._halted |= devices
+        self._halted_at = dict.fromkeys(devices, now) | self._halted_at
 
     def ask_again(self, now: float) -> None:
         """Start a resend. The round is a time, so it rises even after a restore from an image."""
-        self.saved.phase, self.saved.asking = "closing", True
+        self.saved.phase = "closing"
+        self.saved.asking = True
         self.saved.round = max(self.saved.round + 1, int(now))
-        self._asked = self._answered = False
-        self.armed = self.must_save = True
+        self._asked = False
+        self._answered = False
+        self.armed = True
+        self.must_save = True
 
-    def want(self, want: Want) -> None:
-        if self.saved.asking and want.round == self.saved.round:
-            self._wanted |= want.ranges
-            self._answered |= want.last
+    def hear(self, message: Want | Award) -> None:
+        if isinstance(message, Award):
+            self._bidder.hear(message)
+        elif self.saved.asking and message.round == self.saved.round:
+            self._wanted |= message.ranges
+            self._answered |= message.last
 
-    def step(self, now: float) -> Iterator[Batch]:
+    async def step(self, now: float) -> None:
         self.hurry = False
-        outgoing, self._outgoing = self._outgoing, []
-        yield outgoing
+        self.entries.release()
         if self.saved.phase in ("running", "draining"):
-            yield from self._collect(now)
+            await self._collect(now)
         elif self.saved.phase == "closing" and self.saved.asking:
-            yield from self._resend(now)
+            await self._resend(now)
         elif self.saved.phase == "closing":
             # The state was saved as closing first, so after any crash the same `Close` goes out.
-            self.saved.phase, self.must_save = "ended", True
-            yield self._inventory()
+            self.saved.phase = "ended"
+            self.must_save = True
+            self._send_inventory()
 
-    def _collect(self, now: float) -> Iterator[Batch]:
+    async def _collect(self, now: float) -> None:
         saved = self.saved
-        halted, claims = self._halted - saved.stopped.keys(), len(saved.claims)
-        yield self._look_around(now, halted)
-        saved.stopped |= dict.fromkeys(halted, now)
+        claims = len(saved.claims)
+        await self._find_runs(now)
         if len(saved.claims) > claims:
-            self.must_save = self.hurry = True
+            # A run's name in the store must be saved before any of it is sent.
+            self.must_save = True
+            self.hurry = True
             return
+        self._bidder.bid(now)
+        await self._list_files(now)
+        may_drain = bool(saved.stopped) and not self._awaits_search()
         for tail in self._open_tails(now):
-            yield from tail.read(now)
-            self.hurry |= tail.behind and not self.entry_builder.exhausted
-            if saved.stopped:
-                yield tail.drain(now)
+            await tail.read(now)
+            self.hurry |= tail.behind and not self.entries.exhausted
+            if may_drain:
+                await tail.drain(now)
         if saved.stopped.keys() == saved.devices:
-            drained = not self._open_tails(now) and not saved.connections
-            saved.phase = "closing" if drained else "draining"
-            self.must_save |= drained
-            self.hurry |= drained
+            saved.phase = "draining"
+            if not saved.connections and all(claim.closed for claim in saved.claims.values()):
+                self._report_lone_launchers()
+                saved.phase = "closing"
+                self.must_save = True
+                self.hurry = True
 
-    def _look_around(self, now: float, halted: set[int]) -> Batch:
-        """Find new runs and files: seldom if that is costly, but always before a device is left."""
-        batch: Batch = []
-        searching = self.saved.stopped.keys() != self.saved.devices
-        urgent = bool(halted) or any(tail.draining for tail in self._open_tails(now))
-        if urgent or self._recheck.due:
+    async def _find_runs(self, now: float) -> None:
+        """A device counts as stopped only after a search that began when its profiler had been told."""
+        saved = self.saved
+        halted = {device: at for device, at in self._halted_at.items() if device not in saved.stopped}
+        is_urgent = bool(halted) or self._awaits_search()
+        if is_urgent or saved.stopped.keys() != saved.devices:
+            await self._run_finder.look(now, urgent=is_urgent)
+        if halted and self._run_finder.has_looked_since(max(halted.values()), now):
+            saved.stopped |= dict.fromkeys(halted, now)
+            if saved.stopped.keys() == saved.devices:
+                self._run_finder.report_what_is_left_out()
+
+    def _awaits_search(self) -> bool:
+        """A run that has left its place is given up only after a search has failed to find it elsewhere."""
+        view = self._run_finder.view
+        return any(view is None or view.began_at <= since for since in self._missing_since.values())
+
+    async def _list_files(self, now: float) -> None:
+        """Look for new and changed files: seldom if that is costly, but always before a device is left."""
+        tails = self._open_tails(now)
+        is_urgent = any(tail.draining for tail in tails)
+        if is_urgent or self._recheck.due:
             with self._recheck.running():
-                for tail in self._open_tails(now):
-                    tail.recheck_settled()
-                batch += self._run_finder.claim_runs(thorough=True) if searching else []
-        if searching and (urgent or self._search.due):
-            with self._search.running():
-                batch += self._run_finder.claim_runs(thorough=False)
-        if urgent or self._listing.due:
+                for tail in tails:
+                    await tail.recheck_settled()
+        if is_urgent or self._listing.due:
             with self._listing.running():
-                batch += (entry for tail in self._open_tails(now) for entry in tail.list_files())
+                for tail in tails:
+                    await tail.list_files()
         else:
-            young = (tail for tail in self._open_tails(now) if tail.young(now))
-            batch += (entry for tail in young for entry in tail.list_files())
-        return batch
+            for tail in tails:
+                if tail.is_young(now):
+                    await tail.list_files()
+        self._missing_since = {tail: self._missing_since.get(tail, now) for tail in tails if tail.is_missing}
+
+    def _report_lone_launchers(self) -> None:
+        command = self.saved.command
+        if command.devices == frozenset({HOST_DEVICE}) or "device" not in command.profiling:
+            return
+        taken = {key: claim for key, claim in self.saved.claims.items() if claim.files and not claim.dump}
+        if all(claim.is_launcher for claim in taken.values()):
+            for key in taken:
+                self.entries.gap(no_device(key))
 
     def _open_tails(self, now: float) -> list[Tail]:
-        return [self._tail(key, now) for key, claim in self.saved.claims.items() if not claim.closed]
+        claims = self.saved.claims.items()
+        return [
+            self._tail(key, now) for key, claim in claims if claim.collector == THIS_NODE and not claim.closed
+        ]
 
     def _tail(self, key: str, now: float) -> Tail:
         if key not in self._tails:
-            claim = self.saved.claims[key]
-            # A folder that was taken out of the settings reads as one whose files are gone.
-            root = (self._watched | self._dumps).get(
-                claim.root, self._settings.state / "unwatched" / claim.root
-            )
-            self._tails[key] = Tail(root, claim, self.entry_builder, self._settings, now)
+            self._tails[key] = Tail(self._context, self.saved.claims[key], now)
         return self._tails[key]
 
-    def _resend(self, now: float) -> Iterator[Batch]:
+    async def _resend(self, now: float) -> None:
         if not self._asked:
             self._asked = True
-            yield self._inventory()
+            self._send_inventory()
         if not self._answered:
             return
+        self.hurry = True
         for key, claim in self.saved.claims.items():
             follower = self._tail(key, now).follower
             for path in claim.files:
-                if ranges := self._wanted.get(source := follower.source(path)):
-                    yield from follower.read_again(path, ranges)
-                    del self._wanted[source]
-        self.saved.asking, self.hurry = False, True
-        batch = [
-            e for source in self._wanted for e in self.entry_builder.note(f"{source} is not kept on the node")
-        ]
+                if ranges := self._wanted.get(follower.source(path)):
+                    await follower.read_again(path, ranges)
+                    if ranges:
+                        return
+        self.saved.asking = False
+        for source, ranges in self._wanted.items():
+            if ranges:
+                self.note(f"{source} is not kept on the node")
         self._wanted.clear()
-        yield batch
 
     def _opening(self) -> Open:
-        sockets = (str(socket) for socket in (self._settings.socket, self._settings.socket_tcp) if socket)
-        watched = [*map(str, (self._watched | self._dumps).values()), *sockets]
-        return Open(
-            self.name, self.entry_builder.node, self.saved.command, watched, float(self._settings.drain)
-        )
+        places: list[object] = [*self._settings.watch, *self._dumps]
+        places += filter(None, (self._settings.socket, self._settings.socket_tcp))
+        watched = [str(place) for place in places]
+        return Open(self.name, self.entries.node, self.saved.command, watched, float(self._settings.drain))
 
-    def _inventory(self) -> Batch:
-        """All that the store should hold but the bytes themselves."""
-        saved, node = self.saved, self.entry_builder.node
-        seals = saved.seals + [
-            self.entry_builder.seal(with_generation(f"{claim.root}/{path}", cursor.generation), cursor)
-            for claim in saved.claims.values()
-            for path, cursor in claim.files.items()
-        ]
-        unfinished = saved.unfinished + (
-            ["the records past maxRecords"] if self.entry_builder.exhausted else []
-        )
-        digest = digest_of(seal.source for seal in seals)
-        close = Close(
-            self.name,
-            node,
-            len(seals),
-            digest,
-            len(saved.gaps),
-            unfinished[:MAX_LISTED],
-            saved.round,
-            saved.asking,
-        )
-        return [
-            self._opening(),
-            *seals,
-            *saved.gaps,
-            *(Note(self.name, node, text) for text in saved.notes),
-            close,
-        ]
+    def _send_inventory(self) -> None:
+        """Send all that the store should hold but the bytes themselves, and the `Close` that counts it."""
+        saved = self.saved
+        entries = self.entries
+        sources = [seal.source for seal in saved.seals]
+        for entry in (self._opening(), *saved.seals, *saved.gaps):
+            entries.send(entry)
+        for claim in saved.claims.values():
+            entries.describe(claim)
+            for path, cursor in claim.files.items():
+                sources.append(with_generation(f"{claim.root}/{path}", cursor.generation))
+                entries.seal(sources[-1], cursor)
+        for text in saved.notes:
+            entries.send(Note(self.name, entries.node, text))
+        unfinished = saved.unfinished[:MAX_LISTED]
+        if entries.exhausted:
+            unfinished.append("the records past maxRecords")
+        counts = len(sources), digest_of(sources), len(saved.gaps)
+        entries.send(Close(self.name, entries.node, *counts, unfinished, saved.round, saved.asking))

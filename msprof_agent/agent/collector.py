@@ -1,22 +1,25 @@
-"""Moves entries from captures into the spool, and writes the state that says how far they got.
+"""Gives each capture its turns, and writes the state that says how far they got.
 
 The state is encoded first, then the spool is synced, then the state is written. So a saved cursor never
 passes what is on disk. It may lag, and what is then read twice is dropped by the aggregator.
 """
 
 import asyncio
-import time
+import errno
 from collections.abc import Callable
 
 import msgspec
 import structlog
 
-from msprof_agent.agent.capture import Capture
-from msprof_agent.agent.entry_builder import Batch
+from msprof_agent import clock
+from msprof_agent.agent.bidding import BidLine
+from msprof_agent.agent.capture import Capture, Services
+from msprof_agent.agent.file_worker import FileWorker
 from msprof_agent.agent.spool import Spool
 from msprof_agent.agent.state import StateFolder
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.disk.files import NO_SPACE
+from msprof_agent.protocol.entries import Ack, Award, Entry, Want
 from msprof_agent.protocol.status import Counters
 from msprof_agent.service import Wakeup
 
@@ -24,27 +27,42 @@ log = structlog.get_logger()
 
 CHECKPOINT_SECONDS = 2.0
 _CHECKPOINT_SHARE = 0.003
-_SLICE_SECONDS = 0.005
+"""The share of a core for encoding the state."""
 _SYNC_BYTES = 2 * 1024 * 1024
 """The spool is synced after each turn, and within one whenever this much waits."""
 
 
 class Collector:
+    """It owns the spool's writing end and the active captures."""
+
     def __init__(self, spool: Spool, state: StateFolder, poll_seconds: float) -> None:
-        self.spool, self.state, self._poll_seconds = spool, state, poll_seconds
+        self.spool = spool
+        self.state = state
         self.captures: dict[str, Capture] = {}
-        """Oldest first."""
+        """The active captures, oldest first."""
         self.counters = Counters(spool_limit=int(spool.limit))
+        self.bid_line = BidLine()
+        self.services = Services(self.put, lambda: spool.full, self.counters, FileWorker(), self.bid_line)
         self.wakeup = Wakeup()
+        self._poll_seconds = poll_seconds
         self._unsynced = Wakeup()
-        self._syncing, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._syncing = asyncio.Lock()
+        self._saving = asyncio.Lock()
         self._checkpoints = Throttle(_CHECKPOINT_SHARE)
 
-    def put(self, batch: Batch) -> None:
-        if batch:
-            self.spool.put(batch)
-            if self.spool.log.end - self.spool.log.synced >= _SYNC_BYTES:
-                self._unsynced.ring()
+    def put(self, entry: Entry) -> None:
+        self.spool.put([entry])
+        if self.spool.log.end - self.spool.log.synced >= _SYNC_BYTES:
+            self._unsynced.ring()
+
+    def hear(self, message: Ack | Want | Award) -> None:
+        """Pass on a message from the aggregator. An ack makes room for a capture that waits."""
+        if isinstance(message, Ack):
+            if any(capture.hurry for capture in self.captures.values()):
+                self.wakeup.ring()
+        elif capture := self.captures.get(message.capture):
+            capture.hear(message)
+            self.wakeup.ring()
 
     def note_everywhere(self, text: str) -> None:
         for capture in self.captures.values():
@@ -52,22 +70,29 @@ class Collector:
                 capture.note(text)
 
     async def collect(self, each_turn: Callable[[], None]) -> None:
-        saved_at = time.monotonic()
+        saved_at = clock.now()
         while True:
             each_turn()
             self.spool.put()
-            checkpoint = time.monotonic() - saved_at > CHECKPOINT_SECONDS and self._checkpoints.due
-            saved_at = time.monotonic() if checkpoint else saved_at
+            is_checkpoint = clock.now() - saved_at > CHECKPOINT_SECONDS and self._checkpoints.due
+            if is_checkpoint:
+                saved_at = clock.now()
             for capture in list(self.captures.values()):
                 if capture.armed:
-                    await self._step(capture)
-                    if capture.must_save or checkpoint:
+                    await self.step(capture, clock.now())
+                    if capture.must_save or is_checkpoint:
                         await self.try_to_save(capture)
             self._unsynced.ring()
             if self.spool.full or not any(capture.hurry for capture in self.captures.values()):
                 await self.wakeup.wait(self._poll_seconds if self.captures else None)
             else:
                 await asyncio.sleep(0)
+
+    async def step(self, capture: Capture, now: float) -> None:
+        if self.spool.full:
+            capture.hurry = True
+        elif not capture.must_save:
+            await capture.step(now)
 
     async def keep_synced(self, on_synced: Callable[[], None]) -> None:
         while True:
@@ -77,14 +102,17 @@ class Collector:
 
     async def save(self, capture: Capture) -> None:
         async with self._saving:
-            capture.must_save, ended = False, capture.saved.phase == "ended"
+            capture.must_save = False
+            has_ended = capture.saved.phase == "ended"
             with self._checkpoints.running():
                 content = msgspec.json.encode(capture.saved)
             if not self.spool.put():
-                raise OSError(NO_SPACE[0], "No space left on device")
+                raise OSError(errno.ENOSPC, "No space left on device")
             await self._sync()
-            await asyncio.to_thread(self.state.retire if ended else self.state.save, capture.name, content)
-            if ended and capture.saved.phase == "ended":
+            await asyncio.to_thread(
+                self.state.retire if has_ended else self.state.save, capture.name, content
+            )
+            if has_ended and capture.saved.phase == "ended":
                 self.captures.pop(capture.name, None)
                 log.info("capture closed", capture=capture.name, records=capture.saved.records)
                 self.wakeup.ring()
@@ -96,17 +124,8 @@ class Collector:
         except OSError as error:
             if error.errno not in NO_SPACE:
                 raise
-            capture.must_save, capture.hurry = True, False
-
-    async def _step(self, capture: Capture) -> None:
-        if capture.must_save:
-            return
-        batches, yielded_at = capture.step(time.time()), time.monotonic()
-        while not self.spool.full and (batch := next(batches, None)) is not None:
-            self.put(batch)
-            if time.monotonic() - yielded_at > _SLICE_SECONDS:
-                await asyncio.sleep(0)
-                yielded_at = time.monotonic()
+            capture.must_save = True
+            capture.hurry = False
 
     async def _sync(self) -> None:
         async with self._syncing:

@@ -1,41 +1,72 @@
-"""Makes one capture's entries, and keeps count of what went into them."""
+"""Makes one capture's entries, and keeps count of what went into them.
 
+Each method changes the saved state and spools its entry in one step. So whenever the state is written,
+it describes exactly what is in the spool.
+"""
+
+from collections.abc import Callable
 from itertools import chain, islice
 
 import structlog
 
-from msprof_agent.agent.state import Cursor, Saved
-from msprof_agent.protocol.entries import Data, Entry, Gap, Note, Seal, compress
-from msprof_agent.protocol.ledger import MAX_LISTED
+from msprof_agent.agent.state import THIS_NODE, Claim, Cursor, Saved
+from msprof_agent.protocol.entries import MAX_MARKS, Data, Entry, Gap, HeldRun, Note, Seal, compress
+from msprof_agent.protocol.problems import MAX_LISTED, Problem
 from msprof_agent.protocol.status import Counters
 from msprof_agent.records.framing import Framer, Scan
 from msprof_agent.text import printable
 
 log = structlog.get_logger()
 
-Batch = list[Entry]
-"""Entries that must be spooled together: the saved state already counts them."""
-
-_MAX_TEXT = 1000
+_MAX_NOTE_CHARACTERS = 1000
 
 
 class EntryBuilder:
-    def __init__(self, saved: Saved, node: str, counters: Counters) -> None:
-        self.saved, self.node, self._counters = saved, node, counters
+    """It holds its entries back until `release`, since a start that is not yet saved can still fail."""
+
+    def __init__(
+        self,
+        saved: Saved,
+        node: str,
+        counters: Counters,
+        put: Callable[[Entry], None],
+        is_full: Callable[[], bool],
+    ) -> None:
+        self.saved = saved
+        self.node = node
         self.capture = str(saved.command.capture)
+        self.must_wait = is_full
+        """It says whether the spool is full, so that files must wait."""
+        self._counters = counters
+        self._put = put
+        self._held: list[Entry] | None = []
+
+    def release(self) -> None:
+        for entry in self._held or ():
+            self._put(entry)
+        self._held = None
+
+    def send(self, entry: Entry) -> None:
+        if self._held is None:
+            self._put(entry)
+        else:
+            self._held.append(entry)
 
     @property
     def exhausted(self) -> bool:
+        """Whether the capture has its `maxRecords`."""
         limit = self.saved.command.max_records
         return limit is not None and self.saved.records >= limit
 
     def within_limit(self, framer: Framer, data: bytes) -> bytes:
         """As much of a stream's next bytes as `maxRecords` allows."""
-        if (limit := self.saved.command.max_records) is None:
+        limit = self.saved.command.max_records
+        if limit is None:
             return data
         joined = framer.rest + data
         scan = framer.grammar.scan(joined, lost=framer.lost)
-        if scan.records <= (allowed := max(limit - self.saved.records, 0)):
+        allowed = max(limit - self.saved.records, 0)
+        if scan.records <= allowed:
             return data
         records = chain.from_iterable(framer.grammar.walk(joined, span) for span in scan.good)
         first_over, _ = next(islice(records, allowed, None))
@@ -48,27 +79,44 @@ class EntryBuilder:
         self.saved.records += scan.records
 
     def written(self, device: int, size: int) -> None:
+        """Count bytes that a producer has written, from which the status works out the lag."""
         self.saved.written[device] = self.saved.written.get(device, 0) + size
 
-    def data(self, source: str, offset: int, data: bytes, cursor: Cursor) -> Data:
+    def data(self, source: str, offset: int, data: bytes, cursor: Cursor) -> None:
         self._counters.read_bytes += len(data)
-        return Data(self.capture, self.node, source, offset, compress(data), cursor.records, cursor.bad_bytes)
+        self.send(
+            Data(self.capture, self.node, source, offset, compress(data), cursor.records, cursor.bad_bytes)
+        )
 
-    def seal(self, source: str, cursor: Cursor) -> Seal:
-        return Seal(self.capture, self.node, source, cursor.offset, cursor.crc, cursor.finished)
+    def seal(self, source: str, cursor: Cursor) -> None:
+        self.send(Seal(self.capture, self.node, source, cursor.offset, cursor.crc, cursor.finished))
 
-    def gap(self, source: str, reason: str, start: int = 0, end: int | None = None) -> Batch:
-        gap = Gap(self.capture, self.node, printable(source), reason, start, end)
-        if gap in self.saved.gaps:
-            return []
-        log.warning("data was lost", capture=self.capture, source=gap.source, start=start, reason=reason)
-        self._counters.gaps += 1
-        self.saved.gaps.append(gap)
-        return [gap]
+    def last_seal(self, source: str, cursor: Cursor, *, superseded: bool = False) -> None:
+        """Seal a source whose cursor is not kept. The seal is, for the capture's close."""
+        seal = Seal(self.capture, self.node, source, cursor.offset, cursor.crc, cursor.finished, superseded)
+        self.saved.seals.append(seal)
+        self.send(seal)
 
-    def note(self, text: str) -> Batch:
-        text = printable(text)[:_MAX_TEXT]
-        if text in self.saved.notes or len(self.saved.notes) >= MAX_LISTED:
-            return []
-        self.saved.notes.append(text)
-        return [Note(self.capture, self.node, text)]
+    def gap(self, problem: Problem) -> None:
+        gap = Gap.of(self.capture, self.node, problem)
+        if gap not in self.saved.gaps:
+            log.warning(
+                "data was lost", capture=self.capture, source=gap.source, start=gap.start, reason=gap.reason
+            )
+            self._counters.gaps += 1
+            self.saved.gaps.append(gap)
+            self.send(gap)
+
+    def note(self, text: str) -> None:
+        text = printable(text)[:_MAX_NOTE_CHARACTERS]
+        if text not in self.saved.notes and len(self.saved.notes) < MAX_LISTED:
+            self.saved.notes.append(text)
+            self.send(Note(self.capture, self.node, text))
+
+    def describe(self, claim: Claim) -> None:
+        """Tell the store what is now known of a run that this node collects."""
+        if claim.collector == THIS_NODE and claim.marks:
+            claim.revision += 1
+            path = f"{claim.root}/{claim.run}".rstrip("/")
+            run = HeldRun(path, claim.marks[:MAX_MARKS], claim.host, claim.is_repeat, claim.revision)
+            self.send(Note(self.capture, self.node, "", run))

@@ -1,24 +1,37 @@
 """Following the files of one run: growth, `.done`, replacement and deletion.
 
-A file's identity is its path, with content as a guard. Inodes are reused and small slices begin alike,
-so neither would do. Files are opened for each read and never changed.
+A file is known by its path in the run, with its content as a guard. Inodes are reused and small slices
+begin alike, so neither would do. A file is sealed only once it is known to hold what was spooled: either
+its change time has stood still since its first byte was read, or it has been read a second time.
 """
 
-import os
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msprof_agent.agent.context import Context
+from msprof_agent.agent.reading import (
+    GUARD_BYTES,
+    HEAD_BYTES,
+    Glance,
+    Piece,
+    checksum,
+    glance,
+    lasting,
+    read_piece,
+)
 from msprof_agent.agent.state import Claim, Cursor, FramerState
-from msprof_agent.disk.runs import is_rank_file, open_below
+from msprof_agent.disk.identity import origin_of
+from msprof_agent.disk.runs import Tree
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Range
+from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem, unreadable
 from msprof_agent.records.framing import Framer
-from msprof_agent.records.sidecars import done_size
 from msprof_agent.records.streams import (
     DONE,
     HOST_DEVICE,
+    Slice,
     device_of,
     dictionary_of,
     grammar_of,
@@ -27,9 +40,12 @@ from msprof_agent.records.streams import (
     with_generation,
 )
 
-GUARD_BYTES = 4096
+T = TypeVar("T")
+
 READS_PER_TURN = 8
 """One fast file does not keep the others waiting."""
+_CHECKSUM_BYTES = 4 * MAX_DATA_BYTES
+"""A file is read a second time in calls of this size, so that a large one is not taken for a hung mount."""
 
 
 def holds_records(path: str) -> bool:
@@ -37,163 +53,256 @@ def holds_records(path: str) -> bool:
 
 
 class Follower:
-    def __init__(self, root: Path, claim: Claim, entry_builder: EntryBuilder) -> None:
-        self.root, self._claim, self._entry_builder = root, claim, entry_builder
-        self.errors: dict[str, str] = {}
+    """It keeps the cursors of one claim."""
+
+    def __init__(self, context: Context, claim: Claim) -> None:
+        self._context = context
+        self._entries = context.entries
+        self._claim = claim
+        self.errors: dict[str, OSError] = {}
+        """The files whose last reading failed. One that is gone may yet be found again with its run."""
 
     def source(self, path: str) -> str:
         return with_generation(f"{self._claim.root}/{path}", self._claim.files[path].generation)
 
     def device(self, path: str) -> int:
-        inside = path.removeprefix(f"{self._claim.run}/")
-        device = None if self._claim.dump or is_rank_file(inside) else device_of(inside)
+        prefix = f"{self._claim.run}/".lstrip("/")
+        if self._claim.dump or self._claim.is_parsed or not path.startswith(prefix):
+            return HOST_DEVICE
+        device = device_of(path.removeprefix(prefix))
         return HOST_DEVICE if device is None else device
 
-    def has_changed(self, path: str) -> bool:
+    async def call(self, work: Callable[[Path], T]) -> T:
+        """Do some reading on another thread. `work` is given the folder in which the run lies now."""
+        root = self._context.root_of(self._claim)
+        return await self._context.worker.call(root / self._claim.place[1], partial(work, root))
+
+    async def glance(self, paths: Iterable[str]) -> dict[str, Glance | OSError]:
+        asked = {}
+        for path in paths:
+            cursor = self._claim.files[path]
+            asked[path] = (
+                self._claim.locate(path),
+                cursor.vouched != cursor.offset and not path.endswith(DONE),
+            )
+
+        def work(root: Path) -> dict[str, Glance | OSError]:
+            return {path: glance(root, place, with_done=done) for path, (place, done) in asked.items()}
+
+        try:
+            return await self.call(work) if asked else {}
+        except OSError as error:
+            return dict.fromkeys(asked, error)
+
+    def has_changed(self, path: str, seen: Glance) -> bool:
+        cursor = self._claim.files[path]
+        return (seen.size, seen.stamp) != (cursor.offset, cursor.stamp)
+
+    async def read(self, path: str, seen: Glance | OSError) -> None:
+        """Spool what is new in a file, and its seal once its `.done` agrees."""
+        try:
+            if isinstance(seen, OSError):
+                raise seen
+            if seen.vouched is not None:
+                self._claim.files[path].vouched = seen.vouched
+            if self.has_changed(path, seen):
+                await self._read_on(path)
+            if (
+                not self._claim.files[path].settled
+                and self._is_whole(path)
+                and await self._confirm(path, seen)
+            ):
+                self._settle(path, finished=True)
+            self.errors.pop(path, None)
+        except OSError as error:
+            self.errors[path] = error
+
+    async def confirm(self, path: str, seen: Glance | OSError) -> bool:
+        """Say whether a file can be finished. One that was replaced just now must be read again."""
+        try:
+            if isinstance(seen, OSError):
+                raise seen
+            return await self._confirm(path, seen)
+        except OSError as error:
+            if not (isinstance(error, FileNotFoundError) and self._claim.files[path].settled):
+                self.errors[path] = error
+            return True
+
+    def finish(self, path: str) -> None:
+        """Seal a file that will not be read again."""
+        cursor = self._claim.files[path]
+        error = self.errors.get(path)
+        is_finished = not is_record_file(path) and cursor.offset == cursor.size
+        if isinstance(error, FileNotFoundError):
+            is_finished |= cursor.vouched == cursor.offset
+            if not is_finished:
+                self._gap(path, "it was deleted before it was read to its end", cursor.vouched)
+        elif error:
+            problem = unreadable(self.source(path), error)
+            problem.start = cursor.offset
+            self._entries.gap(problem)
+        elif holds_records(path) and cursor.offset == cursor.size < (cursor.vouched or 0):
+            self._gap(path, "it is shorter than its .done says", cursor.vouched)
+        carry = self._claim.streams.get(self._stream_of(path))
+        if carry and carry.path == path and carry.rest:
+            self._count_records(path, b"", final=True)
+            self._entries.data(self.source(path), cursor.offset, b"", cursor)
+        if not cursor.settled:
+            self._settle(path, finished=is_finished)
+
+    async def read_again(self, path: str, ranges: list[Range]) -> None:
+        """Spool these ranges, if the file still holds what was sealed. What is sent is taken off the list."""
         cursor = self._claim.files[path]
         try:
-            status = os.lstat(f"{self.root}/{path}")
+            if await self._checksum(path) != cursor.crc:
+                raise FileNotFoundError
+            while ranges and not self._entries.must_wait():
+                start, end = ranges[0]
+                piece = await self._piece(
+                    path, start, min(end, cursor.offset, start + MAX_DATA_BYTES) - start
+                )
+                self._entries.data(self.source(path), start, piece.data, cursor)
+                ranges[0] = start + len(piece.data), end
+                if not piece.data or ranges[0][0] >= end:
+                    del ranges[0]
         except OSError:
-            return not cursor.settled
-        return (status.st_size, status.st_ctime_ns) != (cursor.offset, cursor.stamp)
+            self._entries.note(f"{self.source(path)} cannot be sent again: it is gone or has changed")
+            ranges.clear()
 
-    def read(self, path: str) -> Iterator[Batch]:
-        """What is new in a file, and its seal once its `.done` agrees."""
-        cursor = self._claim.files[path]
-        # The `.done` is read first: it vouches for bytes that were written before it.
-        if cursor.vouched != cursor.offset and os.access(f"{self.root}/{path}{DONE}", os.F_OK):
-            cursor.vouched = self._vouched(path)
-        if self.has_changed(path):
-            try:
-                with open_below(self.root, path) as descriptor:
-                    yield from self._read_on(path, descriptor)
-                self.errors.pop(path, None)
-            except FileNotFoundError:
-                yield self._vanished(path)
-            except OSError as error:
-                self.errors[path] = str(error.strerror)
-        cursor = self._claim.files[path]
-        if not cursor.settled and path not in self.errors and self._is_whole(path):
-            yield self._settle(path, finished=True)
-
-    def finish(self, path: str) -> Batch:
-        """Seal a file that will not be read again."""
-        cursor, source = self._claim.files[path], self.source(path)
-        batch: Batch = []
-        if path in self.errors:
-            batch += self._entry_builder.gap(
-                source, f"it could not be read: {self.errors[path]}", cursor.offset
+    async def check_identity(self) -> None:
+        """Raise `FileNotFoundError` if another run now lies in this one's place."""
+        claim = self._claim
+        if claim.marks and not claim.is_parsed:
+            run = claim.place[1]
+            origin = await self.call(
+                lambda root: origin_of(root, run, Tree(root, lambda _: None).files_of(run))
             )
-        elif holds_records(path) and cursor.offset == cursor.size < (cursor.vouched or 0):
-            batch += self._entry_builder.gap(
-                source, "it is shorter than its .done says", cursor.offset, cursor.vouched
-            )
-        carry = self._claim.streams.get(_stream_of(path))
-        if carry and carry.path == path and carry.rest:
-            self._validate(path, b"", final=True)
-            batch.append(self._entry_builder.data(source, cursor.offset, b"", cursor))
-        if not cursor.settled:
-            batch += self._settle(path, finished=not is_record_file(path) and cursor.offset == cursor.size)
-        return batch
-
-    def read_again(self, path: str, ranges: list[Range]) -> Iterator[Batch]:
-        """These ranges, if the file still holds what was sealed."""
-        cursor, source = self._claim.files[path], self.source(path)
-        with suppress(OSError), open_below(self.root, path) as descriptor:
-            crc = 0
-            for _, data in _chunks(descriptor, 0, cursor.offset):
-                crc = zlib.crc32(data, crc)
-                yield []
-            if crc == cursor.crc:
-                for start, end in ranges:
-                    for offset, data in _chunks(descriptor, start, min(end, cursor.offset)):
-                        yield [self._entry_builder.data(source, offset, data, cursor)]
-                return
-        yield self._entry_builder.note(f"{source} cannot be sent again: it is gone or has changed")
-
-    def _vouched(self, path: str) -> int | None:
-        with suppress(OSError), open_below(self.root, path + DONE) as descriptor:
-            return done_size(os.read(descriptor, GUARD_BYTES))
-        return self._claim.files[path].vouched
+            if origin.conflicts_with(claim.marks):
+                claim.displaced = True
+                raise FileNotFoundError
 
     def _is_whole(self, path: str) -> bool:
         cursor = self._claim.files[path]
-        if cursor.offset < cursor.size:
+        if cursor.offset != cursor.size:
             return False
         if path.endswith(DONE):
             return cursor.offset > 0
         return cursor.vouched is not None and (cursor.vouched == cursor.offset or not slice_of(path))
 
-    def _read_on(self, path: str, descriptor: int) -> Iterator[Batch]:
-        cursor, status = self._claim.files[path], os.fstat(descriptor)
-        behind = min(cursor.offset, GUARD_BYTES)
-        window = os.pread(descriptor, behind, cursor.offset - behind)
-        if len(window) < behind or zlib.crc32(window) != cursor.guard:
-            yield self._replaced(path)
-            cursor, window = self._claim.files[path], b""
-        if status.st_size > cursor.size:
-            self._entry_builder.written(self.device(path), status.st_size - cursor.size)
-        cursor.size = status.st_size
-        end = min(status.st_size, cursor.offset + READS_PER_TURN * MAX_DATA_BYTES)
-        for offset, data in _chunks(descriptor, cursor.offset, end):
-            if holds_records(path) and self._entry_builder.exhausted:
-                return
-            if cursor.settled:
-                cursor.settled, cursor.finished, cursor.vouched = False, False, None
-            data = self._validate(path, data)
-            window = (window + data[-GUARD_BYTES:])[-GUARD_BYTES:]
-            cursor.offset, cursor.guard = offset + len(data), zlib.crc32(window)
-            cursor.crc = zlib.crc32(data, cursor.crc)
-            yield [self._entry_builder.data(self.source(path), offset, data, cursor)]
-        cursor.stamp = status.st_ctime_ns
+    async def _piece(self, path: str, offset: int, size: int = MAX_DATA_BYTES) -> Piece:
+        place = self._claim.locate(path)
+        return await self.call(lambda root: read_piece(root, place, offset, size))
 
-    def _validate(self, path: str, data: bytes, *, final: bool = False) -> bytes:
-        """Count good and bad. Every byte is shipped either way, up to `maxRecords`."""
+    async def _read_on(self, path: str) -> None:
+        for _ in range(READS_PER_TURN):
+            cursor = self._claim.files[path]
+            piece = await self._piece(path, cursor.offset)
+            self._entries.written(self.device(path), max(piece.size - max(cursor.size, cursor.offset), 0))
+            cursor.size = piece.size
+            cursor.settled = False
+            if piece.size < cursor.offset and (len(piece.head) < HEAD_BYTES or _has_same_head(piece, cursor)):
+                # It may be on its way to the same content again, which only its end will show.
+                cursor.vouched = None
+                return
+            if zlib.crc32(piece.guard) != cursor.guard:
+                await self._begin_again(path, piece)
+                continue
+            if self._entries.must_wait() or (holds_records(path) and self._entries.exhausted):
+                return
+            self._spool(path, piece)
+            if cursor.offset == piece.size:
+                cursor.stamp = piece.stamp
+                return
+
+    def _spool(self, path: str, piece: Piece) -> None:
+        cursor = self._claim.files[path]
+        offset = cursor.offset
+        if not offset:
+            cursor.confirmed = piece.lasting_stamp
+        if not piece.data:
+            return
+        data = self._count_records(path, piece.data)
+        if cursor.finished:
+            cursor.finished = False
+            cursor.vouched = None
+        if offset < HEAD_BYTES:
+            cursor.head = zlib.crc32((piece.head + data)[:HEAD_BYTES])
+        cursor.guard = zlib.crc32((piece.guard + data[-GUARD_BYTES:])[-GUARD_BYTES:])
+        cursor.crc = zlib.crc32(data, cursor.crc)
+        cursor.offset += len(data)
+        self._entries.data(self.source(path), offset, data, cursor)
+
+    async def _confirm(self, path: str, seen: Glance) -> bool:
+        """Say whether the file still holds what was spooled. If not, its next generation begins."""
+        cursor = self._claim.files[path]
+        if seen.stamp == cursor.confirmed:
+            return True
+        stamp = lasting(seen.stamp)
+        if await self._checksum(path) == cursor.crc:
+            cursor.confirmed = stamp
+            return True
+        await self._begin_again(path, await self._piece(path, cursor.offset, 0))
+        return False
+
+    async def _checksum(self, path: str) -> int:
+        place = self._claim.locate(path)
+        length = self._claim.files[path].offset
+        crc = 0
+        for start in range(0, length, _CHECKSUM_BYTES):
+            end = min(start + _CHECKSUM_BYTES, length)
+            crc = await self.call(partial(checksum, path=place, start=start, end=end, crc=crc))
+        return crc
+
+    async def _begin_again(self, path: str, piece: Piece) -> None:
+        """Keep what was read of a replaced file, and read its new content as the next generation."""
+        await self.check_identity()
+        cursor = self._claim.files[path]
+        is_revision = _has_same_head(piece, cursor) or zlib.crc32(piece.guard) == cursor.guard
+        self._entries.note(f"{self._claim.root}/{path} was replaced; both contents are kept")
+        if not is_record_file(path):
+            cursor.finished = True
+        elif is_revision or cursor.finished:
+            fix = "find what writes to it besides the profiler; then capture again"
+            self._entries.gap(Problem("", "it changed after it was read", fix, self.source(path)))
+        else:
+            self._gap(path, "it was truncated or replaced before its .done")
+        self._entries.last_seal(self.source(path), cursor, superseded=is_revision and is_record_file(path))
+        self._claim.files[path] = Cursor(generation=cursor.generation + 1)
+        self._claim.streams.pop(self._stream_of(path), None)
+
+    def _count_records(self, path: str, data: bytes, *, final: bool = False) -> bytes:
+        """Count good and bad, and return the bytes to ship. That is all of them, up to `maxRecords`."""
         if not holds_records(path):
             return data
-        carry = self._claim.streams.setdefault(_stream_of(path), FramerState(path))
+        carry = self._claim.streams.setdefault(self._stream_of(path), FramerState(path))
         framer = Framer(grammar_of(path, carry.rest + data[:4]))
-        framer.rest, framer.lost = carry.rest, carry.lost
-        data = self._entry_builder.within_limit(framer, data)
-        self._entry_builder.count(self._claim.files[path], framer.feed(data, final=final)[1])
-        carry.path, carry.rest, carry.lost = path, framer.rest, framer.lost
+        framer.rest = carry.rest
+        framer.lost = carry.lost
+        data = self._entries.within_limit(framer, data)
+        _, scan = framer.feed(data, final=final)
+        self._entries.count(self._claim.files[path], scan)
+        carry.path = path
+        carry.rest = framer.rest
+        carry.lost = framer.lost
         return data
 
-    def _replaced(self, path: str) -> Batch:
-        cursor, source = self._claim.files[path], self.source(path)
-        batch = self._entry_builder.note(f"{self._claim.root}/{path} was replaced; both contents are kept")
-        if is_record_file(path) and not cursor.settled:
-            batch += self._entry_builder.gap(
-                source, "it was truncated or replaced before its .done", cursor.offset
-            )
-        cursor.finished |= not is_record_file(path)
-        self._entry_builder.saved.seals.append(seal := self._entry_builder.seal(source, cursor))
-        self._claim.files[path] = Cursor(generation=cursor.generation + 1)
-        self._claim.streams.pop(_stream_of(path), None)
-        return [*batch, seal]
+    def _stream_of(self, path: str) -> str:
+        """A record can lie across two slices. One that is read again out of turn is framed by itself."""
+        stream, number = slice_of(path) or Slice(path, 0)
+        carry = self._claim.streams.get(stream)
+        reached = slice_of(carry.path) if carry else None
+        return path if reached and reached.number > number else stream
 
-    def _vanished(self, path: str) -> Batch:
+    def _gap(self, path: str, cause: str, end: int | None = None) -> None:
+        start = self._claim.files[path].offset
+        self._entries.gap(Problem("", cause, CAPTURE_AGAIN, self.source(path), start, end))
+
+    def _settle(self, path: str, *, finished: bool) -> None:
         cursor = self._claim.files[path]
-        if is_record_file(path) and cursor.vouched != cursor.offset:
-            reason = "it was deleted before it was read to its end"
-            gap = self._entry_builder.gap(self.source(path), reason, cursor.offset, cursor.vouched)
-            cursor.size = cursor.offset
-            return [*gap, *self._settle(path, finished=False)]
-        cursor.size = cursor.offset
-        return self._settle(path, finished=True)
-
-    def _settle(self, path: str, *, finished: bool) -> Batch:
-        cursor = self._claim.files[path]
-        cursor.settled, cursor.finished = True, finished
-        return [self._entry_builder.seal(self.source(path), cursor)]
+        cursor.settled = True
+        cursor.finished = finished
+        self._entries.seal(self.source(path), cursor)
 
 
-def _stream_of(path: str) -> str:
-    piece = slice_of(path)
-    return piece.stream if piece else path
-
-
-def _chunks(descriptor: int, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    while start < end and (data := os.pread(descriptor, min(MAX_DATA_BYTES, end - start), start)):
-        yield start, data
-        start += len(data)
+def _has_same_head(piece: Piece, cursor: Cursor) -> bool:
+    return zlib.crc32(piece.head) == cursor.head

@@ -1,76 +1,280 @@
-"""Which runs belong to a capture: those that appear or grow while it is active."""
+"""Which runs belong to a capture: those that appear or grow while it is active, each of them once.
 
-import os
-from collections.abc import Iterable, Mapping
+A run that a search finds in a new place is one of four things. It is old, if it was anywhere in the
+watched folders at the start. It has moved, if it is claimed and no longer in its place. It is a copy, if
+it is claimed and still there. Otherwise it is new, and is claimed.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 
-from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msprof_agent.agent.context import Context
+from msprof_agent.agent.follow import holds_records
+from msprof_agent.agent.reading import compare_heads
 from msprof_agent.agent.state import Before, Claim
-from msprof_agent.disk.runs import files_below, find_runs, run_files
-from msprof_agent.records.sidecars import has_ended
-from msprof_agent.records.streams import first_slices
-from msprof_agent.text import printable
+from msprof_agent.agent.stock import RunState, as_before, stock_of_dumps
+from msprof_agent.agent.survey import Sighting, Survey, View, key_of
+from msprof_agent.disk.identity import contents_agree
+from msprof_agent.protocol.completeness import no_run
+from msprof_agent.protocol.names import is_source_name
+from msprof_agent.protocol.problems import problem_with, unreadable
+from msprof_agent.records.streams import is_record_file, with_generation
+
+FOUND_WITHIN_SECONDS = 5.0
+"""If a new run can stay unseen for longer, the status says so."""
+IDENTITY_SECONDS = 1.0
+"""A run that has not yet stated who it is gets this long to do so, and is then taken all the same."""
+PARSED_QUIET_SECONDS = 2.0
+"""Parsed output counts as whole once every file ends properly and none has changed for this long."""
+_POLL_SECONDS = 0.02
 
 
-def key_of(root: Path, path: str) -> str:
-    return printable(f"{root.name}/{path}".rstrip("/"))
+@dataclass
+class _Unripe:
+    """A new run that cannot be judged yet."""
 
-
-def take_stock(watched: Iterable[Path], dumps: Iterable[Path], *, existing: bool) -> dict[str, Before]:
-    """What is there at a start. With `existing`, nothing counts as old, but aged-out slices still do."""
-    stock = {}
-    for root in watched:
-        for run in find_runs(root, _ignore):
-            paths = run_files(root, run, _ignore)
-            if has_ended(paths) and not existing:
-                stock[key_of(root, run)] = Before(ended=True)
-            else:
-                firsts = first_slices(map(printable, paths))
-                stock[key_of(root, run)] = Before(False, -1 if existing else signature(root, paths), firsts)
-    for root in () if existing else dumps:
-        stock |= {
-            key_of(root, path): Before(signature=signature(root, [path]))
-            for path in files_below(root, _ignore)
-        }
-    return stock
-
-
-def signature(root: Path, paths: Iterable[str]) -> int:
-    total = 0
-    for path in paths:
-        with suppress(OSError):
-            status = os.lstat(f"{root}/{path}")
-            total += status.st_size + status.st_mtime_ns
-    return total % 2**63
+    sighting: Sighting
+    first_seen_at: float
+    changed_at: float
 
 
 class RunFinder:
-    def __init__(self, watched: Mapping[str, Path], entry_builder: EntryBuilder) -> None:
-        self._watched, self._entry_builder, self._saved = watched, entry_builder, entry_builder.saved
+    """It turns the results of searches into the capture's claims."""
 
-    def claim_runs(self, *, thorough: bool) -> Batch:
-        """Claim the new runs and, if `thorough`, the old ones that have grown."""
-        batch: Batch = []
-        unreadable: list[OSError] = []
-        for root in self._watched.values():
-            for run in find_runs(root, unreadable.append):
-                key = key_of(root, run)
-                before = self._saved.before.get(key)
-                if key in self._saved.claims or (before and (before.ended or not thorough)):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._saved = context.saved
+        self._entries = context.entries
+        self._survey = Survey(context.settings.watch, context.worker)
+        self._unripe: dict[str, _Unripe] = {}
+        self._old: dict[str, Sighting] = {}
+        """The runs that had ended before the start, and so need no second look."""
+        self._slow_searches = 0
+        self.view: View | None = None
+        """The latest search."""
+
+    async def take_stock(self, dumps: Iterable[Path], now: float) -> None:
+        """Record what is there before the profiler is switched on."""
+        existing = self._saved.command.existing
+        while (view := await self._survey.poll(now, urgent=True)) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        for key, sighting in view.runs.items():
+            with suppress(OSError):  # The searches that follow will report it.
+                self._saved.before[key] = as_before(sighting, await self._state(sighting), existing=existing)
+        if not existing:
+            self._saved.old_orphans = set(view.orphans)
+            for root in dumps:
+                self._saved.before |= await self._context.worker.call(root, partial(stock_of_dumps, root))
+
+    async def look(self, now: float, *, urgent: bool) -> None:
+        """Act on a search, if one has ended. After the stop, runs are still followed but none is added."""
+        view = await self._survey.poll(now, urgent=urgent or self._awaits_identity())
+        if view is None:
+            return
+        began = time.process_time()
+        self._check_claims(view)
+        self._unripe = {key: unripe for key, unripe in self._unripe.items() if key in view.runs}
+        places = {_place_of(claim) for claim in self._saved.claims.values() if not claim.displaced}
+        for key, sighting in view.runs.items():
+            if key not in places and self._old.get(key) != sighting:
+                try:
+                    await self._judge(sighting, view, now)
+                except OSError as error:
+                    view.unreadable[key] = error
+                    self._unripe.pop(key, None)
+        self._survey.rest_after(view.cpu_seconds + time.process_time() - began)
+        self._say_what_hinders(view)
+        self.view = view
+
+    def has_looked_since(self, moment: float, now: float) -> bool:
+        """Whether every run that was there at this moment has been found and judged, or given up."""
+        if self.view is None or self.view.began_at < moment:
+            return False
+        settings = self._context.settings
+        patience = max(settings.drain, PARSED_QUIET_SECONDS + 1)
+        is_awaited = any(now - unripe.changed_at < patience for unripe in self._unripe.values())
+        return not is_awaited or now - moment > settings.drain_limit
+
+    def report_what_is_left_out(self) -> None:
+        """At the stop, whatever still cannot be looked into may hold a run."""
+        assert self.view
+        for key, error in self.view.unreadable.items():
+            self._entries.gap(unreadable(key, error))
+        for key in set(self.view.orphans) - self._saved.old_orphans:
+            self._entries.gap(no_run(key))
+        for key in self._unripe:
+            fix = "let it be written to its end, then capture it with --existing"
+            self._entries.gap(problem_with(key, "it was not yet whole at the stop", fix))
+        self._unripe.clear()
+
+    def _awaits_identity(self) -> bool:
+        return any(not unripe.sighting.is_parsed for unripe in self._unripe.values())
+
+    def _check_claims(self, view: View) -> None:
+        """Notice the claimed runs that another has replaced, or that have stated more of themselves."""
+        for claim in self._saved.claims.values():
+            sighting = view.runs.get(_place_of(claim))
+            if sighting is None or claim.dump or claim.displaced or claim.is_parsed or claim.is_lookalike:
+                continue
+            if sighting.origin.conflicts_with(claim.marks):
+                claim.displaced = True
+            elif not set(claim.marks).issuperset(sighting.origin.marks):
+                self._learn_identity(claim, sighting)
+
+    def _learn_identity(self, claim: Claim, sighting: Sighting) -> None:
+        """A run that was taken before it stated who it is can turn out to be a copy."""
+        marks = set(sighting.origin.marks)
+        if not claim.marks:
+            others = (other for other in self._saved.claims.values() if not other.is_repeat)
+            is_claimed = any(marks.intersection(other.marks) for other in others)
+            is_old = any(old.ended and marks.intersection(old.marks) for old in self._saved.before.values())
+            claim.is_repeat = is_claimed or is_old
+        claim.marks = tuple(sorted(marks.union(claim.marks)))
+        self._entries.describe(claim)
+
+    async def _judge(self, sighting: Sighting, view: View, now: float) -> None:
+        state = await self._state(sighting)
+        is_lookalike = False
+        for claim in self._claims_like(sighting):
+            original = None if claim.displaced else view.runs.get(_place_of(claim))
+            if original is None and await self._has_moved_to(claim, sighting):
+                self._unripe.pop(sighting.key, None)
+                claim.move_to(sighting.root.name, sighting.run)
+                return
+            if original and claim.marks and await self._agree(sighting, state, original):
+                await self._follow_the_fuller(claim, original, sighting, state)
+                return
+            is_lookalike |= bool(claim.marks)
+        before = await self._before(sighting, state, view)
+        if before and before.ended:
+            self._unripe.pop(sighting.key, None)
+            self._old[sighting.key] = sighting
+        elif before is None or state.has_grown_since(before):
+            is_searching = self._saved.stopped.keys() != self._saved.devices
+            if is_searching and not self._is_remnant(sighting) and self._is_ripe(sighting, now):
+                self._claim(sighting, before, now, is_lookalike=is_lookalike)
+
+    def _claims_like(self, sighting: Sighting) -> list[Claim]:
+        """The claims that share a mark with this run, or else that have no mark and its folder's inode."""
+        marks = set(sighting.origin.marks)
+        return [
+            claim
+            for claim in self._saved.claims.values()
+            if not claim.is_repeat
+            and (marks.intersection(claim.marks) or (not claim.marks and claim.inode == sighting.inode))
+        ]
+
+    async def _has_moved_to(self, claim: Claim, sighting: Sighting) -> bool:
+        """Inodes are given out again, so a run with no mark must also hold something of what was read."""
+        heads = {
+            claim.locate(path, sighting.run): (cursor.offset, cursor.head)
+            for path, cursor in claim.files.items()
+            if cursor.head and holds_records(path)
+        }
+        work = partial(compare_heads, sighting.root, heads)
+        answers = await self._context.worker.call(sighting.root / sighting.run, work)
+        if claim.marks:
+            return answers != {False}
+        return True in answers or not heads
+
+    async def _follow_the_fuller(
+        self, claim: Claim, original: Sighting, copy: Sighting, state: RunState
+    ) -> None:
+        self._unripe.pop(copy.key, None)
+        if state.progress > (await self._state(original)).progress:
+            claim.move_to(copy.root.name, copy.run)
+        else:
+            self._entries.note(f"{copy.key} is the same run as {original.key}, and counts once")
+
+    async def _before(self, sighting: Sighting, state: RunState, view: View) -> Before | None:
+        """What this run was at the start, wherever it lay then."""
+        here = self._saved.before.get(sighting.key)
+        if here and (sighting.is_parsed or not sighting.origin.conflicts_with(here.marks)):
+            return here
+        for key, before in self._saved.before.items():
+            original = view.runs.get(key)
+            if set(before.marks).intersection(sighting.origin.marks):
+                if original and not await self._agree(sighting, state, original):
                     continue
-                if before and before.signature == signature(root, run_files(root, run, unreadable.append)):
-                    continue
-                if os.fsencode(run).decode(errors="replace") != run:
-                    batch += self._entry_builder.gap(key, "its name is not UTF-8")
-                    continue
-                eligible = set(self._saved.devices - self._saved.stopped.keys())
-                firsts = before.first_slices if before else {}
-                self._saved.claims[key] = Claim(root.name, run, eligible, first_slices=firsts)
-        for error in unreadable:
-            batch += self._entry_builder.note(f"cannot look in {error.filename}: {error.strerror}")
-        return batch
+            elif before.marks or original or not state.signature or before.signature != state.signature:
+                continue
+            if before.ended:
+                self._entries.note(f"{sighting.key} was there before the start, as {key}, and stays out")
+            return before
+        return None
+
+    def _is_remnant(self, sighting: Sighting) -> bool:
+        """Whether this is the parsed output of a known raw run, whose records the parser has deleted."""
+        if not sighting.is_parsed:
+            return False
+        below = f"{sighting.key}/"
+        for claim in self._saved.claims.values():
+            if _place_of(claim).startswith(below) and any(map(is_record_file, claim.files)):
+                return True
+        return any(key.startswith(below) and old.ended for key, old in self._saved.before.items())
+
+    def _is_ripe(self, sighting: Sighting, now: float) -> bool:
+        unripe = self._unripe.setdefault(sighting.key, _Unripe(sighting, now, now))
+        if unripe.sighting != sighting:
+            unripe.sighting = sighting
+            unripe.changed_at = now
+        if not sighting.is_parsed:
+            is_ripe = sighting.origin.has_started or now - unripe.first_seen_at >= IDENTITY_SECONDS
+        else:
+            is_ripe = sighting.is_whole and now - unripe.changed_at >= PARSED_QUIET_SECONDS
+        if is_ripe:
+            del self._unripe[sighting.key]
+        return is_ripe
+
+    def _claim(self, sighting: Sighting, before: Before | None, now: float, *, is_lookalike: bool) -> None:
+        if sighting.run and not is_source_name(sighting.run):
+            self._entries.gap(problem_with(sighting.key, "its name is too long or not UTF-8", "rename it"))
+            return
+        # A later run in the same place is stored below a root of its own, such as `prof.~1~`.
+        roots = (with_generation(sighting.root.name, generation) for generation in count())
+        root = next(root for root in roots if key_of(root, sighting.run) not in self._saved.claims)
+        claim = Claim(root, sighting.run, set(self._saved.devices - self._saved.stopped.keys()))
+        claim.move_to(sighting.root.name, sighting.run)
+        claim.inode = sighting.inode
+        claim.is_parsed = sighting.is_parsed
+        claim.is_lookalike = is_lookalike
+        claim.revision = int(now)
+        if before:
+            claim.first_slices = before.first_slices
+            claim.began_before = True
+        if sighting.origin.marks and not is_lookalike:
+            claim.marks = sighting.origin.marks
+            claim.origin = sighting.origin
+            claim.collector = None
+        self._saved.claims[key_of(root, sighting.run)] = claim
+
+    def _say_what_hinders(self, view: View) -> None:
+        for key, error in view.unreadable.items():
+            self._entries.note(f"cannot look in {key}: {error.strerror}")
+        for key in view.linked_folders:
+            self._entries.note(f"{key} is a link, which is not followed; if runs lie there, watch it too")
+        # The first searches fill the listings' cache, and say nothing of those that follow.
+        self._slow_searches = self._slow_searches + 1 if view.delay_seconds > FOUND_WITHIN_SECONDS else 0
+        if self._slow_searches >= 2 or view.delay_seconds > 4 * FOUND_WITHIN_SECONDS:
+            self._entries.note(
+                f"listings are slow, so a new run can stay unseen for over {FOUND_WITHIN_SECONDS:g} s; "
+                "watch a folder that holds only the profiler's output"
+            )
+
+    async def _state(self, sighting: Sighting) -> RunState:
+        work = partial(RunState.read, sighting.root, sighting.run)
+        return await self._context.worker.call(sighting.root / sighting.run, work)
+
+    async def _agree(self, sighting: Sighting, state: RunState, other: Sighting) -> bool:
+        work = partial(contents_agree, sighting.root, sighting.run, other.root, other.run, state.files)
+        return await self._context.worker.call(sighting.root / sighting.run, work)
 
 
-def _ignore(_: OSError) -> None:
-    """Unreadable folders are reported by the surveys that follow."""
+def _place_of(claim: Claim) -> str:
+    return key_of(*claim.place)

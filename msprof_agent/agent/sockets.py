@@ -11,11 +11,11 @@ import structlog
 
 from msprof_agent.agent.capture import Capture
 from msprof_agent.agent.collector import Collector
-from msprof_agent.agent.entry_builder import Batch
 from msprof_agent.agent.state import Cursor
 from msprof_agent.errors import Error
 from msprof_agent.protocol.commands import Type, pack_handle
 from msprof_agent.protocol.entries import MAX_DATA_BYTES
+from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem
 from msprof_agent.protocol.producer import Producer, split_greeting
 from msprof_agent.protocol.selection import selects
 from msprof_agent.records.framing import Framer
@@ -36,7 +36,9 @@ class Tap:
     """What one capture takes from one connection."""
 
     def __init__(self, capture: Capture, producer: Producer) -> None:
-        self.capture, self._producer, self._entry_builder = capture, producer, capture.entry_builder
+        self.capture = capture
+        self._producer = producer
+        self._entries = capture.entries
         connection = secrets.token_hex(4)
         device = "host" if producer.device in (None, HOST_DEVICE) else f"device_{producer.device}"
         self._folder = f"socket/{producer.run_name(connection)}/{device}/{connection}"
@@ -49,51 +51,57 @@ class Tap:
         capture.must_save = True
 
     def take(self, framer: Framer, data: bytes, *, room: bool, final: bool = False) -> None:
-        if self._entry_builder.exhausted:
+        if self._entries.exhausted:
             framer.feed(data, final=final)
             return
-        allowed = self._entry_builder.within_limit(framer, data)
+        allowed = self._entries.within_limit(framer, data)
         whole, scan = framer.feed(allowed, final=final or len(allowed) < len(data))
         framer.feed(data[len(allowed) :])
-        self._entry_builder.written(
+        self._entries.written(
             HOST_DEVICE if self._producer.device is None else self._producer.device, len(whole)
         )
         if room:
-            self._entry_builder.count(self._cursor, scan)
+            self._entries.count(self._cursor, scan)
             self.held += whole
         else:
             self._dropped += len(whole)
 
-    def entries(self) -> Batch:
-        entry_builder, cursor = self._entry_builder, self._cursor
-        batch = self._introduction() if self.held and not cursor.offset else []
+    def spool(self) -> None:
+        """Spool what is held, and the seal if the connection has ended."""
+        entries = self._entries
+        cursor = self._cursor
+        entries.release()
+        if self.held and not cursor.offset:
+            self._introduce()
         for start in range(0, len(self.held), MAX_DATA_BYTES):
             data = bytes(self.held[start : start + MAX_DATA_BYTES])
-            batch.append(entry_builder.data(self._source, cursor.offset, data, cursor))
-            cursor.offset, cursor.crc = cursor.offset + len(data), zlib.crc32(data, cursor.crc)
+            entries.data(self._source, cursor.offset, data, cursor)
+            cursor.offset += len(data)
+            cursor.crc = zlib.crc32(data, cursor.crc)
         self.held.clear()
         if self._dropped:
-            reason = f"{self._dropped} bytes were dropped here because the spool was full"
-            batch += entry_builder.gap(self._source, reason, cursor.offset)
+            cause = f"{self._dropped} bytes were dropped here because the spool was full"
+            entries.gap(Problem("", cause, CAPTURE_AGAIN, self._source, cursor.offset))
             self._dropped = 0
         if self.ended:
-            entry_builder.saved.connections.discard(self._source)
+            entries.saved.connections.discard(self._source)
             self.capture.must_save = True
-            batch += self._sealed(self._source, cursor) if cursor.offset else []
-        return batch
+            if cursor.offset:
+                cursor.finished = True
+                entries.last_seal(self._source, cursor)
 
-    def _introduction(self) -> Batch:
-        source, content = f"{self._folder}/{PRODUCER_FILE}", msgspec.json.encode(self._producer)
-        cursor = Cursor(len(content), zlib.crc32(content))
-        return [self._entry_builder.data(source, 0, content, cursor), *self._sealed(source, cursor)]
-
-    def _sealed(self, source: str, cursor: Cursor) -> Batch:
-        cursor.finished = True
-        self._entry_builder.saved.seals.append(seal := self._entry_builder.seal(source, cursor))
-        return [seal]
+    def _introduce(self) -> None:
+        """Store the producer's greeting as a file beside its records."""
+        source = f"{self._folder}/{PRODUCER_FILE}"
+        content = msgspec.json.encode(self._producer)
+        cursor = Cursor(len(content), zlib.crc32(content), finished=True)
+        self._entries.data(source, 0, content, cursor)
+        self._entries.last_seal(source, cursor)
 
 
 class Connection(asyncio.Protocol):
+    """One producer. Its records go to whichever capture holds its device, and else are only counted."""
+
     def __init__(self, server: "RecordSocket") -> None:
         self._server = server
         self._opening = b""
@@ -164,8 +172,10 @@ class Connection(asyncio.Protocol):
             if self._framer.holds_whole_records():
                 self._take(b"", final=True)
             self._tap.ended = True
-        self._tap = Tap(self._capture, self._producer) if self._capture and self._producer else None
-        self._server.taps += [self._tap] if self._tap else []
+        self._tap = None
+        if self._capture and self._producer:
+            self._tap = Tap(self._capture, self._producer)
+            self._server.taps.append(self._tap)
         self._server.collector.wakeup.ring()
 
     def _tell(self, capture: Capture | None, *, begins: bool) -> None:
@@ -185,14 +195,20 @@ class Connection(asyncio.Protocol):
 
 
 class RecordSocket:
+    """The listening sockets, and all connections to them."""
+
     def __init__(self, settings: AgentSettings, collector: Collector) -> None:
-        self._settings, self.collector, self.layout = settings, collector, settings.switch_layout
+        self._settings = settings
+        self.collector = collector
+        self.layout = settings.switch_layout
         self.connections: set[Connection] = set()
         self.taps: list[Tap] = []
         self._servers: list[asyncio.AbstractServer] = []
 
     async def open(self) -> None:
-        loop, path, tcp = asyncio.get_running_loop(), self._settings.socket, self._settings.socket_tcp
+        loop = asyncio.get_running_loop()
+        path = self._settings.socket
+        tcp = self._settings.socket_tcp
         try:
             if path:
                 await _check_unused(path)
@@ -232,7 +248,7 @@ class RecordSocket:
         self.taps = [tap for tap in self.taps if self.collector.captures.get(tap.capture.name) is tap.capture]
         for tap in list(self.taps):
             if tap.capture.armed and not self.collector.spool.full:
-                self.collector.put(tap.entries())
+                tap.spool()
                 if tap.ended:
                     self.taps.remove(tap)
 

@@ -1,88 +1,105 @@
 """One claimed run: which of its files to take, and when it has drained after a stop."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from msprof_agent.agent.entry_builder import Batch, EntryBuilder
+from msgspec.structs import replace
+
+from msprof_agent.agent.context import Context
 from msprof_agent.agent.follow import Follower, holds_records
-from msprof_agent.agent.run_finder import key_of, signature
+from msprof_agent.agent.reading import Glance
 from msprof_agent.agent.state import Claim, Cursor
-from msprof_agent.disk.runs import Tree, files_below
+from msprof_agent.agent.stock import signature
+from msprof_agent.agent.survey import key_of
+from msprof_agent.disk.runs import RunFiles, Tree, files_below
+from msprof_agent.protocol import completeness
 from msprof_agent.protocol.names import is_source_name
+from msprof_agent.protocol.problems import problem_with, unreadable
 from msprof_agent.protocol.selection import selects
 from msprof_agent.records.sidecars import has_ended
-from msprof_agent.records.streams import (
-    DONE,
-    HOST_DEVICE,
-    Slice,
-    base_name,
-    missing_slices,
-    slice_of,
-    with_generation,
-)
-from msprof_agent.settings import AgentSettings
+from msprof_agent.records.streams import DONE, HOST_DEVICE, Slice, base_name, slice_of, with_generation
 
 LAST_FILES_SECONDS = 0.5
 """Sidecar files can follow `end_info` by a moment."""
-
 YOUNG_SECONDS = 3.0
+"""A new run's streams appear one by one, so it is listed at every turn for this long."""
 
 
 class Tail:
-    def __init__(
-        self, root: Path, claim: Claim, entry_builder: EntryBuilder, settings: AgentSettings, now: float
-    ) -> None:
-        self.follower = Follower(root, claim, entry_builder)
-        self._root, self._claim, self._entry_builder, self._settings = root, claim, entry_builder, settings
-        self._saved, self._key = entry_builder.saved, key_of(root, claim.run)
+    """It takes one run's files in turn, and closes the claim when all have been read."""
+
+    def __init__(self, context: Context, claim: Claim, now: float) -> None:
+        self.follower = Follower(context, claim)
+        self._context = context
+        self._entries = context.entries
+        self._saved = context.saved
+        self._claim = claim
+        self._key = key_of(claim.root, claim.run)
         self._live = {path for path, cursor in claim.files.items() if not cursor.settled}
         self._passed_over: set[str] = set()
         self._devices = {self.follower.device(path) for path in claim.files} - {HOST_DEVICE}
+        self._listed = RunFiles()
         self._unreadable: list[OSError] = []
         self._began = now
         self._grown_at: dict[int, float] = {}
         self.behind = False
+        """Whether bytes are known to be waiting."""
 
-    def young(self, now: float) -> bool:
-        """A new run's streams appear one by one, so it is listed at every turn for a while."""
+    def is_young(self, now: float) -> bool:
         return now - self._began < YOUNG_SECONDS
 
-    def list_files(self) -> Batch:
-        self._unreadable.clear()
-        new = [
-            path
-            for path in self._listing()
-            if path not in self._claim.files and path not in self._passed_over
-        ]
-        self._devices |= {self.follower.device(path) for path in new} - {HOST_DEVICE}
-        batch = [entry for path in new for entry in self._consider(path)]
-        if new and self._claim.files and self._key in self._saved.before:
-            batch += self._entry_builder.note(
-                f"{self._key} began before the capture, and is taken from its first byte"
-            )
-        return batch
+    @property
+    def is_missing(self) -> bool:
+        """Whether the last listing found nothing, as after a rename."""
+        return not (self._claim.dump or self._listed.raw or self._listed.parsed)
 
-    def recheck_settled(self) -> None:
-        for path, cursor in self._claim.files.items():
-            changed = cursor.settled and self.follower.has_changed(path)
-            if changed and self.follower.device(path) not in self._claim.left:
+    async def list_files(self) -> None:
+        claim = self._claim
+        self._unreadable = []
+        try:
+            self._listed = await self.follower.call(self._listing)
+            parsed = self._listed.parsed if claim.is_parsed else []
+            paths = map(claim.name_of, (*self._listed.raw, *self._listed.worker, *parsed))
+            new = [path for path in paths if path not in claim.files and path not in self._passed_over]
+            if new and claim.files:
+                await self.follower.check_identity()
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self._unreadable = [error]
+            return
+        self._devices |= {self.follower.device(path) for path in new} - {HOST_DEVICE}
+        for path in new:
+            self._consider(path)
+        if new and claim.files and claim.began_before and not claim.is_parsed:
+            self._entries.note(f"{self._key} began before the capture, and is taken from its first byte")
+
+    async def recheck_settled(self) -> None:
+        settled = (path for path in self._claim.files if path not in self._live)
+        still_read = [path for path in settled if self.follower.device(path) not in self._claim.left]
+        for path, seen in (await self.follower.glance(still_read)).items():
+            if isinstance(seen, Glance) and self.follower.has_changed(path, seen):
                 self._live.add(path)
 
-    def read(self, now: float) -> Iterator[Batch]:
-        """One turn for each stream. A slice waits until the one before it has been read."""
+    async def read(self, now: float) -> None:
+        """Give each stream one turn. A slice waits until the one before it has been read."""
         self.behind = False
         waiting: set[str] = set()
-        for piece, path in sorted((slice_of(path) or Slice(path, 0), path) for path in self._live):
-            if piece.stream in waiting or (self._entry_builder.exhausted and holds_records(path)):
+        glances = await self.follower.glance(self._live)
+        for piece, path in sorted((slice_of(path) or Slice(path, 0), path) for path in glances):
+            if piece.stream in waiting or (self._entries.exhausted and holds_records(path)):
                 continue
-            for batch in self.follower.read(path):
-                self._grown_at[self.follower.device(path)] = now
-                yield batch
+            if self._entries.must_wait():
+                self.behind = True
+                return
+            offset = self._claim.files[path].offset
+            await self.follower.read(path, glances[path])
             cursor = self._claim.files[path]
+            if cursor.offset != offset:
+                self._grown_at[self.follower.device(path)] = now
             if cursor.settled:
                 self._live.discard(path)
-                yield self._look_ahead(path, piece)
+                await self._look_ahead(path, piece)
             elif cursor.offset < cursor.size and path not in self.follower.errors:
                 waiting.add(piece.stream)
                 self.behind = True
@@ -90,7 +107,8 @@ class Tail:
     @property
     def draining(self) -> dict[int, float]:
         """The stop time of each part that is still read. The host's part stops with its last device."""
-        taken, stopped = self._taken(), self._saved.stopped
+        taken = self._taken()
+        stopped = self._saved.stopped
         owners = {device: {device} for device in taken} | {HOST_DEVICE: taken or self._claim.eligible}
         return {
             part: max(stopped[device] for device in devices)
@@ -98,101 +116,148 @@ class Tail:
             if part not in self._claim.left and devices <= stopped.keys()
         }
 
-    def drain(self, now: float) -> Batch:
+    async def drain(self, now: float) -> None:
         """Leave each stopped part whose files have ended or gone quiet, and close after the last."""
-        batch: Batch = []
         for part, stopped_at in self.draining.items():
             paths = [path for path in self._claim.files if self.follower.device(path) == part]
-            if self._has_drained(part, paths, stopped_at, now):
-                self._claim.left.add(part)
-                self._live -= set(paths)
-                batch += (entry for path in paths for entry in self.follower.finish(path))
-        return batch + self._close() if self._claim.left >= {*self._taken(), HOST_DEVICE} else batch
+            if not self._has_drained(part, paths, stopped_at, now):
+                continue
+            if not await self._confirm(paths) and not self._is_overdue(stopped_at, now):
+                continue
+            self._claim.left.add(part)
+            self._live -= set(paths)
+            for path in paths:
+                self.follower.finish(path)
+        if self._claim.left >= {*self._taken(), HOST_DEVICE}:
+            self._close()
 
-    def _listing(self) -> list[str]:
+    def _listing(self, root: Path) -> RunFiles:
+        """It runs on the file worker."""
         if not self._claim.dump:
-            files = Tree(self._root, self._unreadable.append).files_of(self._claim.run)
-            return [*files.raw, *files.worker]
-        return [
-            path
-            for path in files_below(self._root, self._unreadable.append)
-            if not (before := self._saved.before.get(key_of(self._root, path)))
-            or before.signature != signature(self._root, [path])
-        ]
+            return Tree(root, self._unreadable.append).files_of(self._claim.place[1])
+        new = RunFiles()
+        for path in files_below(root, self._unreadable.append):
+            before = self._saved.before.get(key_of(root.name, path))
+            if before is None or before.signature != signature(root, [path]):
+                new.raw.append(path)
+        return new
 
     def _taken(self) -> set[int]:
         return self._devices & self._claim.eligible
 
-    def _consider(self, path: str) -> Batch:
-        command, device = self._saved.command, self.follower.device(path)
-        if device == HOST_DEVICE:
-            deviceless = not self._devices and HOST_DEVICE in self._claim.eligible
-            if not (self._claim.dump or self._taken() or deviceless):
-                return []
-        if (
-            (device != HOST_DEVICE and device not in self._claim.eligible)
-            or device in self._claim.left
-            or not (self._claim.dump or selects(path, command.switches or set(), command.profiling))
-            or (self._entry_builder.exhausted and holds_records(path.removesuffix(DONE)))
-            or self._belongs_to_a_neighbour(path)
-        ):
+    def _consider(self, path: str) -> None:
+        claim = self._claim
+        device = self.follower.device(path)
+        if device == HOST_DEVICE and not self._wants_host_files():
+            return
+        if not self._is_wanted(path, device):
             self._passed_over.add(path)
-        elif is_source_name(with_generation(f"{self._claim.root}/{path}", 1)):
-            self._claim.files[path] = Cursor()
+        elif is_source_name(with_generation(f"{claim.root}/{path}", 1)):
+            claim.files[path] = Cursor()
             self._live.add(path)
         else:
             self._passed_over.add(path)
-            return self._entry_builder.gap(f"{self._claim.root}/{path}", "its name is too long or not UTF-8")
-        return []
+            self._entries.gap(
+                problem_with(f"{claim.root}/{path}", "its name is too long or not UTF-8", "rename it")
+            )
 
-    def _belongs_to_a_neighbour(self, path: str) -> bool:
-        """Two runs can lie beside one rank file, and a source has one reader."""
-        if not self._claim.run or path.startswith(f"{self._claim.run}/"):
+    def _wants_host_files(self) -> bool:
+        """The host's files go with the run's devices, which may not have appeared yet."""
+        if self._claim.dump or self._claim.is_parsed or self._taken():
+            return True
+        return not self._devices and HOST_DEVICE in self._claim.eligible
+
+    def _is_wanted(self, path: str, device: int) -> bool:
+        claim = self._claim
+        command = self._saved.command
+        if device in claim.left or device not in (HOST_DEVICE, *claim.eligible):
             return False
-        return any(
-            other.root == self._claim.root and path in other.files for other in self._saved.claims.values()
+        if self._entries.exhausted and holds_records(path.removesuffix(DONE)):
+            return False
+        if not (claim.dump or selects(path, command.switches or set(), command.profiling)):
+            return False
+        # Two runs of one worker share its files, and a source has one reader.
+        return not any(
+            other.root == claim.root and path in other.files for other in self._saved.claims.values()
         )
 
-    def _look_ahead(self, path: str, piece: Slice) -> Batch:
+    async def _look_ahead(self, path: str, piece: Slice) -> None:
         """The next slice is found by its name, so listings can be rare."""
-        batch: Batch = []
-        for following in (path + DONE, str(Slice(piece.stream, piece.number + 1))):
-            if following not in self._claim.files and os.path.lexists(f"{self._root}/{following}"):
-                batch += self._consider(following)
-                self.behind |= following in self._live
-        return batch
+        following = (path + DONE, str(Slice(piece.stream, piece.number + 1)))
+        places = {name: self._claim.locate(name) for name in following if name not in self._claim.files}
+        if not places or not slice_of(path):
+            return
+        try:
+            found = await self.follower.call(
+                lambda root: [name for name, place in places.items() if os.path.lexists(root / place)]
+            )
+        except OSError:
+            return
+        for name in found:
+            self._consider(name)
+            self.behind |= name in self._live
+
+    async def _confirm(self, paths: list[str]) -> bool:
+        """Say whether all these files still hold what was spooled. Any that does not is read again."""
+        all_hold = True
+        for path, seen in (await self.follower.glance(paths)).items():
+            if not await self.follower.confirm(path, seen):
+                self._live.add(path)
+                all_hold = False
+        return all_hold
 
     def _has_drained(self, device: int, paths: list[str], stopped_at: float, now: float) -> bool:
-        if self.behind and not self._entry_builder.exhausted:
+        if self.behind and not self._entries.exhausted:
             return False
-        grown_at = self._grown_at.get(device, self._began)
-        whole = all(self._claim.files[path].settled for path in paths if slice_of(path))
-        if not self._claim.files or (whole and self._has_ended() and now - grown_at >= LAST_FILES_SECONDS):
+        if not self._claim.files and not self._unreadable:
             return True
-        quiet = now - max(grown_at, stopped_at) >= self._settings.drain
-        return quiet or now - max(stopped_at, self._began) >= self._settings.drain_limit
+        grown_at = self._grown_at.get(device, self._began)
+        are_sealed = all(self._claim.files[path].settled for path in paths if slice_of(path))
+        if are_sealed and self._has_ended() and now - grown_at >= LAST_FILES_SECONDS:
+            return True
+        is_quiet = now - max(grown_at, stopped_at) >= self._context.settings.drain
+        return is_quiet or self._is_overdue(stopped_at, now)
+
+    def _is_overdue(self, stopped_at: float, now: float) -> bool:
+        return now - max(stopped_at, self._began) >= self._context.settings.drain_limit
 
     def _has_ended(self) -> bool:
-        if self._claim.dump:
+        if self._claim.dump or self._claim.is_parsed:
             return True
+        # torch_npu writes the rank file last of all.
         awaits_rank = os.path.dirname(self._claim.run).endswith("_ascend_pt") and not any(
             base_name(path).startswith("profiler_info") for path in (*self._claim.files, *self._passed_over)
         )
         return has_ended(self._claim.files) and not awaits_rank
 
-    def _close(self) -> Batch:
-        self._claim.closed = True
-        batch: Batch = []
+    def _close(self) -> None:
+        claim = self._claim
+        claim.closed = True
+        root = self._context.root_of(claim)
         for error in self._unreadable:
-            folder = key_of(self._root, os.path.relpath(error.filename, self._root))
-            batch += self._entry_builder.gap(folder, f"it could not be listed: {error.strerror}")
-        if self._claim.dump or not self._claim.files:
-            return batch
-        if not has_ended(self._claim.files):
+            self._entries.gap(unreadable(key_of(root.name, os.path.relpath(error.filename, root)), error))
+        if claim.dump:
+            return
+        if claim.files:
+            self._report_what_is_left_out()
+        elif self.is_missing and not (self._unreadable or self._passed_over or self._devices):
+            self._entries.gap(problem_with(self._key, "it was deleted before it was read"))
+
+    def _report_what_is_left_out(self) -> None:
+        claim = self._claim
+        for link in self._listed.links:
+            self._entries.gap(completeness.unfollowed_link(key_of(claim.root, claim.name_of(link))))
+        left = self._listed.left if claim.is_parsed else [*self._listed.left, *self._listed.parsed]
+        if text := completeness.left_on_purpose(left):
+            self._entries.note(text)
+        if claim.is_parsed:
+            return
+        seen = {*claim.files, *self._passed_over}
+        claim.is_launcher = completeness.is_launcher([path.removeprefix(f"{claim.run}/") for path in seen])
+        if not has_ended(claim.files):
             self._saved.unfinished.append(self._key)
-        for first, length in missing_slices(self._claim.files, self._claim.first_slices):
-            more = f", as were the {length - 1} after it" if length > 1 else ""
-            batch += self._entry_builder.gap(
-                f"{self._claim.root}/{first}", f"it was deleted before it was seen{more}"
-            )
-        return batch
+        if completeness.has_no_data(seen) and not claim.is_launcher:
+            self._entries.gap(completeness.no_data(self._key))
+        for problem in completeness.lost_slices(claim.files, claim.first_slices):
+            if problem.source not in self._passed_over:
+                self._entries.gap(replace(problem, source=f"{claim.root}/{problem.source}"))

@@ -4,17 +4,33 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+LONGEST_PAUSE_SECONDS = 2.0
+"""A costly chore takes more than its share, rather than be done less often than this."""
+_LARGEST_SHARE = 0.1
+"""No chore takes more of a core than this, however seldom it is then done."""
+
+
+def pause_after(cost: float, share: float) -> float:
+    """The seconds to wait after a chore that took `cost` seconds of CPU."""
+    return max(min(cost / share, LONGEST_PAUSE_SECONDS), cost / _LARGEST_SHARE)
+
 
 class Throttle:
+    """It says when a chore is due again."""
+
     def __init__(self, share: float) -> None:
-        self._share, self._next = share, 0.0
+        self._share = share
+        self._due_at = 0.0
 
     @property
     def due(self) -> bool:
-        return time.monotonic() >= self._next
+        return time.monotonic() >= self._due_at
+
+    def charge(self, cost: float) -> None:
+        self._due_at = time.monotonic() + pause_after(cost, self._share)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        began = time.thread_time()
+        began = time.process_time()
         yield
-        self._next = time.monotonic() + (time.thread_time() - began) / self._share
+        self.charge(time.process_time() - began)

@@ -3,12 +3,14 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import structlog
 
-from msprof_agent.agent.spool import Outbox, Spool
+from msprof_agent.agent.bidding import folder_id
+from msprof_agent.agent.collector import Collector
+from msprof_agent.agent.spool import WINDOW_BYTES, Outbox
 from msprof_agent.errors import Error
 from msprof_agent.net import Address, client_tls, pauses, receive
 from msprof_agent.protocol import entries
@@ -16,6 +18,7 @@ from msprof_agent.protocol.entries import (
     DEAD_SECONDS,
     PING_SECONDS,
     Ack,
+    Award,
     Hello,
     Message,
     Ping,
@@ -29,10 +32,11 @@ from msprof_agent.settings import AgentSettings, read_secret
 log = structlog.get_logger()
 
 CONNECTED = "connected"
+_MAX_FOLDERS_IN_HELLO = 64
 
 
 class UplinkError(Error):
-    pass
+    """The connection could not be made, or has ended."""
 
 
 class TurnedAway(UplinkError):
@@ -45,8 +49,16 @@ def in_order_for(node: str, aggregators: tuple[Address, ...]) -> list[Address]:
 
 
 class Channel:
+    """One connection, in messages."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self.writer = reader, writer
+        self._reader = reader
+        self.writer = writer
+
+    def send_if_free(self, message: Message) -> None:
+        """Send a message that will be repeated, unless the aggregator has stopped reading."""
+        if not self.writer.is_closing() and self.writer.transport.get_write_buffer_size() < 2 * WINDOW_BYTES:
+            self.writer.write(entries.encode(message))
 
     async def receive(self) -> Message:
         message = entries.decode(await asyncio.wait_for(receive(self._reader), DEAD_SECONDS))
@@ -75,35 +87,49 @@ async def connect(
 
 
 class Uplink:
-    def __init__(
-        self, settings: AgentSettings, instance: str, spool: Spool, on_message: Callable[[Ack | Want], None]
-    ) -> None:
+    """It keeps a connection up, sends the spool over it, and hands the answers to the collector."""
+
+    def __init__(self, settings: AgentSettings, instance: str, collector: Collector) -> None:
         self.state = "connecting"
         self.wakeup = Wakeup()
         """Ring it when more of the spool is synced."""
-        self._settings, self._spool, self._on_message = settings, spool, on_message
-        self._hello = Hello(settings.node, instance, read_secret(settings.token_file) or "")
+        self._settings = settings
+        self._collector = collector
+        folders = [folder_id(root) for root in settings.watch[:_MAX_FOLDERS_IN_HELLO]]
+        self._hello = Hello(settings.node, instance, read_secret(settings.token_file) or "", folders=folders)
         self._addresses = in_order_for(settings.node, settings.aggregator)
 
     async def run(self) -> None:
-        waiting, last_answer = pauses(), time.monotonic()
+        waiting = pauses()
+        answered_at = time.monotonic()
         while True:
             try:
-                async with connect(self._addresses[0], self._settings, self._hello) as (channel, _):
+                async with connect(self._addresses[0], self._settings, self._hello) as (channel, welcome):
                     log.info("connected to the aggregator", aggregator=str(self._addresses[0]))
-                    self.state, waiting = CONNECTED, pauses()
-                    outbox = Outbox(self._spool)
-                    await together(self._send(channel, outbox), self._listen(channel, outbox))
+                    self.state = CONNECTED
+                    waiting = pauses()
+                    await self._converse(channel, welcome)
             except UplinkError as error:
                 if self.state == CONNECTED or isinstance(error, TurnedAway):
-                    last_answer = time.monotonic()
+                    answered_at = time.monotonic()
                 if str(error) != self.state:
                     log.warning(str(error), fix="spooling and trying again; check the aggregator setting")
                 self.state = str(error)
-            if time.monotonic() - last_answer > self._settings.failover:
+            if time.monotonic() - answered_at > self._settings.failover:
                 self._addresses.append(self._addresses.pop(0))
-                last_answer = time.monotonic()
+                answered_at = time.monotonic()
             await asyncio.sleep(next(waiting))
+
+    async def _converse(self, channel: Channel, welcome: Message) -> None:
+        line = self._collector.bid_line
+        line.is_understood = isinstance(welcome, Ack) and welcome.takes_bids
+        if line.is_understood:
+            line.send = channel.send_if_free
+        outbox = Outbox(self._collector.spool)
+        try:
+            await together(self._send(channel, outbox), self._listen(channel, outbox))
+        finally:
+            line.send = None
 
     async def _send(self, channel: Channel, outbox: Outbox) -> None:
         last_ping = time.monotonic()
@@ -127,5 +153,5 @@ class Uplink:
             if isinstance(message, Ack):
                 outbox.acked(message.entries)
                 self.wakeup.ring()
-            if isinstance(message, Ack | Want):
-                self._on_message(message)
+            if isinstance(message, Ack | Want | Award):
+                self._collector.hear(message)

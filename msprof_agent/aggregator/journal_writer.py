@@ -24,6 +24,7 @@ _GATHER_SECONDS = 0.02
 
 class JournalWriter:
     def __init__(self, store: Store, limit: int | None, on_round: Callable[[Round], None]) -> None:
+        self.store = store
         self.journal = Log(store.disk, store.journal)
         self._limit, self._on_round = limit, on_round
         self._ingest = Ingest(store, self.journal, time.time)

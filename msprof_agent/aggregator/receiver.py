@@ -3,11 +3,13 @@
 import asyncio
 import hmac
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 
+from msprof_agent.aggregator.arbiter import Arbiter
 from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.errors import Error
 from msprof_agent.net import receive, server_tls
@@ -15,6 +17,9 @@ from msprof_agent.protocol.entries import (
     DEAD_SECONDS,
     PING_SECONDS,
     Ack,
+    Award,
+    Bids,
+    Entry,
     Hello,
     Message,
     Rejected,
@@ -37,12 +42,16 @@ _TWIN_SECONDS = 2 * PING_SECONDS + 1
 
 @dataclass
 class Peer:
+    """A node on the data port."""
+
     instance: str
     session: Session
     writer: asyncio.StreamWriter
     heard_at: float
     held_back: bool = False
     told: int = 0
+    """The number of entries in the last ack."""
+    folders: Collection[int] = ()
 
     def send(self, message: Message) -> None:
         if self.writer.transport.get_write_buffer_size() > _UNSENT_BYTES:
@@ -52,16 +61,21 @@ class Peer:
 
 
 class Receiver:
+    """It lets agents in, journals their entries, and answers their bids."""
+
     def __init__(self, settings: AggregatorSettings, journal_writer: JournalWriter) -> None:
-        self._settings, self._journal_writer = settings, journal_writer
+        self._settings = settings
+        self._journal_writer = journal_writer
         self.peers: dict[str, Peer] = {}
+        self.arbiter = Arbiter(journal_writer.store, self._watched_folders)
         self._connections: set[asyncio.StreamWriter] = set()
         self._failed: asyncio.Queue[BaseException] = asyncio.Queue()
         if settings.node_tokens_file:
             read_tokens(settings.node_tokens_file)
 
     async def open(self) -> None:
-        address, tls = self._settings.listen, server_tls(self._settings.tls_cert, self._settings.tls_key_file)
+        address = self._settings.listen
+        tls = server_tls(self._settings.tls_cert, self._settings.tls_key_file)
         try:
             self._server = await asyncio.start_server(
                 self._serve, address.host, address.port, ssl=tls, backlog=1024, limit=512 * 1024
@@ -92,9 +106,12 @@ class Receiver:
                 peer.told = acked
                 peer.send(Ack(acked))
 
-    def answer(self, node: str, want: Want) -> None:
+    def answer(self, node: str, message: Want | Award) -> None:
         if peer := self.peers.get(node):
-            peer.send(want)
+            peer.send(message)
+
+    def _watched_folders(self) -> dict[str, Collection[int]]:
+        return {node: peer.folders for node, peer in self.peers.items()}
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections.add(writer)
@@ -107,7 +124,7 @@ class Receiver:
             if not isinstance(hello, Hello):
                 raise BadFrame("a connection must begin with a hello")
             self._check(hello)
-            writer.write(encode(Ack(0, time.time())))
+            writer.write(encode(Ack(0, time.time(), takes_bids=True)))
             if not hello.probe:
                 await self._take(hello, reader, writer)
         except Error as error:
@@ -133,16 +150,19 @@ class Receiver:
             other.writer.transport.abort()
 
     async def _take(self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = Peer(
-            hello.instance, Session(self._journal_writer.journal, hello.node), writer, time.monotonic()
-        )
+        session = Session(self._journal_writer.journal, hello.node)
+        peer = Peer(hello.instance, session, writer, time.monotonic(), folders=hello.folders)
         self.peers[hello.node] = peer
         log.info("a node connected", node=hello.node)
         try:
             while not writer.is_closing():
                 frame = await receive(reader)
-                if entry := peer.session.check(frame):
-                    await self._admit(peer, frame, weight_of(entry))
+                message = session.check(frame)
+                if isinstance(message, Entry):
+                    await self._admit(peer, frame, weight_of(message))
+                elif isinstance(message, Bids):
+                    for node, award in await self.arbiter.rule(hello.node, message):
+                        self.answer(node, award)
                 peer.heard_at = time.monotonic()
         finally:
             if self.peers.get(hello.node) is peer:

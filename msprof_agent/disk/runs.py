@@ -11,6 +11,7 @@ A folder is a run because of what it holds, whatever it is called.
 No link is followed, and only regular files are listed or read.
 """
 
+import errno
 import os
 import re
 import stat
@@ -20,7 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_agent.records.streams import is_record_file
+from msprof_agent.records.streams import PRODUCER_FILE, is_record_file, split_generation
 
 MAX_DEPTH = 32
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
@@ -40,7 +41,15 @@ _CLUSTER_DATABASE = re.compile(r"[^.]*cluster_analysis.*\.db")
 _TEXT_EXPORT = re.compile(r"kernel_details\.csv|communication\.json|op_summary_[\d_]+\.csv")
 _TIMELINE = re.compile(r"trace_view\.json|msprof_\w+\.json")
 _PARSER_SCRATCH = re.compile(r"sqlite|analyze|summary|timeline|logs?|mindstudio_profiler_log|.*\.complete")
-_DESKTOP_LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")
+_LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found")
+_MARKER = re.compile(
+    "|".join(
+        [
+            *(kind.pattern for kind in (_SIDECAR, _RANK_DATABASE, _CLUSTER_DATABASE, _TEXT_EXPORT)),
+            *map(re.escape, (*_SIDECARS_OF_A_PART, PRODUCER_FILE)),
+        ]
+    )
+)
 
 
 class Listing(NamedTuple):
@@ -90,35 +99,49 @@ def is_database(name: str) -> bool:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a desktop added this to a folder, as a Mac does to every zip file that it makes."""
-    return bool(_DESKTOP_LITTER.fullmatch(name))
+    """Whether a system added this to a folder, as a Mac does to every zip file that it makes."""
+    return bool(_LITTER.fullmatch(name))
 
 
-def list_folder(folder: str | Path, on_error: OnError | None = None) -> Listing:
-    """List a folder. One that has gone is empty, and any other failure goes to `on_error` or is raised."""
+def may_mark_a_run(name: str) -> bool:
+    """Whether a file of this name can make any difference to where runs are found."""
+    return is_record_file(name) or bool(_MARKER.fullmatch(name))
+
+
+def read_folder(folder: str | Path) -> Listing:
     found = Listing([], [], [])
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                found.files.append(entry.name)
+            elif entry.is_dir(follow_symlinks=False):
+                found.folders.append(entry.name)
+            elif entry.is_symlink():
+                found.links.append(entry.name)
+    found.folders.sort()
+    return found
+
+
+def _read_without_litter(folder: str) -> Listing:
+    return Listing(*([name for name in names if not is_litter(name)] for names in read_folder(folder)))
+
+
+def _or_empty(read: Callable[[], Listing], on_error: OnError | None) -> Listing:
+    """A folder that has gone is empty. Any other failure goes to `on_error`, or else is raised."""
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_file(follow_symlinks=False):
-                    found.files.append(entry.name)
-                elif entry.is_dir(follow_symlinks=False):
-                    found.folders.append(entry.name)
-                elif entry.is_symlink():
-                    found.links.append(entry.name)
+        return read()
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
         if on_error is None:
             raise
         on_error(error)
-    found.folders.sort()
-    return found
+    return Listing([], [], [])
 
 
 def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:
     """The relative path of every regular file below a folder."""
-    listing = list_folder(folder, on_error)
+    listing = _or_empty(lambda: read_folder(folder), on_error)
     yield from listing.files
     if depth:
         for name in listing.folders:
@@ -137,30 +160,45 @@ def run_files(root: Path, run: str, on_error: OnError | None = None) -> list[str
 
 
 class Tree:
-    """One look at the folders below a root. Each folder is listed at most once."""
+    """One look at the folders below a root. Each folder is listed at most once.
 
-    def __init__(self, root: Path, on_error: OnError | None = None) -> None:
+    `lister` may stand between the tree and the disk. It is given a folder and the function that reads it.
+    """
+
+    Read = Callable[[str], Listing]
+
+    def __init__(
+        self,
+        root: Path,
+        on_error: OnError | None = None,
+        lister: Callable[[str, Read], Listing] = lambda folder, read: read(folder),
+    ) -> None:
         self.root = root
         self._on_error = on_error
+        self._lister = lister
         self._listings: dict[str, Listing] = {}
+        self.orphans: list[str] = []
+        """The workers that `runs` found with a `FRAMEWORK/` and no run."""
+        self.links: list[str] = []
+        """The links that `runs` met outside raw runs."""
+        self.summaries: list[str] = []
+        """The cluster databases that `runs` left, since they only sum up the runs beside them."""
 
     def listing(self, folder: str) -> Listing:
         if folder not in self._listings:
-            found = list_folder(os.path.join(self.root, folder), self._on_error)
-            kept = ([name for name in names if not is_litter(name)] for names in found)
-            self._listings[folder] = Listing(*kept)
+            path = os.path.join(self.root, folder)
+            self._listings[folder] = _or_empty(
+                lambda: self._lister(path, _read_without_litter), self._on_error
+            )
         return self._listings[folder]
 
     def runs(self, folder: str = "") -> list[str]:
         """The runs at and below a folder."""
-        listing = self.listing(folder)
         if self._is_raw_run(folder):
             return [folder]
-        found = []
-        if folder.count("/") < MAX_DEPTH:
-            for name in listing.folders:
-                if name not in (FRAMEWORK, TORCH_OUTPUT, MSPROF_OUTPUT, CLUSTER_OUTPUT):
-                    found += self.runs(os.path.join(folder, name))
+        listing = self.listing(folder)
+        self.links += (os.path.join(folder, name) for name in listing.links)
+        found = self._runs_below(folder)
         if any(map(is_record_file, listing.files)) and not _is_inside_a_run(folder):
             return [folder, *found]
         if self._is_parsed_run(folder):
@@ -168,8 +206,24 @@ class Tree:
                 return [folder]
             return found
         found += self._matching(folder, _RANK_DATABASE)
-        # A cluster's database repeats what the runs beside it hold.
-        return found or self.cluster_databases(folder)
+        if found:
+            self.summaries += self.cluster_databases(folder)
+            return found
+        if FRAMEWORK in listing.folders:
+            self.orphans.append(folder)
+        return self.cluster_databases(folder)
+
+    def _runs_below(self, folder: str) -> list[str]:
+        found = []
+        for name in self.listing(folder).folders:
+            path = os.path.join(folder, name)
+            if folder.count("/") >= MAX_DEPTH:
+                if self._on_error:
+                    reason = f"it lies more than {MAX_DEPTH} folders deep"
+                    self._on_error(OSError(errno.ELOOP, reason, os.path.join(self.root, path)))
+            elif name not in (FRAMEWORK, TORCH_OUTPUT, MSPROF_OUTPUT, CLUSTER_OUTPUT):
+                found += self.runs(path)
+        return found
 
     def cluster_databases(self, folder: str) -> list[str]:
         """The databases in which msprof-analyze summed up the runs of this folder."""
@@ -182,7 +236,8 @@ class Tree:
         files = RunFiles()
         above, name = os.path.split(run)
         if is_database(name) and name in self.listing(above).files:
-            files.parsed.append(run)
+            versions = (other for other in self.listing(above).files if split_generation(other)[0] == name)
+            files.parsed += (os.path.join(above, version) for version in versions)
         elif self._is_raw_run(run):
             self._add_folder(run, files, files.raw)
             if run:
@@ -210,7 +265,7 @@ class Tree:
         listing = self.listing(folder)
         for name in filter(_PART.fullmatch, listing.folders):
             part = os.path.join(folder, name)
-            if self._has_sidecars(part) or self._has_data(part):
+            if self._has_sidecars(part) or self._has_data(part) or self._has_connections(part):
                 return True
             if _SIDECARS_OF_A_PART.intersection(self.listing(part).files):
                 return True
@@ -226,6 +281,11 @@ class Tree:
         if "data" not in self.listing(folder).folders:
             return False
         return any(map(is_record_file, self.listing(os.path.join(folder, "data")).files))
+
+    def _has_connections(self, part: str) -> bool:
+        """The store keeps each connection to a record socket in a folder of its own, with its greeting."""
+        folders = (os.path.join(part, name) for name in self.listing(part).folders)
+        return any(PRODUCER_FILE in self.listing(folder).files for folder in folders)
 
     def _is_parsed_run(self, folder: str) -> bool:
         listing = self.listing(folder)
@@ -256,7 +316,8 @@ class Tree:
 
     def _add_worker(self, folder: str, files: RunFiles) -> None:
         listing = self.listing(folder)
-        files.worker += self._matching(folder, _RANK_FILE)
+        rank_files = (name for name in listing.files if is_rank_file(split_generation(name)[0]))
+        files.worker += (os.path.join(folder, name) for name in sorted(rank_files))
         if FRAMEWORK in listing.folders:
             self._add_folder(os.path.join(folder, FRAMEWORK), files, files.worker)
         if TORCH_OUTPUT in listing.folders:

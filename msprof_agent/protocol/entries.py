@@ -13,7 +13,7 @@ from msgspec import Meta
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.commands import Command
 from msprof_agent.protocol.frames import BadFrame, frame, payload_of
-from msprof_agent.protocol.names import check_name, is_source_name
+from msprof_agent.protocol.names import check_name, check_nodes, is_source_name
 from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem
 from msprof_agent.text import printable
 
@@ -142,6 +142,8 @@ class Hello(Message, frozen=True):
     token: str = ""
     probe: bool = False
     """The sender only asks whether this node would be let in."""
+    folders: list[int] = []
+    """The checksums of the paths that it watches."""
 
 
 class Ping(Message, frozen=True):
@@ -180,6 +182,8 @@ class Bid(msgspec.Struct, frozen=True):
     """The seconds between the boot of the machine that wrote the run and that of the agent's."""
     on_network: bool = False
     """Whether the run lies on a network file system."""
+    folder: int = 0
+    """The checksum of the watched folder's path."""
 
 
 class Bids(Message, frozen=True):
@@ -219,6 +223,8 @@ def decode(whole: bytes) -> Message:
             check_name(message.capture)
         if isinstance(message, Entry | Hello):
             check_name(message.node, "node")
+        if isinstance(message, Bids):
+            check_nodes([bid.host for bid in message.bids if bid.host])
         if isinstance(message, Note) and message.run and message.run.host:
             check_name(message.run.host, "node")
     except (ValueError, UsageError) as error:

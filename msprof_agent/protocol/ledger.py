@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from msprof_agent.protocol.entries import Close, Gap, HeldRun, Open, Range, Seal, digest_of
 from msprof_agent.protocol.problems import MAX_LISTED as MAX_LISTED
@@ -138,12 +139,20 @@ class Ledger(msgspec.Struct):
 
     def hold(self, run: HeldRun) -> None:
         """Keep the latest description of a run."""
-        known = self.runs.get(run.path)
-        if known and known.revision > run.revision:
+        known = self.runs.get(run.path, HeldRun(run.path))
+        if known.revision > run.revision:
             return
-        if known and (known.host, known.is_repeat) != (run.host, run.is_repeat):
+        has_begun = any(name.startswith(run.path) for name in self.sources)
+        if has_begun and (known.host, known.is_repeat) != (run.host, run.is_repeat):
             self.repairs += 1
         self.runs[run.path] = run
+        # An agent that was restored from an image may send a renamed run again, under its new name.
+        same = [
+            held for held in self.runs.values() if not held.is_repeat and set(held.marks) & set(run.marks)
+        ]
+        for older in sorted(same, key=lambda held: held.revision)[:-1]:
+            self.runs[older.path] = replace(older, is_repeat=True)
+            self.repairs += 1
 
     def accept(self, close: Close) -> bool:
         """Keep the latest `Close`, and say whether this one is news."""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msprof_agent.protocol.codes import Code, Refusal
 
@@ -64,6 +64,22 @@ def is_same_host(first: str, second: str) -> bool:
     first = first.casefold()
     second = second.casefold()
     return first == second or first.startswith(f"{second}.") or second.startswith(f"{first}.")
+
+
+class HostIndex:
+    """It finds the one node that bears a host name, among many."""
+
+    def __init__(self, nodes: Iterable[str] = ()) -> None:
+        self._by_first_label: dict[str, set[str]] = {}
+        for node in nodes:
+            self._by_first_label.setdefault(node.casefold().partition(".")[0], set()).add(node)
+
+    def find(self, host: str) -> str | None:
+        similar = self._by_first_label.get(host.casefold().partition(".")[0], set())
+        if host in similar:
+            return host
+        same = [node for node in similar if is_same_host(host, node)]
+        return same[0] if len(same) == 1 else None
 
 
 def is_source_name(source: str) -> bool:

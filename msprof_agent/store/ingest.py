@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from msprof_agent.disk.log import Log
-from msprof_agent.protocol.entries import Close, Data, Entry, Ping, Want, declared_size, decode
+from msprof_agent.protocol.entries import Bids, Close, Data, Entry, Ping, Want, declared_size, decode
 from msprof_agent.protocol.frames import BadFrame
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key, Mirror
@@ -33,11 +33,11 @@ class Session:
         self._positions: deque[int] = deque()
         self._acked = 0
 
-    def check(self, frame: bytes) -> Entry | None:
-        """The entry in a frame, or None for a ping."""
+    def check(self, frame: bytes) -> Entry | Ping | Bids:
+        """The message in a frame, if it is one that this node may send."""
         message = decode(frame)
-        if isinstance(message, Ping):
-            return None
+        if isinstance(message, Ping | Bids):
+            return message
         if not isinstance(message, Entry):
             raise BadFrame(f"a {type(message).__name__} is not an entry")
         if message.node != self._node:

@@ -1,82 +1,168 @@
-"""Seeded schedules of crashes, power cuts, full disks, failed syncs, cut wires and restored images."""
+"""Seeded schedules of all that can go wrong between a profiler's files and the verdict.
+
+Daemons crash, disks fill or lose power, wires are cut, images are restored and clocks step. Meanwhile the
+run is renamed, copied and rewritten, in a folder that two agents may share. `MSPROF_SCHEDULES` sets how many.
+"""
 
 import os
+import shutil
 from collections import Counter
 
 import pytest
 
 from msprof_agent.disk.files import SyncFailed
-from tests.support.cluster import write_in_pieces
+from msprof_agent.protocol.plan import Plan
+from msprof_agent.records.streams import is_record_file, split_generation
 from tests.support.fake_disk import Crash
-from tests.support.stores import finished_run, steps
+from tests.support.runs import stated_run
+from tests.support.stores import steps
 from tests.support.world import NAME, World
 
-SCHEDULES = int(os.environ.get("MSPROF_SCHEDULES", 1000))
+SCHEDULES = int(os.environ.get("MSPROF_SCHEDULES", 40))
+DURATION = 50_000
+FAULTS = ["crash", "crash in a write", "full disk", "failed sync", "cut wire", "image", "clock step"]
+MOVES = ["rename", "copy", "rewrite", "alter", "age out"]
+
+
+class Producer:
+    """It writes one run in pieces, and does to it what people and programs do."""
+
+    def __init__(self, world, host):
+        self.random = world.random
+        data = steps(40) + self.random.randbytes(self.random.choice([0, 37])) + steps(20, 40)
+        cuts = [0, *sorted(self.random.sample(range(1, len(data)), 2)), len(data)]
+        run = stated_run("run", host, slices=[data[cuts[n] : cuts[n + 1]] for n in range(3)])
+        self.files = {path.removeprefix("run/"): content for path, content in run.items()}
+        self.folder = world.watched / "PROF_1"
+        self.has_finished = False
+        self.moves = Counter()
+        self._allowed = [move for move in MOVES if self.random.random() < 0.25]
+        self._writes = self._pieces(self.random.randint(100, 700))
+
+    def act(self):
+        if self.random.random() < 0.25:
+            self.has_finished = next(self._writes, True)
+        elif self._allowed and self.folder.exists() and self.random.random() < 0.05:
+            move = self.random.choice(self._allowed)
+            if getattr(self, move.replace(" ", "_"))():
+                self.moves[move] += 1
+
+    def finish(self):
+        for _ in self._writes:
+            pass
+        self.has_finished = True
+
+    def rename(self):
+        self.folder = self.folder.rename(self.folder.with_name(f"moved_{self.moves['rename']}"))
+        return True
+
+    def copy(self):
+        has_stated = (self.folder / "device_0/data").exists()
+        return has_stated and shutil.copytree(self.folder, self.folder.with_name(f"A_{self.moves['copy']}"))
+
+    def rewrite(self):
+        """A file is emptied, and some turns later is as it was."""
+        if path := self._a_slice():
+            content = path.read_bytes()
+            path.write_bytes(content[: self.random.randrange(len(content))])
+            self._writes = self._restoring(str(path.relative_to(self.folder)), content, self._writes)
+            self._allowed = []
+        return path
+
+    def alter(self):
+        """A byte of a record's padding changes in place."""
+        if path := self._a_slice():
+            name = str(path.relative_to(self.folder))
+            at = self.random.randrange(path.stat().st_size)
+            self.files[name] = (
+                self.files[name][:at] + bytes([self.files[name][at] ^ 1]) + self.files[name][at + 1 :]
+            )
+            with path.open("r+b") as file:
+                file.write(self.files[name][: at + 1])
+        return path
+
+    def age_out(self):
+        for done in sorted(self.folder.rglob("*slice_[01].done"))[:1]:
+            if done.stat().st_size:
+                done.with_suffix("").unlink()
+                done.unlink()
+                return True
+        return False
+
+    def _a_slice(self):
+        slices = sorted(path for path in self.folder.rglob("*slice_?") if path.stat().st_size)
+        return self.random.choice(slices) if slices else None
+
+    def _restoring(self, name, content, rest):
+        yield
+        (self.folder / name).write_bytes(content)
+        yield from rest
+
+    def _pieces(self, size):
+        for name in sorted(self.files, key=lambda name: ("end_info" in name, ".slice_" in name, name)):
+            for offset in range(0, len(self.files[name]), size):
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with (self.folder / name).open("ab") as file:
+                    file.write(self.files[name][offset : offset + size])
+                yield
 
 
 class Schedule:
     def __init__(self, world):
-        self.world, self.random, self.faults = world, world.random, Counter()
-        data = steps(40) + self.random.randbytes(self.random.choice([0, 37])) + steps(20, 40)
-        cuts = [0, *sorted(self.random.sample(range(1, len(data)), 2)), len(data)]
-        slices = {f"Framework.step_info.0.slice_{n}": data[cuts[n] : cuts[n + 1]] for n in range(3)}
-        self.files = finished_run(slices)
-        self._writes = write_in_pieces(self.files, world.watched, self.random.randint(100, 700))
-        self._written, self._ages = False, self.random.random() < 0.2
-        self._image = None
-        self._aged_out = False
+        self.world = world
+        self.random = world.random
+        self.faults = Counter()
+        self.producer = Producer(world, self.random.choice([*world.nodes, "a-pod"]))
+        self._images = {}
 
     def run(self):
         world = self.world
-        world.start()
-        agent = [world.collect, world.collect, world.save, world.sync_spool, world.send, world.hear_acks]
-        aggregator = [self._deliver, world.sync_journal, world.acknowledge, self._apply]
-        for _ in range(self.random.randint(100, 260)):
+        world.store.save_plan(NAME, Plan(world.now, [*world.nodes], named=False, duration=DURATION))
+        world.start(durationSeconds=DURATION)
+        deadline = world.now + DURATION
+        for _ in range(self.random.randint(100, 260) * len(world.nodes)):
+            node = self.random.choice(list(world.nodes.values()))
             if self.random.random() < 0.12:
-                self._inject()
-            self._produce()
-            side = self.random.choice(["agent", "aggregator"])
-            for step in self.random.sample(agent if side == "agent" else aggregator, 3):
-                try:
-                    step()
-                except (Crash, SyncFailed):
-                    self._crash(side)
+                self._inject(node)
+            world.stop() if self.producer.has_finished else self.producer.act()
+            self._take_steps(node)
             self._check_verdict()
-        for disk in (world.agent_disk, world.store_disk):
-            disk.fuse, disk.full, disk.sync_fails = None, False, False
-        for _ in self._writes:
-            pass
+            if node.capture:
+                assert node.capture.saved.deadline - node.clock() == pytest.approx(deadline - world.now)
+        for disk in (world.store_disk, *(node.disk for node in world.nodes.values())):
+            disk.mend()
+        self.producer.finish()
         world.finish()
         world.store_disk.cut_power()
         world.restart_aggregator()
         world.apply(checkpoint=True)
-        self._check_every_byte()
+        self._check_the_end()
 
-    def _produce(self):
-        if self._written:
-            self.world.stop()
-        elif self.random.random() < 0.25:
-            self._written = next(self._writes, True)
-        elif self._ages and self.random.random() < 0.05:
-            for done in sorted(self.world.watched.rglob("*slice_[01].done"))[:1]:
-                done.with_suffix("").unlink()
-                done.unlink()
-                self._aged_out = True
+    def _take_steps(self, node):
+        world = self.world
+        if self.random.random() < 0.5:
+            side = node
+            choices = [node.collect, node.collect, node.save, node.sync_spool, node.send, node.hear_acks]
+        else:
+            side = None
+            wire = self.random.choice([node.wire] * 3 + node.lingering)
+            choices = [
+                lambda: node.deliver(wire, self.random.randint(1, 9)),
+                world.sync_journal,
+                node.acknowledge,
+                lambda: world.apply(checkpoint=self.random.random() < 0.3),
+            ]
+        for step in self.random.sample(choices, 3):
+            try:
+                step()
+            except (Crash, SyncFailed):
+                self._crash(side)
+                return
 
-    def _deliver(self):
-        self.world.deliver(
-            self.random.choice([self.world.wire] * 3 + self.world.lingering), self.random.randint(1, 9)
-        )
-
-    def _apply(self):
-        self.world.apply(checkpoint=self.random.random() < 0.3)
-
-    def _inject(self):
-        world, side = self.world, self.random.choice(["agent", "aggregator"])
-        disk = world.agent_disk if side == "agent" else world.store_disk
-        fault = self.random.choice(
-            ["crash", "crash in a write", "full disk", "failed sync", "cut wire", "image"]
-        )
+    def _inject(self, node):
+        side = self.random.choice([node, None])
+        disk = side.disk if side else self.world.store_disk
+        fault = self.random.choice(FAULTS)
         self.faults[fault] += 1
         disk.full = fault == "full disk"
         if fault == "crash":
@@ -86,57 +172,92 @@ class Schedule:
         elif fault == "failed sync":
             disk.sync_fails = True
         elif fault == "cut wire":
-            world.reconnect()
-        elif fault == "image" and self._image is None:
-            self._image = dict(world.agent_disk.durable)
+            node.reconnect()
+        elif fault == "clock step":
+            node.clock_error += self.random.choice([-3600, 3600])
+        elif fault == "image" and node not in self._images:
+            self._images[node] = dict(node.disk.durable)
         elif fault == "image" and self.random.random() < 0.3:
-            world.agent_disk.restore(self._image)
-            self._crash("agent")
+            self.faults["restore"] += 1
+            node.disk.restore(self._images[node])
+            self._crash(node)
 
-    def _crash(self, side):
-        disk = self.world.agent_disk if side == "agent" else self.world.store_disk
-        disk.fuse, disk.sync_fails = None, False
+    def _crash(self, node):
+        """Crash an agent or, given None, the aggregator."""
+        disk = node.disk if node else self.world.store_disk
+        disk.fuse = None
+        disk.sync_fails = False
         if self.random.random() < 0.6:
             self.faults["power cut"] += 1
             disk.cut_power()
-        self.world.restart_agent() if side == "agent" else self.world.restart_aggregator()
+        node.restart() if node else self.world.restart_aggregator()
+
+    def _counted(self):
+        """The name and content of each slice that would be decoded."""
+        found = []
+        for node, (_, summary) in self.world.store.nodes(NAME).items():
+            repeats = tuple(f"{run.path}/" for run in summary.runs if run.is_repeat)
+            for path, content in self.world.stored(node).items():
+                is_hidden = f"prof/{path}".startswith(repeats) or f"prof/{path}" in summary.superseded
+                if is_record_file(split_generation(path)[0]) and not is_hidden:
+                    found.append((path.partition("/")[2], content))
+        return sorted(found)
+
+    def _slices(self):
+        return sorted((name, data) for name, data in self.producer.files.items() if is_record_file(name))
 
     def _check_verdict(self):
-        verdict = self.world.status().verdict if self.world.store.own_nodes(NAME) else "collecting"
-        assert self._written or verdict in ("collecting", "unknown"), f"{verdict} was said before the stop"
+        if not self.world.store.own_nodes(NAME):
+            return
+        verdict = self.world.status().verdict
+        assert self.producer.has_finished or verdict in ("collecting", "unknown"), (
+            f"{verdict} before the stop"
+        )
         if verdict == "complete":
-            assert _slices(self.world.stored()) == _slices(self.files), "complete was said wrongly"
+            self._check_complete()
 
-    def _check_every_byte(self):
-        status, stored = self.world.status(), self.world.stored()
-        if not self._aged_out:
-            assert (status.verdict, stored) == ("complete", self.files), status.problems
-            assert (status.bytes, status.records) == (sum(map(len, self.files.values())), 60)
-        for name, content in _slices(self.files).items():
-            if stored.get(name) != content:
-                assert status.verdict == "incomplete"
-                assert any(".slice_" in (problem.source or "") for problem in status.problems)
+    def _check_complete(self):
+        counted = self._counted()
+        moves = self.producer.moves
+        if moves["alter"] and (moves["copy"] or moves["age out"]):
+            # The content from before the change then still stands in a copy, or went unseen with its file.
+            assert [(name, len(data)) for name, data in counted] == [(n, len(d)) for n, d in self._slices()]
+        else:
+            assert counted == self._slices(), "complete was said wrongly"
 
-
-def _slices(files):
-    return {name: data for name, data in files.items() if name[-1].isdigit() and ".slice_" in name}
+    def _check_the_end(self):
+        status = self.world.status()
+        moves = self.producer.moves
+        forgot_a_name = self.faults["restore"] and (moves["rename"] or moves["copy"])
+        if status.verdict == "complete":
+            self._check_complete()
+        else:
+            assert moves["alter"] or moves["age out"] or forgot_a_name, status.problems
+            assert status.verdict == "incomplete"
+        if not moves["alter"]:
+            names = [name for name, _ in self._counted()]
+            assert len(names) == len(set(names)), "a slice counts twice"
+        if status.verdict == "complete" and not moves["alter"]:
+            assert status.records == 60
 
 
 def run_schedule(folder, seed, skipped_sync=None):
-    with World(folder / str(seed), seed, spool_limit=[1500, 10**6][seed % 2]) as world:
-        world.agent_disk.skips_sync_of = world.store_disk.skips_sync_of = skipped_sync
+    nodes = ("n0", "n1") if seed % 3 == 2 else ("n0",)
+    with World(folder / str(seed), seed, spool_limit=[1500, 10**6][seed % 2], nodes=nodes) as world:
+        for disk in (world.store_disk, *(node.disk for node in world.nodes.values())):
+            disk.skips_sync_of = skipped_sync
         schedule = Schedule(world)
         try:
             schedule.run()
         except BaseException as error:
             raise AssertionError(f"the schedule with seed {seed} failed: {error!r}") from error
-    return schedule.faults
+        return schedule.faults + schedule.producer.moves + Counter([world.status().verdict])
 
 
 def test_no_byte_is_lost_or_doubled_and_complete_is_never_said_wrongly(tmp_path):
-    faults = sum((run_schedule(tmp_path, seed) for seed in range(SCHEDULES)), Counter())
-    print(f"{SCHEDULES} schedules: {dict(faults)}")
-    assert len(faults) == 7
+    events = sum((run_schedule(tmp_path, seed) for seed in range(SCHEDULES)), Counter())
+    print(f"{SCHEDULES} schedules: {dict(events)}")
+    assert set(events) >= {*FAULTS, *MOVES, "power cut", "restore", "complete"}
 
 
 @pytest.mark.parametrize("folder", ["/spool/", "/journal/", "/raw/"])

@@ -87,7 +87,7 @@ def test_slices_written_while_the_agent_was_down_are_stored_once(world):
     world.flow()
     for number in range(4):
         append(world, f"{STREAM}{number}", steps(5, 5 + 5 * number))
-    world.restart_agent()
+    world.node.restart()
     assert end_run(world).records == 25
     assert world.stored() == tree(world.watched)
 
@@ -100,8 +100,8 @@ def test_a_kill_at_each_byte_of_a_record_and_of_garbage_loses_and_doubles_nothin
         append(world, f"{STREAM}0", bytes([byte]))
         world.flow(2)
         if saved:
-            world.save()
-        world.restart_agent()
+            world.node.save()
+        world.node.restart()
     append(world, f"{STREAM}0", steps(3, 5))
     status = end_run(world)
     assert (status.verdict, status.records, status.bad_bytes) == ("complete", 8, 7)
@@ -112,11 +112,11 @@ def test_what_was_read_but_not_acked_survives_a_kill_even_if_the_file_is_gone(wo
     world.start()
     plant(files := finished_run({f"{STREAM}0": steps(10)}), world.watched)
     for _ in range(3):
-        world.collect()
-    world.save()
+        world.node.collect()
+    world.node.save()
     (world.watched / DATA / f"{STREAM}0").unlink()
-    world.agent_disk.cut_power()
-    world.restart_agent()
+    world.node.disk.cut_power()
+    world.node.restart()
     assert world.finish().verdict == "complete"
     assert world.stored() == files
 
@@ -135,16 +135,16 @@ def test_a_damaged_spool_goes_on_and_resend_mends_the_rest(tmp_path, seed):
         files = finished_run({f"{STREAM}{n}": steps(30, 30 * n) for n in range(12)})
         plant(files, world.watched)
         for _ in range(3):
-            world.collect()
-        world.save()
-        image = dict(world.agent_disk.files)
+            world.node.collect()
+        world.node.save()
+        image = dict(world.node.disk.files)
         name = world.random.choice(sorted(path for path in image if path.endswith(".log")))
         at = world.random.randrange(len(image[name]))
         flipped = image[name][:at] + bytes([image[name][at] ^ 0x40]) + image[name][at + 1 :]
-        world.agent_disk.restore(image | {name: flipped if seed % 2 else image[name][:at]})
-        world.restart_agent()
+        world.node.disk.restore(image | {name: flipped if seed % 2 else image[name][:at]})
+        world.node.restart()
         assert (world.finish().verdict == "complete") == (world.stored() == files)
-        world.resend()
+        world.node.resend()
         assert world.finish().verdict == "complete"
         assert world.stored() == files
 
@@ -154,7 +154,7 @@ def test_resend_replaces_bytes_that_rotted_in_the_store(world):
     plant(files := finished_run({f"{STREAM}0": steps(10)}), world.watched)
     world.finish()
     world.store_disk.write(world.store.node(NAME, NODE).raw / "prof" / DATA / f"{STREAM}0", 70, b"rot")
-    world.resend()
+    world.node.resend()
     assert world.finish().verdict == "complete"
     assert world.stored() == files
 
@@ -234,8 +234,8 @@ def test_max_records_holds_across_a_restart(world):
     world.start(maxRecords=15)
     append(world, f"{STREAM}0", steps(10))
     world.flow()
-    world.save()
-    world.restart_agent()
+    world.node.save()
+    world.node.restart()
     append(world, f"{STREAM}0", steps(10, 10))
     status = end_run(world)
     assert (status.verdict, status.records) == ("cut", 15)
@@ -246,8 +246,8 @@ def test_a_full_spool_pauses_reading_and_loses_nothing(tmp_path):
         world.start()
         plant(files := finished_run({f"{STREAM}{n}": steps(50, n) for n in range(60)}), world.watched)
         for _ in range(10):
-            world.collect()
-        assert 3000 <= world.collector.spool.size < 4000
+            world.node.collect()
+        assert 3000 <= world.node.collector.spool.size < 4000
         assert world.finish().verdict == "complete"
         assert world.stored() == files
 

@@ -87,6 +87,11 @@ class FakeDisk(Disk):
         if self.random.random() < 0.7 or path.suffix == ".log":
             self.durable.pop(str(path), None)
 
+    def mend(self):
+        self.fuse = None
+        self.full = False
+        self.sync_fails = False
+
     def cut_power(self):
         """Each unsynced write is kept, torn or lost, whatever became of the ones before it."""
         survivors = dict(self.durable)

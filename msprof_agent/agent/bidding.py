@@ -1,0 +1,119 @@
+"""Asking the aggregator which node collects a run, since on shared storage every agent sees them all.
+
+Files wait meanwhile. Without an answer the agent soon collects a run all the same, and the store then
+counts it once. Only a run that names another node of the capture waits for as long as it takes.
+"""
+
+import re
+import socket
+import time
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from msprof_agent.agent.context import Context
+from msprof_agent.agent.state import THIS_NODE, Claim
+from msprof_agent.disk.identity import Origin
+from msprof_agent.protocol.entries import Award, Bid, Bids
+from msprof_agent.protocol.names import as_node_name, is_same_host
+
+REPEAT_SECONDS = 0.5
+UNCONNECTED_SECONDS = 2.0
+"""How long a run waits for a connection. An agent that has just restarted needs a moment."""
+UNANSWERED_SECONDS = 15.0
+"""How long a run waits for an aggregator that is connected, as when its store is full."""
+_BIDS_IN_A_FRAME = 200
+_NETWORK_TYPES = re.compile(r"nfs\d?|cifs|smb3|lustre|ceph|gpfs|beegfs|wekafs|dpc|dtfs|fuse\..+")
+
+
+class BidLine:
+    """The way from the captures to the aggregator for messages that are not spooled."""
+
+    def __init__(self) -> None:
+        self.send: Callable[[Bids], None] | None = None
+        """It is None while there is no connection."""
+        self.is_understood = True
+        """An aggregator of release 1.0 takes no bids, and is sent every run."""
+
+
+def folder_id(root: Path) -> int:
+    """A short name for a watched folder's path, by which the aggregator sees that two agents share it."""
+    return zlib.crc32(bytes(root.absolute()))
+
+
+class Bidder:
+    """It decides who collects each of one capture's claims."""
+
+    def __init__(self, context: Context, line: BidLine) -> None:
+        self._context = context
+        self._claims = context.saved.claims
+        self._line = line
+        self._asked_at: dict[str, float] = {}
+        self._first_asked_at: dict[str, float] = {}
+
+    def bid(self, now: float) -> None:
+        bids = []
+        for key, claim in self._claims.items():
+            if claim.origin is None:
+                continue
+            waited = now - self._first_asked_at.setdefault(key, now)
+            if claim.collector is None and self._has_waited_enough(claim.origin, waited):
+                self._take(claim)
+            if self._line.send and now - self._asked_at.get(key, -REPEAT_SECONDS) >= REPEAT_SECONDS:
+                self._asked_at[key] = now
+                bids.append(self._bid_for(key, claim, claim.origin))
+        for start in range(0, len(bids), _BIDS_IN_A_FRAME):
+            assert self._line.send
+            self._line.send(Bids(self._context.entries.capture, bids[start : start + _BIDS_IN_A_FRAME]))
+
+    def hear(self, award: Award) -> None:
+        claim = self._claims.get(award.key)
+        if claim is None:
+            return
+        claim.origin = None
+        if award.collector == self._context.settings.node:
+            claim.host = award.host
+            self._take(claim)
+        elif claim.collector is None:
+            claim.collector = award.collector
+            claim.closed = True
+            self._context.entries.note(
+                "runs that other nodes wrote or collect lie here too, and are left to them"
+            )
+
+    def _take(self, claim: Claim) -> None:
+        claim.collector = THIS_NODE
+        self._context.entries.describe(claim)
+
+    def _has_waited_enough(self, origin: Origin, waited: float) -> bool:
+        if not self._line.is_understood:
+            return True
+        node = self._context.settings.node
+        host = as_node_name(origin.host)
+        nodes = self._context.saved.command.nodes or ()
+        if not is_same_host(host, node) and any(is_same_host(host, other) for other in nodes):
+            return False
+        return waited >= (UNANSWERED_SECONDS if self._line.send else UNCONNECTED_SECONDS)
+
+    def _bid_for(self, key: str, claim: Claim, origin: Origin) -> Bid:
+        root = self._context.root_of(claim)
+        host = as_node_name(origin.host) if origin.host else ""
+        boot_distance = None
+        if origin.booted_at is not None:
+            boot_distance = abs(time.time() - time.clock_gettime(time.CLOCK_MONOTONIC_RAW) - origin.booted_at)
+        is_own_host = is_same_host(origin.host, socket.gethostname())
+        return Bid(key, origin.marks, host, is_own_host, boot_distance, _is_on_network(root), folder_id(root))
+
+
+@cache
+def _is_on_network(root: Path) -> bool:
+    try:
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        return False
+    types = {Path(mount[1]): mount[2] for mount in mounts}
+    nearest = next(
+        (folder for folder in (root.absolute(), *root.absolute().parents) if folder in types), None
+    )
+    return nearest is not None and bool(_NETWORK_TYPES.fullmatch(types[nearest]))

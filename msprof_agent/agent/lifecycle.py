@@ -1,0 +1,180 @@
+"""Starting and ending captures on this node: the profiler's hook, and the limits that the agent enforces."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from msprof_agent import clock
+from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.collector import Collector
+from msprof_agent.agent.hooks import Hooks
+from msprof_agent.agent.hooks.base import HookError
+from msprof_agent.agent.sockets import RecordSocket
+from msprof_agent.agent.state import Saved, boot_id
+from msprof_agent.disk.files import Damaged
+from msprof_agent.protocol.codes import Code, Refusal
+from msprof_agent.protocol.commands import Command
+from msprof_agent.records.streams import HOST_DEVICE
+from msprof_agent.service import Background
+from msprof_agent.settings import AgentSettings
+from msprof_agent.text import fold_numbers
+
+log = structlog.get_logger()
+
+_SLOW_START_SECONDS = 1.0
+
+
+class Lifecycle:
+    """It carries out what the state table has allowed. `wake` makes the agent act on a change."""
+
+    def __init__(
+        self, settings: AgentSettings, collector: Collector, sockets: RecordSocket, wake: Callable[[], None]
+    ) -> None:
+        self._settings = settings
+        self._collector = collector
+        self._captures = collector.captures
+        self._sockets = sockets
+        self._wake = wake
+        self.hooks = Hooks(settings)
+        self.background = Background()
+        self.starting: dict[str, asyncio.Future[str]] = {}
+        """The starts whose hooks have not answered yet, each with its future receipt."""
+
+    def resume(self) -> None:
+        """Carry on with the captures that were active when the agent last stopped."""
+        for saved in self._collector.state.active():
+            capture = self._adopt(saved)
+            capture.resume(clock.now())
+            log.info("capture resumed", capture=capture.name, phase=saved.phase)
+            if untold := frozenset(saved.released - saved.stopped.keys()):
+                self.background.start(self._halt(capture, untold))
+            if capture.running:
+                self.background.start(self._resume_hook(capture))
+
+    def enforce_limits(self) -> None:
+        for capture in self._captures.values():
+            deadline = capture.saved.deadline
+            if capture.running and deadline is not None and clock.now() >= deadline:
+                capture.note("stopped by its duration limit")
+                self.release(capture, capture.running)
+            elif capture.running and capture.entries.exhausted:
+                capture.note("stopped by its maxRecords limit")
+                self.release(capture, capture.running)
+            elif capture.running and capture.has_all_steps(clock.now()):
+                self.release(capture, capture.running)
+
+    async def start(self, command: Command, devices: frozenset[int]) -> str:
+        """Switch the profiler on. The devices are held meanwhile, and given back if that fails."""
+        capture = self._adopt(Saved(command, devices, clock.now()))
+        self.starting[capture.name] = asyncio.ensure_future(self._arm(capture))
+        return await self.starting[capture.name]
+
+    def release(self, capture: Capture, devices: frozenset[int]) -> None:
+        """Free these devices at once, and have their profilers stopped."""
+        capture.saved.released |= devices
+        log.info("capture stopped", capture=capture.name, devices=self.listed(devices))
+        self.background.start(self._halt(capture, devices))
+
+    def resend(self, name: str) -> str:
+        capture = self._captures.get(name)
+        if capture and capture.saved.phase not in ("closing", "ended"):
+            raise Refusal(Code.REPEAT_START, f"{name} is still being collected; stop it first")
+        if capture is None:
+            try:
+                saved = self._collector.state.load_ended(name)
+            except Damaged as damaged:
+                raise Refusal(Code.FAILURE, str(damaged)) from None
+            if saved is None:
+                raise Refusal(Code.NOT_STARTED, f"this node does not remember {name}")
+            capture = self._adopt(saved)
+        capture.ask_again(clock.now())
+        return "sending what the store lacks"
+
+    def listed(self, devices: frozenset[int]) -> str:
+        if devices == self._settings.devices | {HOST_DEVICE}:
+            return "all"
+        return fold_numbers(devices)
+
+    def _adopt(self, saved: Saved) -> Capture:
+        saved.set_clock(clock.now, boot_id())
+        capture = Capture(saved, self._settings, self._collector.services)
+        self._captures[capture.name] = capture
+        return capture
+
+    async def _arm(self, capture: Capture) -> str:
+        try:
+            receipt = await self._switch_on(capture)
+        except Refusal:
+            del self._captures[capture.name]
+            self._collector.state.forget(capture.name)
+            self._on_change()
+            raise
+        finally:
+            del self.starting[capture.name]
+        capture.armed = True
+        self._collector.state.memory.inited = True
+        switches = ",".join(sorted(capture.saved.command.switches or ()))
+        devices = self.listed(capture.saved.devices)
+        log.info("capture started", capture=capture.name, devices=devices, switches=switches)
+        return "; ".join(filter(None, (f"devices {devices}, switches {switches}", receipt)))
+
+    async def _switch_on(self, capture: Capture) -> str:
+        command = capture.saved.command
+        # If the stock takes long, the status must show the capture as starting, or the node counts as silent.
+        slow_start = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self._wake)
+        try:
+            await self._check_folders(command)
+            await capture.take_stock(clock.now())
+            self._sockets.follow_captures()
+            if self.hooks.present:
+                self._wake()
+                await self._collector.save(capture)
+            receipt = await self.hooks.start(command, capture.saved.devices)
+            capture.begin(clock.now(), receipt)
+            await self._collector.save(capture)
+        except HookError as error:
+            raise Refusal(Code.FAILURE, f"the profiler hook failed: {error}") from None
+        except OSError as error:
+            place = error.filename or self._settings.state
+            raise Refusal(Code.DIR_NO_ACCESS, f"cannot use {place}: {error.strerror}") from None
+        finally:
+            slow_start.cancel()
+        return receipt
+
+    async def _check_folders(self, command: Command) -> None:
+        """Any folder of the capture that cannot be listed raises an `OSError`."""
+        if unset := command.dump - self._settings.dumps.keys():
+            raise Refusal(Code.DIR_NO_ACCESS, f"set {min(unset)}_dump in this agent's settings")
+        for folder in (*self._settings.watch, *(self._settings.dumps[kind] for kind in command.dump)):
+            await self._collector.services.worker.call(folder, partial(_try_to_list, folder))
+
+    async def _resume_hook(self, capture: Capture) -> None:
+        try:
+            if note := await self.hooks.resume(capture.saved.command, capture.running):
+                capture.note(note)
+        except HookError as error:
+            capture.note(f"nothing more is profiled: {error}")
+
+    async def _halt(self, capture: Capture, devices: frozenset[int]) -> None:
+        await self._collector.try_to_save(capture)
+        self._on_change()
+        try:
+            if receipt := await self.hooks.stop(capture.saved.command, devices, capture.running):
+                capture.note(receipt)
+        except HookError as error:
+            log.warning("the profiler hook failed to stop", capture=capture.name, reason=str(error))
+            capture.note(f"the profiler hook failed to stop, so the profiler may still be on: {error}")
+        capture.halt(devices, clock.now())
+        self._on_change()
+
+    def _on_change(self) -> None:
+        self._sockets.follow_captures()
+        self._wake()
+
+
+def _try_to_list(folder: Path) -> None:
+    os.scandir(folder).close()

@@ -1,0 +1,217 @@
+"""Searching the watched folders for runs, again and again, in the background.
+
+A folder's listing is kept while the folder's change time stays the same. So a search costs a `stat` for
+each folder, however many checkpoint files lie in it.
+"""
+
+import os
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, hung
+from msprof_agent.agent.throttle import Throttle, pause_after
+from msprof_agent.disk.identity import Origin, identity_files, is_whole, origin_of
+from msprof_agent.disk.runs import Listing, Tree, may_mark_a_run
+from msprof_agent.text import printable
+
+_SHARE_OF_A_CORE = 0.003
+_USUAL_SECONDS = 0.05
+"""A search that ends this soon is waited for, so that its runs are read in the same turn."""
+_COARSEST_STAMP_SECONDS = 1.0
+"""Some file systems count change times in seconds, so a listing is trusted only once it is this old."""
+
+Stamp = tuple[int, int, int]
+"""An inode, a size and a change time."""
+
+
+def key_of(root: str, path: str) -> str:
+    """The name of a run or file among all watched folders."""
+    return printable(f"{root}/{path}".rstrip("/"))
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A run as a search found it."""
+
+    root: Path
+    run: str
+    origin: Origin
+    inode: int
+    is_parsed: bool = False
+    is_whole: bool = True
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+    """The state of the files from which all this was read."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.root.name, self.run)
+
+
+@dataclass
+class View:
+    """The result of one search of all watched folders."""
+
+    began_at: float
+    runs: dict[str, Sighting] = field(default_factory=dict)
+    unreadable: dict[str, OSError] = field(default_factory=dict)
+    orphans: list[str] = field(default_factory=list)
+    """The workers that hold `FRAMEWORK/` and no run."""
+    linked_folders: list[str] = field(default_factory=list)
+    cpu_seconds: float = 0.0
+    delay_seconds: float = 0.0
+    """The longest that a new run can stay unseen, with searches as slow as this one."""
+
+
+@dataclass
+class _KeptListing:
+    stamp: Stamp
+    since: float
+    listing: Listing
+    is_trusted: bool = False
+
+
+@dataclass
+class _Memory:
+    """What one search leaves for the next."""
+
+    listings: dict[str, _KeptListing] = field(default_factory=dict)
+    runs: dict[str, Sighting] = field(default_factory=dict)
+
+
+class Survey:
+    """It starts a search whenever one is due, and goes round the folders in which one has hung."""
+
+    def __init__(self, roots: Iterable[Path], worker: FileWorker) -> None:
+        self._roots = list(roots)
+        self._worker = worker
+        self._throttle = Throttle(_SHARE_OF_A_CORE)
+        self._memory = _Memory()
+        self._running: tuple[_Search, Future[View]] | None = None
+        self._stuck: dict[str, Future[View]] = {}
+
+    def rest_after(self, cpu_seconds: float) -> None:
+        """Put off the next search according to what the last one cost, with all that was done about it."""
+        self._throttle.charge(cpu_seconds)
+
+    async def poll(self, now: float, *, urgent: bool) -> View | None:
+        """The result of a search, if one has ended since the last call."""
+        if not self._roots:
+            return View(now)
+        if self._running is None:
+            if not (urgent or self._throttle.due):
+                return None
+            self._stuck = {folder: future for folder, future in self._stuck.items() if not future.done()}
+            search = _Search(self._memory, set(self._stuck))
+            self._running = search, self._worker.submit(lambda: search.run(self._roots, now))
+            await self._worker.wait(self._running[1], _USUAL_SECONDS)
+        search, future = self._running
+        if future.done():
+            self._running = None
+            self._memory = search.learnt
+            return future.result()
+        folder, since = search.at
+        if time.monotonic() - since > HUNG_SECONDS:
+            search.is_abandoned = True
+            self._stuck[folder] = future
+            self._running = None
+        return None
+
+
+class _Search:
+    """One walk over the watched folders, on a thread of the worker."""
+
+    def __init__(self, known: _Memory, stuck: set[str]) -> None:
+        self._known = known
+        self._stuck = stuck
+        self.learnt = _Memory()
+        self.at = "", time.monotonic()
+        """The folder that is being read, and since when."""
+        self.is_abandoned = False
+
+    def run(self, roots: list[Path], now: float) -> View:
+        view = View(now)
+        began = time.monotonic()
+        cpu_before = time.thread_time()
+        for root in roots:
+            self._search(root, view)
+        view.cpu_seconds = time.thread_time() - cpu_before
+        view.delay_seconds = time.monotonic() - began + pause_after(view.cpu_seconds, _SHARE_OF_A_CORE)
+        self.learnt.runs = view.runs
+        return view
+
+    def _search(self, root: Path, view: View) -> None:
+        def on_error(error: OSError) -> None:
+            path = os.path.relpath(error.filename, root).removesuffix(".")
+            view.unreadable[key_of(root.name, path)] = error
+
+        tree = Tree(root, on_error, self._listing)
+        for run in tree.runs():
+            try:
+                view.runs[key_of(root.name, run)] = self._sighting(root, run)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                on_error(error)
+        view.orphans += (key_of(root.name, worker) for worker in tree.orphans)
+        view.linked_folders += (key_of(root.name, link) for link in tree.links)
+
+    def _enter(self, folder: str) -> None:
+        if folder in self._stuck or self.is_abandoned:
+            raise hung(folder)
+        self.at = folder, time.monotonic()
+
+    def _listing(self, folder: str, read: Tree.Read) -> Listing:
+        """The names that can mark a run, and the links that lead to folders."""
+        self._enter(folder)
+        stamp = _stamp(folder)
+        kept = self._known.listings.get(folder)
+        if kept is None or kept.stamp != stamp or not kept.is_trusted:
+            now = time.monotonic()
+            since = kept.since if kept and kept.stamp == stamp else now
+            found = read(folder)
+            files = list(filter(may_mark_a_run, found.files))
+            links = [name for name in found.links if os.path.isdir(os.path.join(folder, name))]
+            is_trusted = now - since > _COARSEST_STAMP_SECONDS
+            kept = _KeptListing(stamp, since, Listing(found.folders, files, links), is_trusted)
+        self.learnt.listings[folder] = kept
+        return kept.listing
+
+    def _sighting(self, root: Path, run: str) -> Sighting:
+        place = os.path.join(root, run)
+        self._enter(place)
+        known = self._known.runs.get(key_of(root.name, run))
+        if known and known.stamps and known.stamps == _stamps(known.stamps):
+            return known
+        inode = _stamp(place)[0]
+        files = Tree(root, lambda _: None, self._fresh_listing).files_of(run)
+        self._enter(place)
+        if files.is_parsed:
+            folders = {os.path.dirname(path) for path in files.parsed if path != run}
+            stamps = _stamps(os.path.join(root, path) for path in (*folders, *files.parsed))
+            return Sighting(
+                root, run, origin_of(root, run, files), inode, True, is_whole(root, files.parsed), stamps
+            )
+        stamps = _stamps(os.path.join(root, path) for path in (run, *identity_files(files)))
+        origin = origin_of(root, run, files)
+        is_settled = origin.has_started and files.has_records
+        return Sighting(root, run, origin, inode, stamps=stamps if is_settled else {})
+
+    def _fresh_listing(self, folder: str, read: Tree.Read) -> Listing:
+        self._enter(folder)
+        return read(folder)
+
+
+def _stamp(path: str) -> Stamp:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+    """The stamps of some files, or none at all if one of them is gone."""
+    try:
+        return {path: _stamp(path) for path in paths}
+    except OSError:
+        return {}

@@ -1,0 +1,89 @@
+"""Answers the agents' bids for runs. After a restart, the store says who has which."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from msprof_agent import clock
+from msprof_agent.protocol.auction import Auction
+from msprof_agent.protocol.entries import Award, Bid, Bids
+from msprof_agent.protocol.names import HostIndex
+from msprof_agent.store.layout import Store
+from msprof_agent.store.mirror import holders_in
+
+_REFRESH_SECONDS = 1.0
+"""While bids come in, the store is read this often for what other aggregators have been sent."""
+_IDLE_SECONDS = 600.0
+
+
+@dataclass
+class _CaptureAuction:
+    auction: Auction = field(default_factory=Auction)
+    members: set[str] = field(default_factory=set)
+    """The nodes that take part. It is empty when they are not known."""
+    hosts: HostIndex = field(default_factory=HostIndex)
+    folders: Mapping[str, Collection[int]] = field(default_factory=dict)
+    read_at: float = float("-inf")
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Arbiter:
+    """`folders` gives the watched folders of each node on the data port."""
+
+    def __init__(self, store: Store, folders: Callable[[], Mapping[str, Collection[int]]]) -> None:
+        self._store = store
+        self._folders = folders
+        self._captures: dict[str, _CaptureAuction] = {}
+
+    def forget(self, capture: str) -> None:
+        self._captures.pop(capture, None)
+
+    async def rule(self, node: str, bids: Bids) -> list[tuple[str, Award]]:
+        """The awards that these bids lead to, each with the node to tell."""
+        known = await self._refreshed(bids.capture)
+        awards: list[tuple[str, Award]] = []
+        for bid in bids.bids:
+            contest = known.auction.enter(node, bid, known.hosts.find(bid.host), clock.now())
+            contest.settle(
+                clock.now(),
+                has_rivals=known.members != {node},
+                is_left_to_named=partial(self._is_an_outsiders, bid, contest.named, known),
+            )
+            if contest.collector:
+                host = contest.host()
+                told: Iterable[str] = {node}
+                if host != contest.told_host and contest.collector in contest.bids:
+                    told = {node, contest.collector}
+                contest.told_host = host
+                awards += (
+                    (to, Award(bids.capture, contest.bids[to].key, contest.collector, host)) for to in told
+                )
+        return awards
+
+    def _is_an_outsiders(self, bid: Bid, named: str | None, known: _CaptureAuction) -> bool:
+        """Whether a run on shared storage was written by a node that the capture leaves out."""
+        if not known.members or named in known.members:
+            return False
+        return bid.on_network or bid.folder in known.folders.get(named or "", ())
+
+    async def _refreshed(self, capture: str) -> _CaptureAuction:
+        now = clock.now()
+        known = self._captures.setdefault(capture, _CaptureAuction())
+        async with known.reading:
+            if now - known.read_at > _REFRESH_SECONDS:
+                known.members, known.auction.holders = await asyncio.to_thread(self._read, capture)
+                known.folders = self._folders()
+                known.hosts = HostIndex([*known.members, *known.folders])
+                known.read_at = clock.now()
+        for name in [
+            name for name, other in self._captures.items() if 0 < other.read_at < now - _IDLE_SECONDS
+        ]:
+            del self._captures[name]
+        return known
+
+    def _read(self, capture: str) -> tuple[set[str], dict[str, str]]:
+        members = set(self._store.addressed(capture))
+        if plan := self._store.plan(capture):
+            members = members.union(plan.nodes) - plan.refused.keys()
+        return members, holders_in(self._store, capture)
