@@ -18,7 +18,6 @@ from msprof_agent.agent.uplink import Uplink
 from msprof_agent.disk.files import Disk
 from msprof_agent.disk.folders import claim_formats, locked
 from msprof_agent.disk.log import SEGMENT_BYTES, Log
-from msprof_agent.protocol.entries import Ack, Want
 from msprof_agent.protocol.status import CaptureState, DeviceState, NodeStatus
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import notify, together
@@ -46,12 +45,12 @@ class Agent:
         self._collector = Collector(spool, state, settings.poll)
         self._sockets = RecordSocket(settings, self._collector)
         self._control = Control(settings, self._collector, self._sockets, self._wake)
-        self._uplink = Uplink(settings, self._instance, spool, self._from_aggregator)
+        self._uplink = Uplink(settings, self._instance, self._collector)
         self._presence = Presence(settings, self._control, self._status)
         self._phases: list[tuple[str, str]] = []
 
     async def run(self) -> None:
-        self._control.resume()
+        self._control.lifecycle.resume()
         await self._sockets.open()
         notify("READY=1")
         log.info("agent ready", node=self._settings.node, version=__version__)
@@ -71,10 +70,10 @@ class Agent:
             log.info("agent stopped", spool_bytes=self._collector.spool.size)
             raise
         finally:
-            await self._control.hooks.close()
+            await self._control.lifecycle.hooks.close()
 
     def _each_turn(self) -> None:
-        self._control.enforce_limits()
+        self._control.lifecycle.enforce_limits()
         self._sockets.flush()
         phases: list[tuple[str, str]] = [(n, c.saved.phase) for n, c in self._collector.captures.items()]
         if phases != self._phases:
@@ -84,13 +83,6 @@ class Agent:
     def _wake(self) -> None:
         self._collector.wakeup.ring()
         self._presence.wakeup.ring()
-
-    def _from_aggregator(self, message: Ack | Want) -> None:
-        if isinstance(message, Want) and (capture := self._collector.captures.get(message.capture)):
-            capture.want(message)
-            self._collector.wakeup.ring()
-        elif any(capture.hurry for capture in self._collector.captures.values()):
-            self._collector.wakeup.ring()
 
     def _status(self) -> NodeStatus:
         table, collector = self._control.table, self._collector

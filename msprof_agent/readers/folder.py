@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Container
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -43,10 +44,11 @@ def run_id_of(node: str, run: str) -> int:
 class Folder:
     """One run below `root`. Its files are listed once."""
 
-    def __init__(self, root: Path, run: str) -> None:
+    def __init__(self, root: Path, run: str, superseded: Container[str] = ()) -> None:
         self.root, self.run = root, run
         self.name = base_name(run) or root.name
-        self.sizes = {path: os.path.getsize(f"{root}/{path}") for path in run_files(root, run)}
+        paths = (path for path in run_files(root, run) if path not in superseded)
+        self.sizes = {path: os.path.getsize(f"{root}/{path}") for path in paths}
         self.size = sum(self.sizes.values())
         self.current = latest_first(self.sizes)
         self.doubts: set[str] = set()

@@ -10,6 +10,7 @@ import structlog
 from msprof_agent.disk.folders import locked
 from msprof_agent.disk.runs import find_runs
 from msprof_agent.model.runs import RunInfo, Undecoded
+from msprof_agent.protocol.ledger import Summary
 from msprof_agent.readers.catalog import read_run
 from msprof_agent.readers.folder import Folder, run_id_of
 from msprof_agent.readers.interface import DECODER_VERSION, StartOver
@@ -39,7 +40,7 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
         resumes = not rebuild and old.decoder == DECODER_VERSION and old.stamp.leads_to(stamp)
         state = old if resumes else DecoderState()
         state.stamp = stamp
-        _NodePass(folder, node, state).decode()
+        _NodePass(folder, summary, state).decode()
         state.parts = merge_some(folder.tables, state.parts)
         state.retired = sweep(folder, {part.file for part in state.parts}, old.retired)
         folder.disk.sync(folder.tables / part.file for part in state.parts if part.file not in known)
@@ -70,9 +71,10 @@ def sweep_later(folder: NodeFolder) -> None:
 class _NodePass:
     """One pass over the runs of a node that have changed. Their new rows share one file for each table."""
 
-    def __init__(self, folder: NodeFolder, node: str, state: DecoderState) -> None:
+    def __init__(self, folder: NodeFolder, summary: Summary, state: DecoderState) -> None:
         self._folder = folder
-        self._node = node
+        self._summary = summary
+        self._node = summary.node
         self._state = state
         self._writers: dict[tuple[str, bool], PartWriter] = {}
 
@@ -97,25 +99,28 @@ class _NodePass:
 
     def _find_runs(self) -> dict[str, Folder]:
         raw = self._folder.raw
-        roots = self._folder.disk.names(raw)
+        roots = self._folder.disk.folders(raw)
         paths = (f"{root}/{run}".rstrip("/") for root in roots for run in find_runs(raw / root))
-        return {path: Folder(raw, path) for path in paths}
+        repeats = {run.path for run in self._summary.runs if run.is_repeat}
+        return {path: Folder(raw, path, self._summary.superseded) for path in paths if path not in repeats}
 
     def _decode_run(self, folder: Folder, run: DecodedRun) -> None:
-        infos = self._read(folder, run)
+        host = next((held.host for held in self._summary.runs if held.path == folder.run), None)
+        infos = self._read(folder, run, host or self._node)
         grown_at = time.time()
         if run.keys and run.size == folder.size:
             grown_at = self._state.runs[run.keys[0]].grown_at
         for info in infos:
             info.grown_at = grown_at
+            info.node = info.node or host
         run.size = folder.size
         self._replace_infos(folder.run, run, infos)
 
-    def _read(self, folder: Folder, run: DecodedRun) -> list[RunInfo]:
+    def _read(self, folder: Folder, run: DecodedRun, node: str) -> list[RunInfo]:
         sink = partial(self._write, run.number)
         while True:
             try:
-                return read_run(folder, self._node, run.progress, sink, final=self._state.stamp.closed)
+                return read_run(folder, node, run.progress, sink, final=self._state.stamp.closed)
             except StartOver as reason:
                 log.info("run decoded again", node=self._node, run=folder.run, reason=str(reason))
                 self._drop_rows(run)
