@@ -41,8 +41,10 @@ LEAST_RANK_COST = 0.005
 
 LEAST_JOB_COST = 0.03
 """The least cost of a cause that is nobody's hardware. The report's interface promises this."""
-UNEVEN_SPREAD = 0.065
-"""A kernel whose time varies by more than this share is given unequal work. Jitter stays under 5%."""
+UNEVEN_SPREAD = 0.05
+"""A kernel is given unequal work if its time varies by this share while that of others is steady."""
+WIDEST_JITTER = 0.09
+"""If all kernels vary by more than this share, it is the work that varies. In real traces jitter is 3%."""
 UNEVEN_SPIKE = 0.4
 """A kernel that is this share longer on some rank in most steps is given unequal work."""
 HEAVY_STAGE = 0.05

@@ -16,6 +16,8 @@ from msprof_agent.arrays import Array, groups_of
 
 _LEAST_UNEVEN_SHARE = 0.05
 """Kernels that take less than this share of the compute time look uneven by chance."""
+_CONTRAST = 2.0
+"""A kernel is singled out if it varies this many times as much as the steady ones."""
 
 
 def find_uneven_work(case: Case) -> list[Finding]:
@@ -49,33 +51,49 @@ def find_uneven_work(case: Case) -> list[Finding]:
 
 
 def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:
-    """Return which of a cohort's slots vary by more than jitter does, once slow devices are allowed for."""
+    """Return which of a cohort's slots are given unequal work, once slow devices are allowed for."""
     grid = cohort.grid
     if cohort.basis is Basis.GAPS:
         return np.zeros(1, bool)
-    work = grid.times / case.device_factors[cohort.rows][:, :, None].astype(np.float32)
-    usual = np.maximum(work.mean(axis=(0, 1)), 1)
-    deviation = work / usual - 1
-    spread = SIGMA_PER_MEAN_DEVIATION * np.abs(deviation).mean(axis=(0, 1))
-    # The optimizer's work is fixed, so its spread is this job's jitter.
-    jitter = float(np.median(spread[grid.in_optimizer])) if grid.in_optimizer.any() else 0
-    uneven = spread > max(thresholds.UNEVEN_SPREAD, 2 * jitter)
+    deviation = grid.times / case.device_factors[cohort.rows][:, :, None].astype(np.float32)
+    deviation /= np.maximum(deviation.mean(axis=(0, 1)), 1)
+    deviation -= 1
+    uneven = varying_slots(deviation, grid.shares, grid.in_optimizer)
     # One heavy rank among many hardly shows in the spread.
     for outlier in heavy:
         own, member = case.work.seats[outlier.row]
         if own is cohort:
             uneven |= deviation[member, outlier.steps].mean(axis=0) > outlier.size / 3
-    uneven |= _spiking(deviation, grid.in_optimizer)
-    return np.asarray(uneven & (grid.shares[uneven].sum() >= _LEAST_UNEVEN_SHARE))
+    return uneven
 
 
-def _spiking(deviation: Array, in_optimizer: Array) -> Array:
-    """Return the slots that are far longer on some rank in most steps, as when the popular expert changes."""
-    if deviation.shape[1] < thresholds.FEW_STEPS:
-        return np.zeros(deviation.shape[2], bool)
-    spikes = np.quantile(deviation.max(axis=0) - np.median(deviation, axis=0), 0.25, axis=0)
-    spiking = spikes > thresholds.UNEVEN_SPIKE
-    return np.asarray(spiking & ~spiking[in_optimizer].any())
+def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array:
+    """Return which slots vary by more than jitter does, given each time's deviation from its slot's mean.
+
+    Jitter touches all kernels alike. Unequal work singles some out, or else is far larger than jitter.
+    """
+    members, steps, _ = deviation.shape
+    spread = SIGMA_PER_MEAN_DEVIATION * np.abs(deviation).mean(axis=(0, 1))
+    surely = spread / (1 + 2 / np.sqrt(members * steps))
+    fixed = float(np.median(spread[in_optimizer])) if in_optimizer.any() else 0
+    steadiest = _lower_quartile(spread, shares)
+    uneven = surely > max(thresholds.UNEVEN_SPREAD, _CONTRAST * steadiest)
+    uneven |= surely > max(thresholds.WIDEST_JITTER, _CONTRAST * fixed)
+    if steps >= thresholds.FEW_STEPS:
+        # Where the popular expert changes, few ranks have it in a step, but some rank always does.
+        spikes = np.quantile(deviation.max(axis=0) - np.median(deviation, axis=0), 0.25, axis=0)
+        uneven |= spikes > max(thresholds.UNEVEN_SPIKE, _CONTRAST * _lower_quartile(spikes, shares))
+    if shares[uneven].sum() < _LEAST_UNEVEN_SHARE:
+        return np.zeros_like(uneven)
+    # The kernels that vary less with the same cause are mended too.
+    jitter = min(steadiest, fixed) if in_optimizer.any() else min(steadiest, thresholds.UNEVEN_SPREAD / 2)
+    return np.asarray(uneven | (spread > max(thresholds.UNEVEN_SPREAD, _CONTRAST * jitter)))
+
+
+def _lower_quartile(values: Array, shares: Array) -> float:
+    """Return the value that the slots of a quarter of the compute time stay under."""
+    order = np.argsort(values)
+    return float(values[order[np.searchsorted(np.cumsum(shares[order]), shares.sum() / 4)]])
 
 
 def _in_operators(case: Case, varying: dict[int, float]) -> str:
