@@ -94,7 +94,9 @@ def score(outcome):
         if fault.kind in JOB_WIDE and fault.cost_share >= CLEAR_COST:
             outcome.count("job-wide", found, f"missed {fault}")
         elif fault.kind not in JOB_WIDE and fault.cost_share >= HARMLESS:
-            outcome.count("recall at 5%" if "5%" in outcome.trial.scenario else "recall", found, f"missed {fault}")
+            outcome.count(
+                "recall at 5%" if "5%" in outcome.trial.scenario else "recall", found, f"missed {fault}"
+            )
         if found and fault.kind not in ("hang", "missing_rank"):
             price = found["cost_share"]
             close = price is not None and abs(price - fault.cost_share) <= PRICE_TOLERANCE
@@ -156,7 +158,9 @@ def _ratio(right, tried):
 def print_results(outcomes):
     for outcome in outcomes:
         for mistake in outcome.mistakes:
-            print(f"seed {outcome.trial.seed}, {outcome.trial.job.shape}, {outcome.trial.scenario}: {mistake}")
+            print(
+                f"seed {outcome.trial.seed}, {outcome.trial.job.shape}, {outcome.trial.scenario}: {mistake}"
+            )
     print_table(
         outcomes,
         {
@@ -182,7 +186,9 @@ def main():
     python = peer and Path(peer).resolve().with_name("python")
     seeds = range(given.first_seed, given.first_seed + given.jobs)
     with ProcessPoolExecutor(given.workers) as pool:
-        outcomes = list(pool.map(partial(run_trial, peer_seeds=seeds[: given.peer_jobs], python=python), seeds))
+        outcomes = list(
+            pool.map(partial(run_trial, peer_seeds=seeds[: given.peer_jobs], python=python), seeds)
+        )
     print_results(outcomes)
     if not python:
         print("\nmsprof-analyze was not scored: it is not on the PATH, or --no-peer was given")

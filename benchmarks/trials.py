@@ -121,7 +121,10 @@ def _faults(job, scenario, random):
         case "data loader":
             return {"slow_loaders": (SlowLoader(rank, int(step_ns * (factor - 1))),)}
         case "link" if job.ranks >= 8:
-            return {"mode": "host", "slow_links": (SlowLink(_used_link(job, random), random.uniform(0.2, 0.8)),)}
+            return {
+                "mode": "host",
+                "slow_links": (SlowLink(_used_link(job, random), random.uniform(0.2, 0.8)),),
+            }
         case "hang":
             return {"hung_rank": rank, "ends_early": False}
         case "missing rank" if job.ranks >= 8:
