@@ -4,7 +4,7 @@ The rules stand in `_RULES`, surest first, and the first that applies gives the 
 rank that merely waits, so the start of a chain of waits is found without following the chain.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -119,6 +119,8 @@ def _cannot_tell(standstill: Standstill) -> Hang | None:
     unknown = {number for other in standstill.waits for number in other.unknown}
     if unknown:
         facts = f"{wait} does not finish, and nothing is known of {name_ranks(unknown, ranks)}"
+    elif ended := {n for other in standstill.waits for n in other.awaited if ranks[n].state == "ended"}:
+        facts = f"{name_ranks(ended, ranks)} ended too soon, or a peer has begun an operation too many"
     elif wait.operation.is_point_to_point or wait.awaited:
         facts = f"{wait} does not finish, and the peers of sends and receives are not recorded"
     else:
@@ -147,13 +149,16 @@ def _blame_absent(standstill: Standstill, waits: Iterable[Wait]) -> Hang | None:
     """Name the ranks that these operations wait for, and that themselves wait for nothing."""
     ranks = standstill.ranks
     missed: dict[int, Wait] = {}
+    waiters: dict[int, set[int]] = defaultdict(set)
     for wait in sorted(waits, key=lambda wait: wait.operation.group.size):
         for number in wait.awaited:
             if not standstill.is_waiting(ranks[number]):
                 missed.setdefault(number, wait)
-    if not missed:
+                waiters[number].update(wait.waiters[:2])
+    # If one rank alone waits for a rank that has ended, it may just as well be running an operation too many.
+    culprits = sorted(n for n in missed if ranks[n].state != "ended" or len(waiters[n]) > 1)
+    if not culprits:
         return None
-    culprits = sorted(missed)
     first = ranks[culprits[0]]
     who = name_ranks(culprits, ranks)
     if any(ranks[number].state == "live" for number in culprits):

@@ -1,8 +1,9 @@
 """Whether a job runs slower than it used to, judged by the collectives that one of its ranks begins.
 
 All ranks of a job slow down together, so one rank's counters give the job's pace and name nobody. Time is
-cut into laps. A lap lasts until the job has done some work, so a checkpoint of any length spoils only one.
-An evaluation leaves out the groups that reduce gradients, while a slowdown holds back every group alike.
+cut into laps. A lap lasts until the job has worked in every group that it constantly uses. So a checkpoint
+of any length spoils only one lap, and so does an evaluation, which leaves out the groups that reduce
+gradients. A slowdown, in contrast, holds back every group alike, lap after lap.
 """
 
 from collections import Counter, deque
@@ -74,7 +75,9 @@ class Pace:
         self._recent: deque[Lap] = deque(maxlen=RECENT_LAPS)
         self._lap_began_at: float | None = None
         self._counts_then: Counter[Group] = Counter()
+        self._last_counts: Counter[Group] = Counter()
         self._blocks: list[Lap] = []
+        self._constant_groups: set[Group] = set()
 
     def record(self, time: float, operations: Iterable[Operation], *, learn: bool = True) -> bool:
         """Take the counters of one write, and return whether a lap has ended.
@@ -82,16 +85,26 @@ class Pace:
         Unless `learn` is set, the laps do not enter the job's past.
         """
         counts = Counter({operation.group: operation.seq for operation in operations})
+        has_moved = counts != self._last_counts
+        self._last_counts = counts
         if self._lap_began_at is None or self._counts_then - counts:
             self._begin_lap(time, counts)  # The counters go back when a job makes its groups anew.
             return False
         lap = Lap(time - self._lap_began_at, counts - self._counts_then)
-        if lap.seconds < self._lap_seconds or lap.collectives.total() < MIN_LAP_COLLECTIVES:
+        if lap.seconds > PAST_LAPS * self._lap_seconds:
+            # The job has been idle, or at other work, for as long as its past reaches. That says nothing now.
+            self.forget_past()
+            self.forget_recent()
+            self._begin_lap(time, counts)
+            return False
+        # Ending a lap only on a move keeps whole steps in it, where a step's collectives come in one burst.
+        if not (has_moved and self._is_whole(lap)):
             return False
         if learn and len(self._recent) == RECENT_LAPS:
             self._past.append(self._recent[0])
             self._blocks = _blocks(list(self._past))
         self._recent.append(lap)
+        self._constant_groups = _constant_groups([*self._past, *self._recent])
         self._begin_lap(time, counts)
         return True
 
@@ -102,6 +115,7 @@ class Pace:
     def forget_past(self) -> None:
         self._past.clear()
         self._blocks = []
+        self._constant_groups = set()
 
     @property
     def rate(self) -> float | None:
@@ -132,8 +146,15 @@ class Pace:
         latest = Lap.joining(list(self._recent)[-BLOCK_LAPS:])
         return latest.rate >= RECOVERED_SPEED * usual_rate and self._is_usual_work(latest)
 
+    def _is_whole(self, lap: Lap) -> bool:
+        return (
+            lap.seconds >= self._lap_seconds
+            and lap.collectives.total() >= MIN_LAP_COLLECTIVES
+            and self._constant_groups <= lap.collectives.keys()
+        )
+
     def _is_usual_work(self, lap: Lap) -> bool:
-        """Return whether every group that the job uses all the time has its usual share of this lap."""
+        """Return whether each group has its usual share. An evaluation may use them all, but some barely."""
         for group in {group for block in self._blocks for group in block.collectives}:
             usual_share = median_low(block.share_of(group) for block in self._blocks)
             if lap.share_of(group) < MIN_GROUP_SHARE * usual_share:
@@ -143,6 +164,14 @@ class Pace:
     def _begin_lap(self, time: float, counts: Counter[Group]) -> None:
         self._lap_began_at = time
         self._counts_then = counts
+
+
+def _constant_groups(laps: Sequence[Lap]) -> set[Group]:
+    """Return the groups that worked in most laps, once there are enough laps to leave the start-up behind."""
+    if len(laps) < RECENT_LAPS:
+        return set()
+    uses = Counter(group for lap in laps for group in lap.collectives)
+    return {group for group, used in uses.items() if 2 * used > len(laps)}
 
 
 def _blocks(laps: Sequence[Lap]) -> list[Lap]:
