@@ -20,15 +20,24 @@ log = structlog.get_logger()
 BUSY_HEARTBEAT_SECONDS = 1.0
 MAX_PENDING_COMMANDS = 1000
 _GATHER_SECONDS = 0.05
+"""Changes that come within this time share one status."""
+
+_FAREWELL_SECONDS = 1.0
+_MAX_CAPTURE_CHARACTERS = 256
+"""A longer name is refused anyway, and the refusal need not repeat all of it."""
 
 
 class NameTaken(UsageError):
-    pass
+    """An older agent is online under this node's name."""
 
 
 class Presence:
+    """It passes commands to `control`, and publishes what `status` returns at each heartbeat or change."""
+
     def __init__(self, settings: AgentSettings, control: Control, status: Callable[[], NodeStatus]) -> None:
-        self._node, self._control, self._status = settings.node, control, status
+        self._node = settings.node
+        self._control = control
+        self._status = status
         self._topics = Topics(settings.topic_prefix)
         self._broker = Broker(settings.broker, settings, settings.node)
         self._offline = self._status_message(NodeStatus(settings.node, online=False))
@@ -45,15 +54,17 @@ class Presence:
         except asyncio.CancelledError:
             # A clean disconnect sends no will.
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._broker.publish(self._offline), 1)
+                await asyncio.wait_for(self._broker.publish(self._offline), _FAREWELL_SECONDS)
             raise
 
     async def _announce(self) -> None:
         while True:
             status = self._status()
             await self._broker.publish(self._status_message(status))
-            busy = any(capture.phase != "ended" for capture in status.captures.values())
-            await self.wakeup.wait(BUSY_HEARTBEAT_SECONDS if busy else HEARTBEAT_SECONDS)
+            if any(capture.phase != "ended" for capture in status.captures.values()):
+                await self.wakeup.wait(BUSY_HEARTBEAT_SECONDS)
+            else:
+                await self.wakeup.wait(HEARTBEAT_SECONDS)
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _listen(self, messages: AsyncIterator[Message]) -> None:
@@ -70,13 +81,20 @@ class Presence:
                     log.warning("dropped a command", reason=f"{MAX_PENDING_COMMANDS} are waiting")
 
     async def _reply(self, payload: bytes, capture: str | None, to_all: bool) -> None:
-        if reply := await self._control.answer(payload, capture and capture[:256], to_all=to_all):
+        if capture:
+            capture = capture[:_MAX_CAPTURE_CHARACTERS]
+        if reply := await self._control.answer(payload, capture, to_all=to_all):
             await self._broker.publish(Message(self._topics.reply(self._node), msgspec.json.encode(reply)))
 
     def _check_own_status(self, payload: bytes) -> None:
-        """Another voice on our topic is an old will, or a twin. Of two twins, the younger leaves."""
+        """Act on a status on this node's topic that this agent did not send.
+
+        It is the will of an earlier run, which a new status overwrites, or it comes from a second agent of
+        the same name. Then the younger of the two leaves.
+        """
         with suppress(ValueError, RecursionError):
-            seen, own = msgspec.json.decode(payload, type=NodeStatus), self._status()
+            seen = msgspec.json.decode(payload, type=NodeStatus)
+            own = self._status()
             if seen.instance == own.instance:
                 return
             if seen.online and (seen.started_at, seen.instance) < (own.started_at, own.instance):

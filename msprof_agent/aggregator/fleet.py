@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,45 +21,67 @@ MAX_NODES = 65_536
 MAX_MESSAGE_BYTES = 1024 * 1024
 REPLY_SECONDS = 5.0
 _OFFLINE_REPLY_SECONDS = 1.0
+"""A node that seems offline gets this long to answer, since its status may still be on its way."""
+
 _STALE_SECONDS = 4 * HEARTBEAT_SECONDS
+"""A node counts as offline after this silence, since a broker may send no will for a frozen client."""
+
 _LOOK_SECONDS = 0.2
+
+OnCommand = Callable[[str, str | None, bytes], None]
+"""It is given the node and the capture that a command's topic names, and the payload."""
+
+OnReply = Callable[[Reply], None]
+
+
+class _LastStatus(NamedTuple):
+    status: NodeStatus
+    heard_at: float
+
+
+@dataclass
+class _Question:
+    """A command whose replies are being collected."""
+
+    awaited: set[str]
+    replies: dict[str, Reply] = field(default_factory=dict)
+    all_answered: Wakeup = field(default_factory=Wakeup)
 
 
 class Fleet:
+    """It keeps each node's last status, sends commands, and matches the replies to them."""
+
     def __init__(self, settings: AggregatorSettings) -> None:
         self.broker = Broker(settings.broker or settings.embedded_broker, settings, "aggregator")
         self._topics = Topics(settings.topic_prefix)
-        self._statuses: dict[str, tuple[NodeStatus, float]] = {}
-        self._asking: dict[object, tuple[set[str], dict[str, Reply], Wakeup]] = {}
+        self._statuses: dict[str, _LastStatus] = {}
+        self._questions: dict[object, _Question] = {}
 
     def status(self, node: str) -> NodeStatus | None:
-        """None unless the node is online."""
-        status, heard_at = self._statuses.get(node, (None, 0))
-        return status if status and status.online and time.monotonic() - heard_at < _STALE_SECONDS else None
+        """Return the node's status if it is online, and otherwise None."""
+        last = self._statuses.get(node)
+        if last and last.status.online and time.monotonic() - last.heard_at < _STALE_SECONDS:
+            return last.status
+        return None
 
     def nodes(self) -> list[NodeStatus]:
-        known = sorted(self._statuses.items())
-        return [self.status(node) or msgspec.structs.replace(last, online=False) for node, (last, _) in known]
+        """Return the last status of every node that the broker knows, online or not."""
+        return [
+            self.status(node) or msgspec.structs.replace(self._statuses[node].status, online=False)
+            for node in sorted(self._statuses)
+        ]
 
     def online(self) -> list[str]:
         return sorted(filter(self.status, self._statuses))
 
-    async def run(
-        self, on_command: Callable[[str, str | None, bytes], None], on_reply: Callable[[Reply], None]
-    ) -> None:
+    async def run(self, on_command: OnCommand, on_reply: OnReply) -> None:
+        """Follow the statuses, and pass on every command and reply, whoever sent or asked for it."""
+
         async def serve(messages: AsyncIterator[Message]) -> None:
             async for message in messages:
-                kind, node, capture = self._topics.split(message.topic)
-                if len(message.payload) > MAX_MESSAGE_BYTES or (message.retained and kind != "status"):
-                    continue
-                # Anyone may publish junk; and a plan that a full disk refuses is saved later.
+                # Anyone may publish junk, and a plan that a full disk refuses is saved later.
                 with suppress(ValueError, RecursionError, UsageError, OSError):
-                    if kind == "status":
-                        self._take_status(check_name(node, "node"), message.payload)
-                    elif kind == "cmd":
-                        on_command(node, capture, message.payload)
-                    elif kind == "reply":
-                        self._take_reply(node, message.payload, on_reply)
+                    self._take(message, on_command, on_reply)
 
         topics = self._topics
         await self.broker.stay_connected([topics.status("+"), topics.reply("+"), topics.command("#")], serve)
@@ -82,52 +105,68 @@ class Fleet:
 
         Only a reply counts, since a broker can accept a command and then drop it.
         """
-        awaited, replies, wakeup = self._asking[fields["id"]] = set(nodes), dict[str, Reply](), Wakeup()
+        question = _Question(set(nodes))
+        self._questions[fields["id"]] = question
         began = time.monotonic()
         try:
             addressed = {"nodes": sorted(nodes)}
             if own_fields:
                 await asyncio.gather(*(self.send(node, own_fields[node] | addressed) for node in nodes))
+            elif len(nodes) == 1:
+                await self.send(min(nodes), fields | addressed)
             else:
-                await self.send(min(nodes) if len(nodes) == 1 else EVERY_NODE, fields | addressed)
-            while any(self._may_answer(node, fields, time.monotonic() - began) for node in awaited):
-                await wakeup.wait(_LOOK_SECONDS)
+                await self.send(EVERY_NODE, fields | addressed)
+            while any(self._may_answer(node, fields, time.monotonic() - began) for node in question.awaited):
+                await question.all_answered.wait(_LOOK_SECONDS)
         finally:
-            del self._asking[fields["id"]]
-        return [self._receipt(node, replies.get(node)) for node in sorted(nodes)]
+            del self._questions[fields["id"]]
+        return [self._receipt(node, question.replies.get(node)) for node in sorted(nodes)]
 
     def _may_answer(self, node: str, fields: dict[str, Any], waited: float) -> bool:
-        if (status := self.status(node)) is None:
+        """Return whether it is worth waiting on. A node whose hook is at work gets as long as that takes."""
+        status = self.status(node)
+        if status is None:
             return waited < _OFFLINE_REPLY_SECONDS
-        state = status.captures.get(fields.get("capture", ""))
-        return waited < REPLY_SECONDS or (state is not None and state.phase == "starting")
+        capture = status.captures.get(fields.get("capture", ""))
+        return waited < REPLY_SECONDS or (capture is not None and capture.phase == "starting")
 
     def _receipt(self, node: str, reply: Reply | None) -> Receipt:
+        if reply and reply.code:
+            return Receipt(node, "refused", reply.code, reply.error, reply.message)
         if reply:
+            return Receipt(node, "accepted", reply.code, reply.error, reply.message)
+        if self.status(node):
             return Receipt(
-                node, "refused" if reply.code else "accepted", reply.code, reply.error, reply.message
+                node, "silent", None, None, "it is online and did not answer; check the broker's ACL"
             )
-        reason = (
-            "it is online and did not answer; check the broker's ACL"
-            if self.status(node)
-            else "it is offline"
-        )
-        return Receipt(node, "silent", None, None, reason)
+        return Receipt(node, "silent", None, None, "it is offline")
+
+    def _take(self, message: Message, on_command: OnCommand, on_reply: OnReply) -> None:
+        kind, node, capture = self._topics.split(message.topic)
+        if len(message.payload) > MAX_MESSAGE_BYTES:
+            return
+        if kind == "status":
+            self._take_status(check_name(node, "node"), message.payload)
+        elif kind == "cmd" and not message.retained:
+            on_command(node, capture, message.payload)
+        elif kind == "reply" and not message.retained:
+            self._take_reply(node, message.payload, on_reply)
 
     def _take_status(self, node: str, payload: bytes) -> None:
+        """The topic names the node, since the ACL guards that. An empty payload deletes the status."""
         if not payload:
             self._statuses.pop(node, None)
         elif node in self._statuses or len(self._statuses) < MAX_NODES:
             status = msgspec.json.decode(payload, type=NodeStatus)
-            self._statuses[node] = msgspec.structs.replace(status, node=node), time.monotonic()
+            self._statuses[node] = _LastStatus(msgspec.structs.replace(status, node=node), time.monotonic())
 
-    def _take_reply(self, node: str, payload: bytes, on_reply: Callable[[Reply], None]) -> None:
-        if (reply := msgspec.json.decode(payload, type=Reply)).node != node:
+    def _take_reply(self, node: str, payload: bytes, on_reply: OnReply) -> None:
+        reply = msgspec.json.decode(payload, type=Reply)
+        if reply.node != node:
             return
         on_reply(reply)
-        if reply.id in self._asking:
-            awaited, replies, wakeup = self._asking[reply.id]
-            replies[reply.node] = reply
-            awaited.discard(reply.node)
-            if not awaited:
-                wakeup.ring()
+        if question := self._questions.get(reply.id):
+            question.replies[node] = reply
+            question.awaited.discard(node)
+            if not question.awaited:
+                question.all_answered.ring()

@@ -20,14 +20,28 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import NamedTuple
 
 _DEFAULT_SOCKET = "/run/msprof-agent/records.sock"
+# These are `MsprofCommandHandle`, and the 2021 records of an msproftx mark and of a GE step.
 _HANDLE = struct.Struct("<QQI64III4x")
 _MARK = struct.Struct("<HHIIIIiQQQi128s76x")
 _STEP = struct.Struct("<HHIIIQQIB27x")
-_MAGIC, _MARK_TAG, _STEP_TAG = 0x5A5A, 120, 25
-_BEGINS = (1, 4)
+_MAGIC = 0x5A5A
+_MARK_TAG = 120
+_STEP_TAG = 25
+_MARK_EVENT = 0
+_RANGE_EVENT = 1
+_STEP_BEGINS = 0
+_STEP_ENDS = 1
+_MAX_MESSAGE_BYTES = 127
+_NO_MODEL = 0xFFFFFFFF
+_START_AND_SUBSCRIBE = (1, 4)
+"""The types of command that begin a capture."""
+
+_RECORDS_PER_SEND = 512
+_RECEIVE_BYTES = 65_536
 _FLUSH_SECONDS = 0.05
 _RECONNECT_SECONDS = 1.0
 _CLOSE_SECONDS = 1.0
@@ -45,7 +59,7 @@ class Command(NamedTuple):
 
 
 class Reporter:
-    """`on_start` and `on_stop` are called on the reporter's own thread."""
+    """It queues records, and a thread of its own sends them. That thread calls `on_start` and `on_stop`."""
 
     def __init__(
         self,
@@ -60,7 +74,9 @@ class Reporter:
     ) -> None:
         self._path = path or os.environ.get("MSPROF_AGENT_SOCKET", _DEFAULT_SOCKET)
         self._identity = {"device": device, "rank": rank, "stream": stream}
-        self._on_start, self._on_stop, self._limit = on_start, on_stop, buffer_bytes
+        self._on_start = on_start
+        self._on_stop = on_stop
+        self._buffer_bytes = buffer_bytes
         self._socket: socket.socket | None = None
         self._closed = False
         self._reset()
@@ -73,12 +89,12 @@ class Reporter:
         return self._command is not None
 
     def report(self, record: bytes) -> bool:
-        """Queue one whole record. False if it was dropped."""
+        """Queue one whole record, and return False if it was dropped instead."""
         if self._thread is None and not self._closed:
             self._begin()
         with self._lock:
             usable = isinstance(record, bytes | bytearray) and self._socket is not None and not self._closed
-            if usable and self._queued + len(record) <= self._limit:
+            if usable and self._queued + len(record) <= self._buffer_bytes:
                 self._queue.append(bytes(record))
                 self._queued += len(record)
                 return True
@@ -86,26 +102,27 @@ class Reporter:
             return False
 
     def mark(self, message: str, category: int = 0) -> None:
-        """An msproftx mark. Its message is cut to 127 bytes."""
-        self._report_span(0, message, category, now := _now(), now)
+        """Report an msproftx mark. Its message is cut to 127 bytes."""
+        now = _now()
+        self._report_span(_MARK_EVENT, message, category, now, now)
 
     @contextmanager
     def range(self, message: str, category: int = 0) -> Iterator[None]:
-        """An msproftx range around a block."""
+        """Report an msproftx range around a block."""
         start = _now()
         try:
             yield
         finally:
-            self._report_span(1, message, category, start, _now())
+            self._report_span(_RANGE_EVENT, message, category, start, _now())
 
     @contextmanager
     def step(self, number: int, model_id: int = 0) -> Iterator[None]:
-        """GE step records around a block."""
-        self._pack(_STEP, _STEP_TAG, model_id, 0, 0, _now(), number, threading.get_native_id(), 0)
+        """Report GE step records around a block."""
+        self._report_step(_STEP_BEGINS, number, model_id)
         try:
             yield
         finally:
-            self._pack(_STEP, _STEP_TAG, model_id, 0, 0, _now(), number, threading.get_native_id(), 1)
+            self._report_step(_STEP_ENDS, number, model_id)
 
     def close(self) -> None:
         """Send what is queued, for a second at most. It is called at exit too."""
@@ -119,8 +136,12 @@ class Reporter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _report_step(self, edge: int, number: int, model_id: int) -> None:
+        self._pack(_STEP, _STEP_TAG, model_id, 0, 0, _now(), number, threading.get_native_id(), edge)
+
     def _report_span(self, event: int, message: str, category: int, start: int, end: int) -> None:
-        text = str(message).encode(errors="replace")[:127].decode(errors="ignore").encode()
+        cut = str(message).encode(errors="replace")[:_MAX_MESSAGE_BYTES]
+        text = cut.decode(errors="ignore").encode()  # The cut may have split a character.
         self._pack(
             _MARK,
             _MARK_TAG,
@@ -144,13 +165,16 @@ class Reporter:
                 self.dropped += 1
 
     def _reset(self) -> None:
-        """Also after a fork: the child has no thread, and must not write into its parent's connection."""
+        """Start afresh. A forked child has no thread, and must not write into its parent's connection."""
         if self._socket:
             self._socket.close()
-        self._socket, self._lock = None, threading.RLock()
+        self._socket = None
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._queue: deque[bytes] = deque()
-        self._queued = self._sent_of_first = self.dropped = 0
+        self._queued = 0
+        self._sent_of_first = 0
+        self.dropped = 0
         self._command: Command | None = None
         self._received = b""
 
@@ -171,9 +195,11 @@ class Reporter:
             self._socket = connection.dup()
 
     def _run(self) -> None:
-        tried_at, deadline = time.monotonic(), float("inf")
+        tried_at = time.monotonic()
+        deadline = float("inf")
         while not (self._closed and (not self._queue or time.monotonic() > deadline)):
-            deadline = min(deadline, time.monotonic() + _CLOSE_SECONDS) if self._closed else deadline
+            if self._closed:
+                deadline = min(deadline, time.monotonic() + _CLOSE_SECONDS)
             if self._socket:
                 try:
                     self._exchange(self._socket)
@@ -187,40 +213,47 @@ class Reporter:
         self._disconnect()
 
     def _exchange(self, connection: socket.socket) -> None:
-        watcher = select.poll()
-        watcher.register(connection, select.POLLIN | (select.POLLOUT if self._queue else 0))
-        watcher.poll(_FLUSH_SECONDS * 1000)
+        events = select.POLLIN
+        if self._queue:
+            events |= select.POLLOUT
+        poller = select.poll()
+        poller.register(connection, events)
+        poller.poll(_FLUSH_SECONDS * 1000)
         with suppress(BlockingIOError):
-            if not (data := connection.recv(65_536)):
+            if not (data := connection.recv(_RECEIVE_BYTES)):
                 raise ConnectionResetError
             self._received += data
         while len(self._received) >= _HANDLE.size:
             switches, _, number, *devices, model, kind = _HANDLE.unpack_from(self._received)
             self._received = self._received[_HANDLE.size :]
-            self._tell(
-                Command(switches, tuple(devices[:number]), None if model == 2**32 - 1 else model),
-                kind in _BEGINS,
-            )
+            command = Command(switches, tuple(devices[:number]), None if model == _NO_MODEL else model)
+            self._tell(command, begins=kind in _START_AND_SUBSCRIBE)
         with suppress(BlockingIOError):
             self._send(connection)
 
     def _send(self, connection: socket.socket) -> None:
         with self._lock:
-            batch = [self._queue[n] for n in range(min(len(self._queue), 512))]
-        if batch:
-            sent = self._sent_of_first + connection.send(
-                b"".join(batch)[self._sent_of_first :], socket.MSG_NOSIGNAL
-            )
-            with self._lock:
-                while self._queue and sent >= len(self._queue[0]):
-                    sent -= (size := len(self._queue.popleft()))
-                    self._queued -= size
-                self._sent_of_first = sent
+            batch = list(islice(self._queue, _RECORDS_PER_SEND))
+        if not batch:
+            return
+        unsent = b"".join(batch)[self._sent_of_first :]
+        sent = self._sent_of_first + connection.send(unsent, socket.MSG_NOSIGNAL)
+        with self._lock:
+            while self._queue and sent >= len(self._queue[0]):
+                size = len(self._queue.popleft())
+                sent -= size
+                self._queued -= size
+            self._sent_of_first = sent
 
     def _tell(self, command: Command, begins: bool) -> None:
-        self._command = command if begins else None
+        if begins:
+            self._command = command
+            callback = self._on_start
+        else:
+            self._command = None
+            callback = self._on_stop
         try:
-            if callback := self._on_start if begins else self._on_stop:
+            if callback:
                 callback(command)
         except Exception:
             _log.exception("a reporter's callback failed")
@@ -231,7 +264,10 @@ class Reporter:
                 self._socket.close()
             self.dropped += len(self._queue)
             self._queue.clear()
-            self._socket, self._received, self._queued, self._sent_of_first = None, b"", 0, 0
+            self._socket = None
+            self._received = b""
+            self._queued = 0
+            self._sent_of_first = 0
         if self._command:
             self._tell(self._command, begins=False)
 

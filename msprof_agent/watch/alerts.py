@@ -22,6 +22,7 @@ _CULPRIT_FINDINGS = ("slow_rank", "slow_node", "slow_link")
 """The other kinds describe how a job is built, which does not explain why it has become slower."""
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+_LIBRARY = re.compile(r"/(site-packages|dist-packages|lib(64)?/python3\.\d+)/")
 
 
 class Case(msgspec.Struct):
@@ -128,9 +129,10 @@ class AlertBook:
 
 
 def innermost_call(stack: str) -> str | None:
-    """Return the place where a Python stack ends, such as `train.py:41 in load_batch`."""
+    """Return the last place in the job's own code on a stack, such as `train.py:41 in load_batch`."""
     frames = _FRAME.findall(stack)
     if not frames:
         return None
-    path, line, function = frames[-1]
+    own_frames = [frame for frame in frames if not _LIBRARY.search(frame[0])]
+    path, line, function = (own_frames or frames)[-1]
     return f"{path.rpartition('/')[2]}:{line} in {function}"

@@ -68,6 +68,8 @@ def train(rank, fault, folder):
         if is_at_fault:
             commit(fault, folder, pair)
         dist.all_reduce(torch.ones(1))
+    if fault == "pauses":
+        time.sleep(LIFETIME_SECONDS)
     dist.destroy_process_group()
 
 

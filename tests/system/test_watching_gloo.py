@@ -1,4 +1,4 @@
-"""Real PyTorch jobs with two agents. All jobs run side by side, once, and each test reads one job's alerts."""
+"""Real PyTorch jobs with two agents. They run side by side, once, and each test reads one job's alerts."""
 
 import importlib.util
 import sys
@@ -47,7 +47,9 @@ def watched():
         cluster.up(aggregator={"stall_after": STALL_AFTER})
         for node in ("n0", "n1"):
             cluster.start_agent(node, job_status=folder / node)
-        wait_for(lambda: sum(len(job.workers) for job in cluster.remote.jobs()) == 4 * len(JOBS), "the jobs", 150)
+        wait_for(
+            lambda: sum(len(job.workers) for job in cluster.remote.jobs()) == 4 * len(JOBS), "the jobs", 150
+        )
         wait_for(lambda: all(job.rate for job in cluster.remote.jobs()), "the jobs' first steps")
         for fault in JOBS:
             (folder / f"{fault}.go").touch()
@@ -73,8 +75,8 @@ def test_the_alert_shows_where_a_sleeping_rank_stands(watched):
 def test_a_pause_resolves(watched):
     wait_for(lambda: alerts_of(watched, "pauses"), "the alert")
     (watched.folder / "status/pauses.over").touch()
-    wait_for(lambda: state_of(watched, "pauses") == "ended", "the job's end")
-    assert [alert.state for alert in alerts_of(watched, "pauses")] == ["resolved"]
+    wait_for(lambda: state_of(watched, "pauses") == "running", "the job to go on")
+    assert [alert.resolution for alert in alerts_of(watched, "pauses")] == ["the job moves again"]
 
 
 def test_a_healthy_job_that_ends_raises_nothing(watched):

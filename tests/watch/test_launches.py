@@ -16,11 +16,17 @@ BOTH = ["a0 a1 a2 a3", "b0 b1 b2 b3"]
 
 
 def test_the_ranks_of_two_nodes_are_one_job_even_if_their_folders_differ():
-    assert launches_of(*seen("a", [0, 1], "n0", folder="pod-0"), *seen("a", [2, 3], "n1", folder="pod-1")) == BOTH[:1]
+    assert (
+        launches_of(*seen("a", [0, 1], "n0", folder="pod-0"), *seen("a", [2, 3], "n1", folder="pod-1"))
+        == BOTH[:1]
+    )
 
 
 def test_another_master_is_another_job():
-    assert launches_of(*seen("a", [0, 1], "n0"), *seen("b", [2, 3], "n1", master_addr="other")) == ["a0 a1", "b2 b3"]
+    assert launches_of(*seen("a", [0, 1], "n0"), *seen("b", [2, 3], "n1", master_addr="other")) == [
+        "a0 a1",
+        "b2 b3",
+    ]
 
 
 def test_jobs_on_one_node_each_stay_apart_though_their_files_look_the_same():
@@ -50,7 +56,9 @@ def test_jobs_in_one_folder_are_told_apart_by_when_they_started():
 
 
 def test_jobs_that_nothing_tells_apart_are_marked_as_mixed():
-    assert [launch.mixed for launch in find_launches([*across_two_nodes("a"), *across_two_nodes("b")])] == [True] * 2
+    assert [launch.mixed for launch in find_launches([*across_two_nodes("a"), *across_two_nodes("b")])] == [
+        True
+    ] * 2
 
 
 def test_a_relaunch_does_not_take_in_the_dead_ranks_of_the_launch_before():
@@ -64,4 +72,7 @@ def test_a_rank_that_died_after_the_others_started_stays_in_its_job():
 
 
 def test_halves_of_jobs_that_started_hours_apart_are_not_joined():
-    assert launches_of(*seen("a", [0, 1], "n0", age_seconds=9000), *seen("b", [2, 3], "n1")) == ["a0 a1", "b2 b3"]
+    assert launches_of(*seen("a", [0, 1], "n0", age_seconds=9000), *seen("b", [2, 3], "n1")) == [
+        "a0 a1",
+        "b2 b3",
+    ]

@@ -132,7 +132,9 @@ def played_job(chance, fault):
         elif player.current is None and not (number == faulty and fault == "sleeps"):
             fields["ended"] = True
         reports.append(report(number, *operations, **fields))
-    is_stuck = any(player.current for n, player in enumerate(players) if n != faulty or fault != "dies inside")
+    is_stuck = any(
+        player.current for n, player in enumerate(players) if n != faulty or fault != "dies inside"
+    )
     return reports, faulty, is_stuck
 
 

@@ -23,7 +23,9 @@ FIRST_RELEASE = (
 
 @pytest.mark.parametrize("master", ["10.0.0.5", "my_job_master_0", "fe80::1"])
 def test_a_name_gives_the_process_whatever_the_masters_address(master):
-    assert parse_name(f"torch_hccl_status-13_{master}_5_16_4242_1700.log") == FileName(13, master, 5, 16, 4242, 1700)
+    assert parse_name(f"torch_hccl_status-13_{master}_5_16_4242_1700.log") == FileName(
+        13, master, 5, 16, 4242, 1700
+    )
 
 
 @pytest.mark.parametrize("rest", ["1_h_0_4_7_1.log.tmp", "4_h_0_4_7_1.log", "1_h_0_999999_7_1.log", "x.log"])
@@ -31,10 +33,15 @@ def test_drafts_and_impossible_ranks_are_no_status_files(rest):
     assert parse_name(f"torch_hccl_status-{rest}") is None
 
 
-@pytest.mark.parametrize("content", [TODAY, FIRST_RELEASE, FIRST_RELEASE.replace(b"group_name_2", b'"group_name_2"')])
+@pytest.mark.parametrize(
+    "content", [TODAY, FIRST_RELEASE, FIRST_RELEASE.replace(b"group_name_2", b'"group_name_2"')]
+)
 def test_every_release_gives_the_same_operations(content):
     status = parse_status(NAME, content)
-    assert status.operations == (after(group("0", 0, 1, 2, 3), 7), inside(group("group_name_2", 2, 3), 9, "BROADCAST"))
+    assert status.operations == (
+        after(group("0", 0, 1, 2, 3), 7),
+        inside(group("group_name_2", 2, 3), 9, "BROADCAST"),
+    )
     assert (status.ended, status.error) == (False, "")
 
 

@@ -28,7 +28,7 @@ def test_a_job_is_listed_with_its_workers_and_answers_to_its_schedulers_id(watch
     [job] = watched.jobs
     assert (job.job, job.state, job.nodes, job.notes) == ("llama@head", "running", ["n0", "n1"], [])
     assert [(w.rank, w.node, w.device, w.pid) for w in job.workers][2] == (2, "n1", 0, 102)
-    assert [job.answers_to(name) for name in ("llama@head", "81", "llama")] == [True, True, False]
+    assert [job.answers_to(name) for name in ("llama@head", "81", "8")] == [True, True, False]
 
 
 def test_a_hang_fires_once_and_resolves_on_progress(watched):
@@ -167,6 +167,7 @@ def test_the_culprits_stack_is_asked_for_until_it_is_in_the_alert(watched):
     assert watched.watcher.wanted_stacks(watched.now) == {"n1": ["a2"]}
     assert not watched.watcher.wanted_stacks(watched.now + 700)
     stack = '  File "/src/train.py", line 9, in main\n    load()\n  File "/src/data.py", line 41, in load\n'
+    stack += '  File "/usr/lib/python3.11/queue.py", line 171, in get\n'
     [alert] = watched.show(hung_by_rank_2(stack=stack))
     assert alert.summary.endswith("; rank 2 stands at data.py:41 in load")
     assert ([one.text for one in alert.stacks], watched.watcher.wanted_stacks(watched.now)) == ([stack], {})
@@ -201,7 +202,12 @@ def test_a_slowdown_takes_its_culprit_and_price_from_the_findings_that_blame(wat
     slow = CaptureFinding("slow_rank", [3], ["n1"], "rank 3 is slow", "kernels", 0.4)
     watched.watcher.book.add_findings(watched.watcher.book.firing()[0], [slow, built_so])
     [alert] = watched.alerts
-    assert (alert.ranks, alert.nodes, alert.cost_share, alert.findings) == ([3], ["n1"], 0.4, [built_so, slow])
+    assert (alert.ranks, alert.nodes, alert.cost_share, alert.findings) == (
+        [3],
+        ["n1"],
+        0.4,
+        [built_so, slow],
+    )
     assert alert.summary.endswith("usual rate; rank 3 is slow")
 
 

@@ -34,7 +34,7 @@ class SlowdownCaptures:
         """Start the capture on the job's nodes, or raise `Error` with the reason why none took it."""
         if not job.nodes:
             raise Error("it is not known on which nodes the job runs")
-        fields = {"type": "start", "capture": name, "nodes": job.nodes, "durationSeconds": seconds}
+        fields = {"type": "start", "capture": name, "nodes": job.nodes, "durationSeconds": float(seconds)}
         # A container may number its devices anew, so the start names the job only to spare a neighbour.
         if any(not set(other.nodes).isdisjoint(job.nodes) for other in others):
             fields["job"] = job.job

@@ -101,7 +101,9 @@ def test_a_rank_that_dies_in_the_middle_of_a_write_is_silent_rather_than_unreada
     assert (seen.problem, seen.quiet_seconds) == ("", 100)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("{", "no status file"), (" " * (MAX_FILE_BYTES + 1), "limit")], ids="ab")
+@pytest.mark.parametrize(
+    ("text", "cause"), [("{", "no status file"), (" " * (MAX_FILE_BYTES + 1), "limit")], ids="ab"
+)
 def test_a_malformed_or_huge_file_is_skipped_with_one_note(node, text, cause):
     path = node.write(text, rank=1)
     node.write(status(5))
@@ -162,11 +164,13 @@ def test_a_huge_tree_is_cut_short_and_does_not_hide_the_files_beside_it(node, mo
 
 
 def test_a_report_that_the_broker_would_refuse_loses_its_largest_ranks():
-    scattered = group("g", *(n * n % 99_991 for n in range(50_000)))
+    scattered = group("g", *(n for n in range(99_999) if n % 3))
     large = [report(number, after(scattered, 1)) for number in range(3)]
     payload = encode_report(NodeReport([*large, report(3, after(WORLD, 1))]))
     assert len(payload) <= MAX_REPORT_BYTES
-    assert [bool(one.problem) for one in msgspec.json.decode(payload, type=NodeReport).ranks] == [True] * 3 + [False]
+    assert [bool(one.problem) for one in msgspec.json.decode(payload, type=NodeReport).ranks] == [
+        True
+    ] * 3 + [False]
 
 
 @pytest.fixture
@@ -231,4 +235,8 @@ def test_a_worker_in_a_container_is_found_by_its_inner_pid_and_its_rank(tmp_path
     visible = FileName(2, "head", 0, 4, 7, 0)
     hidden = FileName(3, "head", 0, 4, 7, 0)
     found = find_processes([visible, hidden], tmp_path)
-    assert (list(found), found[visible].pid, found[visible].scheduler_ids) == ([visible], 901, {"SLURM_JOB_ID": "81"})
+    assert (list(found), found[visible].pid, found[visible].scheduler_ids) == (
+        [visible],
+        901,
+        {"SLURM_JOB_ID": "81"},
+    )

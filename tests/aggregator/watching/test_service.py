@@ -67,7 +67,6 @@ class Head:
         return alerts
 
 
-@pytest.mark.asyncio
 async def test_an_alert_and_its_undelivered_change_survive_a_restart_and_are_not_raised_twice(tmp_path):
     head = Head(tmp_path, alert_webhook="http://127.0.0.1/never-called")
     alerts = await head.show(hung_by_rank_2())
@@ -86,7 +85,6 @@ def test_alerts_of_a_later_release_are_refused_untouched(tmp_path):
     assert (tmp_path / "alerts.json").read_text() == '{"version": 2, "cases": "new"}'
 
 
-@pytest.mark.asyncio
 async def test_alerts_saved_in_format_1_still_open_and_go_on(tmp_path):
     (tmp_path / "alerts.json").write_bytes((PROJECT / "tests/data/alerts-1/alerts.json").read_bytes())
     head = Head(tmp_path)
@@ -94,7 +92,6 @@ async def test_alerts_saved_in_format_1_still_open_and_go_on(tmp_path):
     assert [alert.state for alert in await head.show(moving(9))] == ["resolved"]
 
 
-@pytest.mark.asyncio
 async def test_an_alert_that_cannot_be_saved_is_delivered_and_saved_later(tmp_path):
     head = Head(tmp_path)
     (tmp_path / ".alerts.json.new").mkdir()
@@ -105,7 +102,6 @@ async def test_an_alert_that_cannot_be_saved_is_delivered_and_saved_later(tmp_pa
     assert len(json.loads((tmp_path / "alerts.json").read_text())["cases"]) == 1
 
 
-@pytest.mark.asyncio
 async def test_junk_and_other_topics_are_ignored(tmp_path):
     head = Head(tmp_path)
     good = msgspec.json.encode(by_node(moving(1))["n0"])
@@ -121,21 +117,26 @@ async def test_junk_and_other_topics_are_ignored(tmp_path):
     assert not head.watching.watcher.jobs()
 
 
-@pytest.mark.asyncio
 async def test_a_slowdown_starts_one_capture_and_the_cool_down_outlasts_a_restart(tmp_path):
     head = Head(tmp_path, slowdown_capture=True)
     await head.train(21, rate=10)
     [first] = await head.train(12, rate=5)
     assert head.captures.started == [(first.id, ["n0", "n1"], 60)]
-    assert (first.capture, first.capture_stage, first.ranks, first.cost_share) == (first.id, "analysed", [3], 0.4)
+    assert (first.capture, first.capture_stage, first.ranks, first.cost_share) == (
+        first.id,
+        "analysed",
+        [3],
+        0.4,
+    )
     head.restart()
     await head.train(26, rate=10)
     second, _ = await head.train(12, rate=5)
     assert (len(head.captures.started), second.capture, "cool-down" in second.summary) == (1, None, True)
 
 
-@pytest.mark.asyncio
-@pytest.mark.parametrize(("allowed", "ending"), [(False, "usual rate"), (True, "could start: n0: device busy")])
+@pytest.mark.parametrize(
+    ("allowed", "ending"), [(False, "usual rate"), (True, "could start: n0: device busy")]
+)
 async def test_a_slowdown_without_a_capture_names_nobody(tmp_path, allowed, ending):
     head = Head(tmp_path, StandInCaptures("n0: device busy"), slowdown_capture=allowed)
     await head.train(21, rate=10)
@@ -144,7 +145,7 @@ async def test_a_slowdown_without_a_capture_names_nobody(tmp_path, allowed, endi
 
 
 async def delivered_to(answers):
-    """Deliver one alert to a webhook that gives these answers. Return its requests, the pauses and the drops."""
+    """Deliver an alert to a webhook that answers so. Return its requests, the pauses and the drops."""
     requests = []
     pauses = []
 
@@ -164,18 +165,15 @@ async def delivered_to(answers):
     return requests, pauses, outbox.dropped
 
 
-@pytest.mark.asyncio
 async def test_a_webhook_is_tried_again_after_growing_pauses():
     assert await delivered_to([500, 429, 503, 204]) == ([("Bearer secret", "hang-1")] * 4, [0.5, 1, 2], 0)
 
 
-@pytest.mark.asyncio
 @pytest.mark.parametrize("answer", [307, 404])
 async def test_a_webhook_that_rejects_or_redirects_is_not_tried_again(answer):
     assert await delivered_to([answer]) == ([("Bearer secret", "hang-1")], [], 1)
 
 
-@pytest.mark.asyncio
 async def test_a_change_is_given_up_after_an_hour_and_the_queue_is_bounded():
     pauses = []
 
@@ -192,7 +190,6 @@ async def test_a_change_is_given_up_after_an_hour_and_the_queue_is_bounded():
     assert (outbox.queue[0].revision, outbox.dropped) == (3, 3)
 
 
-@pytest.mark.asyncio
 async def test_the_series_pass_promtool_and_are_those_that_the_rules_are_tested_on(tmp_path):
     head = Head(tmp_path)
     await head.show(hung_by_rank_2())
