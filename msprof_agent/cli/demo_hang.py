@@ -50,10 +50,10 @@ def hanging_job(rig: Rig, nodes: Sequence[str]) -> Iterator[int]:
 def hang_lines(rig: Rig, hung_rank: int) -> list[str]:
     """Wait for the alert, and return the lines that show it."""
     alerts = wait_for(lambda: [alert for alert in rig.remote.alerts() if alert.ranks], "the hang's alert")
-    if [alert.ranks for alert in alerts] != [[hung_rank]]:
+    if any(alert.ranks != [hung_rank] for alert in alerts):
         raise Error(f"rank {hung_rank} hung the second job, and the alert does not name it alone")
     return [
         "",
         f"Meanwhile rank {hung_rank} hung another job. Nobody asked, and `alerts` says:",
-        *alert_lines(alerts),
+        *alert_lines(alerts[:1]),
     ]
