@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-PARTS = ("transport", "footprint", "decoding", "reporting", "timeline", "control", "latency")
+PARTS = ("transport", "footprint", "decoding", "reporting", "timeline", "control", "latency", "watching")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")

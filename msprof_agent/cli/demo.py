@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -26,7 +27,7 @@ _SLOWDOWN = 1.3
 @click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, and print the web page's address.")
 @options.as_json
 def command(keep: bool, as_json: bool) -> None:
-    """Capture a simulated job of two A3 nodes on this machine, and find its slow rank.
+    """Capture a simulated job of two A3 nodes on this machine, find its slow rank, and see a hang named.
 
     A broker, an aggregator and two agents run as real processes on loopback, in a temporary folder.
 
@@ -34,6 +35,7 @@ def command(keep: bool, as_json: bool) -> None:
     Example:
       msprof-agent demo --keep
     """
+    from msprof_agent.cli import demo_hang
     from msprof_agent.simulate.rig import Rig
     from msprof_agent.simulate.run import simulate
 
@@ -43,12 +45,19 @@ def command(keep: bool, as_json: bool) -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     slow = SlowRank(random.randrange(_JOB.ranks), _SLOWDOWN)
-    with tempfile.TemporaryDirectory(prefix="msprof-demo-") as folder, Rig(Path(folder)) as rig:
+    with (
+        tempfile.TemporaryDirectory(prefix="msprof-demo-") as folder,
+        Rig(Path(folder)) as rig,
+        ExitStack() as stack,
+    ):
         tell("Starting an aggregator with its broker, and two agents.")
-        rig.start_aggregator()
+        rig.start_aggregator(stall_after=demo_hang.STALL_AFTER)
         for node in _NODES:
-            rig.start_agent(node, devices=f"0-{_JOB.devices - 1}")
+            rig.start_agent(
+                node, devices=f"0-{_JOB.devices - 1}", job_status=demo_hang.status_folder(rig, node)
+            )
         rig.await_nodes(*_NODES)
+        hung_rank = stack.enter_context(demo_hang.hanging_job(rig, _NODES))
         tell(*status_text.receipts(rig.remote.command(type="start", capture="demo"), "started"))
         job = msgspec.structs.replace(_JOB, slow_ranks=(slow,))
         simulate(job, rig.folder / "prof", live=True, progress=progress)
@@ -63,6 +72,7 @@ def command(keep: bool, as_json: bool) -> None:
             f"The job was given a slow rank {slow.rank}, and the report names it:",
             next(text.findings(report)),
         )
+        tell(*demo_hang.hang_lines(rig, hung_rank))
         if keep:
             click.echo(f"\nThe page is at http://{rig.http}/#demo until you press Ctrl-C.", err=as_json)
             click.echo(
