@@ -1,3 +1,5 @@
+"""The command `export`."""
+
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,9 +17,10 @@ from msprof_agent.text import count, show_size
 @click.argument("name")
 @click.option("--format", type=click.Choice(get_args(ExportFormat), case_sensitive=False), required=True)
 @click.option("--out", type=options.PATH, required=True, help="A new or empty folder; for a trace, a file.")
+@click.option("--job", help="Only this job of the capture. The table `jobs` lists them.")
 @click.option("--ranks", metavar="LIST", help="Trace: only these, such as 0-7.")
-@click.option("--since", type=options.DURATION, help="Trace: from this long after the first task.")
-@click.option("--until", type=options.DURATION, help="Trace: up to this long after the first task.")
+@click.option("--since", type=options.DURATION, help="Trace: from this long after its first event.")
+@click.option("--until", type=options.DURATION, help="Trace: up to this long after its first event.")
 @click.option(
     "--max-size", "max_bytes", type=options.SIZE, help="Trace: end it at this size.  [default: 200MB]"
 )
@@ -35,7 +38,9 @@ def command(backend: options.Backend, name: str, out: Path, as_json: bool, **giv
         request = msgspec.convert(given, Export)
     except msgspec.ValidationError as error:
         raise UsageError(str(error)) from None
-    if request.format != "trace" and len(given) > 1:
+    if request.format == "raw" and request.job is not None:
+        raise UsageError("--format raw gives all of a capture's files; leave out --job")
+    if request.format != "trace" and given.keys() - {"format", "job"}:
         raise UsageError("--ranks, --since, --until and --max-size are for --format trace")
     if request.format != "trace" and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not an empty folder; choose another --out")

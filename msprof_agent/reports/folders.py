@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msprof_agent.disk.runs import files_below
 from msprof_agent.errors import Error
+from msprof_agent.job.catalog import select_job
 from msprof_agent.job.tables import COMMON, TABLES, CaptureTables
 from msprof_agent.records.streams import latest_first
 from msprof_agent.store.layout import Store
@@ -15,6 +16,7 @@ from msprof_agent.store.shared import SharedStore
 def export_raw(
     store: Store, capture: str, shared_store: str | None, out: Path, progress: Callable[[str], None]
 ) -> None:
+    """Copy each node's files as the profiler wrote them, from this store or from the shared one."""
     for node, (folder, _) in store.nodes(capture).items():
         progress(f"copying {node}")
         if not folder.peer:
@@ -30,9 +32,26 @@ def export_raw(
             raise Error(f"{node}'s files are with the aggregator {folder.peer}; export with --server")
 
 
-def export_parquet(merged: CaptureTables, out: Path, progress: Callable[[str], None]) -> None:
+def export_parquet(
+    tables: CaptureTables, job_name: str | None, out: Path, progress: Callable[[str], None]
+) -> None:
+    """Write each public table that has rows, and the common ones even if they have none."""
+    job = None if job_name is None else select_job(tables, job_name).name
     out.mkdir(parents=True, exist_ok=True)
     for table in TABLES:
         progress(f"writing {table}")
-        if table in COMMON or merged.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-            merged.execute(f"COPY (FROM {table}) TO ? (COMPRESSION zstd)", str(out / f"{table}.parquet"))
+        rows = f"SELECT * FROM {table} WHERE {_belongs_to(job, tables, table)}"
+        if table in COMMON or tables.rows(f"{rows} LIMIT 1"):
+            tables.execute(f"COPY ({rows}) TO ? (COMPRESSION zstd)", str(out / f"{table}.parquet"))
+
+
+def _belongs_to(job: str | None, tables: CaptureTables, table: str) -> str:
+    """Return the SQL condition for a job's rows. A table of single runs names no job, only its run."""
+    if job is None:
+        return "true"
+    tables.execute("SET VARIABLE exported_job = ?", job)
+    is_the_job = "job = getvariable('exported_job')"
+    columns = [column[0] for column in tables.execute(f"SELECT * FROM {table} LIMIT 0").description]
+    if "job" in columns:
+        return is_the_job
+    return f"(node, run) IN (SELECT node, run FROM ranks WHERE {is_the_job})"

@@ -8,7 +8,8 @@ from msprof_agent.arrays import NONE, Array, Rows
 from msprof_agent.model import tables
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.parsed.workspace import Workspace
-from msprof_agent.readers.raw.hccl import add_up, meaning_of
+from msprof_agent.readers.raw.hccl import COUNTS_AS, Sums, add_up
+from msprof_agent.readers.raw.meanings import meaning_of
 from msprof_agent.readers.rows import RowWriter, name_hashes
 from msprof_agent.records import enums
 from msprof_agent.records.layout import Names
@@ -23,6 +24,7 @@ _FIND_GROUPS = """
     WHERE group_hash IS NULL AND digits = group_digits(label)"""
 
 # When HCCL runs from the AI CPU, its kernel is listed as a collective beside the one that it serves.
+# A task without a name says nothing of transit and wait, nor does one kernel that does both.
 _NUMBER_OPS = """
     CREATE TABLE numbered_ops AS
     SELECT *, signed(hash(run_id, device_id, group_hash, p2p, fused)) AS member,
@@ -34,7 +36,7 @@ _NUMBER_OPS = """
                  coalesce(regexp_matches(label, 'mc2|matmul', 'i'), false) AS fused
           FROM ops)
     WHERE fused OR NOT coalesce(contains(label, 'AicpuKernel'), false);
-    CREATE VIEW described_tasks AS FROM op_tasks WHERE name IS NOT NULL;
+    CREATE VIEW described_tasks AS FROM op_tasks WHERE NOT regexp_matches(name, 'AivKernel$|^Ccu$');
     CREATE TABLE op_sums (
         op BIGINT, bytes BIGINT, transit_ns BIGINT, wait_ns BIGINT, sync_ns BIGINT, waited_for BIGINT,
         longest_wait_ns BIGINT)"""
@@ -70,26 +72,30 @@ _OPS = """
 # two directions, and a batch would seem to have only that peer.
 _MATRIX_LINKS = """
     WITH entries AS (
-        SELECT *, split_part(entry, '-', 1) AS kind FROM matrix WHERE link <> 'LOCAL' AND place <> peer
+        SELECT * REPLACE (coalesce(step, 0) AS step), split_part(entry, '-', 1) AS kind
+        FROM matrix WHERE link <> 'LOCAL' AND place <> peer
     ), singles AS (
-        SELECT DISTINCT run_id, group_hash, step, kind, peer, member, own_seq, op_name, p2p, start_ns, link,
+        SELECT DISTINCT run_id, group_hash, step, kind, peer, member, own_seq, op_name, start_ns, link,
                e.bytes, transit_ns
-        FROM entries e JOIN numbered_ops USING (run_id, group_hash, label)
-    ), rests AS (
-        SELECT min(member) AS member, min(op_name) AS op_name, e.peer, e.link, min(start_ns) AS start_ns,
-               e.bytes - coalesce(sum(s.bytes) FILTER (NOT p2p), 0) AS rest_bytes,
-               e.transit_ns - coalesce(sum(s.transit_ns) FILTER (NOT p2p), 0) AS rest_ns
-        FROM entries e JOIN singles s
-          ON e.run_id = s.run_id AND e.group_hash = s.group_hash AND e.step IS NOT DISTINCT FROM s.step
-         AND e.kind = s.kind AND e.peer = s.peer
-        WHERE suffix(entry, '-total')
-        GROUP BY e.run_id, e.group_hash, e.step, e.kind, e.peer, e.link, e.bytes, e.transit_ns
+        FROM entries e JOIN numbered_ops USING (run_id, group_hash, label) WHERE NOT p2p
+    ), counted AS (
+        SELECT run_id, group_hash, step, kind, peer, sum(bytes) AS bytes, sum(transit_ns) AS transit_ns
+        FROM singles GROUP BY ALL
+    ), first_ops AS (
+        SELECT DISTINCT ON (run_id, group_hash, step, kind) run_id, group_hash, step, kind, member, op_name,
+               o.start_ns
+        FROM (SELECT run_id, group_hash, coalesce(step, 0) AS step, label FROM listed_ops)
+        JOIN numbered_ops o USING (run_id, group_hash, label)
+        JOIN (SELECT DISTINCT run_id, group_hash, step, kind FROM entries) USING (run_id, group_hash, step)
+        WHERE contains(lower(op_name), kind) ORDER BY length(op_name), o.start_ns
     )
-    SELECT member, own_seq, op_name, peer, link, false AS pulled, bytes, start_ns, transit_ns
-    FROM singles WHERE NOT p2p
+    SELECT member, own_seq, op_name, peer, link, false AS pulled, bytes, start_ns, transit_ns FROM singles
     UNION ALL
-    SELECT member, NULL, op_name, peer, link, false, rest_bytes, start_ns, rest_ns
-    FROM rests WHERE rest_bytes > 0 AND rest_ns > 0"""
+    SELECT member, NULL, op_name, peer, link, false, (e.bytes - coalesce(c.bytes, 0))::BIGINT AS rest_bytes,
+           start_ns, (e.transit_ns - coalesce(c.transit_ns, 0))::BIGINT AS rest_ns
+    FROM entries e JOIN first_ops USING (run_id, group_hash, step, kind)
+    LEFT JOIN counted c USING (run_id, group_hash, step, kind, peer)
+    WHERE suffix(entry, '-total') AND rest_bytes > 0 AND rest_ns > 0"""
 
 
 def write_collectives(workspace: Workspace, writer: RowWriter, infos: list[RunInfo], node: str) -> None:
@@ -137,7 +143,7 @@ def _write_tasks(workspace: Workspace, writer: RowWriter) -> None:
     )
     for (chunk,) in workspace.rows("SELECT DISTINCT chunk FROM chunks ORDER BY chunk"):
         ops = workspace.table(
-            """SELECT op, member, own_seq, op_name, p2p FROM numbered_ops JOIN chunks USING (op)
+            """SELECT op, member, own_seq, op_name, p2p, start_ns FROM numbered_ops JOIN chunks USING (op)
                WHERE chunk = ? ORDER BY op""",
             chunk,
         )
@@ -150,6 +156,47 @@ def _write_tasks(workspace: Workspace, writer: RowWriter) -> None:
 
 def _write_chunk(ops: pa.Table, tasks: pa.Table, workspace: Workspace, writer: RowWriter) -> None:
     op_of_task = np.searchsorted(_numbers(ops["op"]), _numbers(tasks["op"]))
+    sums = _add_up(ops, tasks, op_of_task)
+
+    def keys(op: Array) -> dict[str, pa.Array]:
+        return {name: ops[name].take(op) for name in ("member", "own_seq", "op_name")}
+
+    totals = _optional(
+        sums.ops,
+        bytes="bytes",
+        transit_ns="transit",
+        wait_ns="wait",
+        sync_ns="sync",
+        waited_for="waited_for",
+        longest_wait_ns="longest_wait",
+    )
+    workspace.insert("op_sums", pa.table({"op": ops["op"], **totals}))
+
+    planes = _optional(
+        sums.planes, plane_id="plane_id", tasks="tasks", bytes="bytes", transit_ns="transit", wait_ns="wait"
+    )
+    writer.write(tables.RANK_PLANES, keys(sums.planes["op"]) | planes)
+
+    links = _optional(
+        sums.links,
+        plane_id="plane_id",
+        peer="remote_rank",
+        transfers="transfers",
+        bytes="bytes",
+        start_ns="start",
+        transit_ns="transit",
+    )
+    links["link"] = _enum_names(sums.links["link_type"], enums.LINK)
+    links["pulled"] = pa.array(sums.links["pulled"])
+    writer.write(tables.RANK_LINKS, keys(sums.links["op"]) | links)
+
+    stated = {name: tasks[name] for name in tasks.column_names if name not in ("op", "place", "is_payload")}
+    stated["counts_as"] = _enum_names(sums.counts_as, COUNTS_AS)
+    writer.write(tables.RANK_TASKS, keys(op_of_task) | stated)
+
+
+def _add_up(ops: pa.Table, tasks: pa.Table, op_of_task: Array) -> Sums:
+    """Parsed output does not say who pulled, so every copy counts as going to the peer, as for Huawei."""
     names = pc.dictionary_encode(tasks["name"].combine_chunks())
     hashes = name_hashes(names.dictionary)
     meanings = {
@@ -157,43 +204,25 @@ def _write_chunk(ops: pa.Table, tasks: pa.Table, workspace: Workspace, writer: R
         for key, name in zip(hashes.tolist(), names.dictionary.to_pylist(), strict=True)
         if (meaning := meaning_of(name))
     }
-    sums = add_up(
-        Rows(p2p=_numbers(ops["p2p"]) == 1, done=np.ones(len(ops), bool)),
-        Rows(
-            op=op_of_task,
-            plane_id=np.maximum(_numbers(tasks["plane_id"]), 0),
-            name=hashes[names.indices.to_numpy()],
-            remote_rank=_numbers(tasks["peer"]),
-            role=np.full(len(tasks), NONE),
-            link_type=_enum_numbers(tasks["link"], enums.LINK),
-            transport_type=_enum_numbers(tasks["transport"], enums.TRANSPORT),
-            type=_numbers(tasks["is_payload"]),
-            size=np.maximum(_numbers(tasks["bytes"]), 0),
-            start=_numbers(tasks["start_ns"]),
-            end=_numbers(tasks["end_ns"]),
-        ),
-        meanings,
+    as_records = Rows(
+        op=op_of_task,
+        plane_id=np.maximum(_numbers(tasks["plane_id"]), 0),
+        name=hashes[names.indices.to_numpy()],
+        remote_rank=_numbers(tasks["peer"]),
+        role=np.full(len(tasks), NONE),
+        link_type=_enum_numbers(tasks["link"], enums.LINK),
+        transport_type=_enum_numbers(tasks["transport"], enums.TRANSPORT),
+        type=_numbers(tasks["is_payload"]),
+        size=np.maximum(_numbers(tasks["bytes"]), 0),
+        start=_numbers(tasks["start_ns"]),
+        end=_numbers(tasks["end_ns"]),
     )
+    return add_up(Rows(p2p=_numbers(ops["p2p"]) == 1, start=_numbers(ops["start_ns"])), as_records, meanings)
 
-    def keys(op: Array) -> dict[str, pa.Array]:
-        return {name: ops[name].take(op) for name in ("member", "own_seq", "op_name")}
 
-    def optional(rows: Rows, **columns: str) -> dict[str, pa.Array]:
-        return {name: pa.array(rows[own], mask=rows[own] == NONE) for name, own in columns.items()}
-
-    times = {"transit_ns": "transit", "wait_ns": "wait"}
-    own = optional(sums.ops, bytes="bytes", **times, sync_ns="sync", waited_for="waited_for")
-    own |= optional(sums.ops, longest_wait_ns="longest_wait")
-    workspace.insert("op_sums", pa.table({"op": ops["op"], **own}))
-    planes = optional(sums.planes, plane_id="plane_id", tasks="tasks", bytes="bytes", **times)
-    writer.write(tables.RANK_PLANES, keys(sums.planes["op"]) | planes)
-    links = optional(sums.links, plane_id="plane_id", peer="remote_rank", transfers="transfers")
-    links |= optional(sums.links, bytes="bytes", start_ns="start", transit_ns="transit")
-    links["link"] = pa.array([enums.LINK.get(link) for link in sums.links["link_type"].tolist()], pa.string())
-    links["pulled"] = pa.array(sums.links["pulled"])
-    writer.write(tables.RANK_LINKS, keys(sums.links["op"]) | links)
-    kept = tasks.drop_columns(["op", "place", "is_payload"])
-    writer.write(tables.RANK_TASKS, keys(op_of_task) | {name: kept[name] for name in kept.column_names})
+def _optional(rows: Rows, **columns: str) -> dict[str, pa.Array]:
+    """Return these columns of `rows` under new names, with null for NONE."""
+    return {name: pa.array(rows[own], mask=rows[own] == NONE) for name, own in columns.items()}
 
 
 def _numbers(column: pa.ChunkedArray) -> Array:
@@ -203,3 +232,7 @@ def _numbers(column: pa.ChunkedArray) -> Array:
 
 def _enum_numbers(column: pa.ChunkedArray, names: Names) -> Array:
     return _numbers(pa.array(list(names)).take(pc.index_in(column, pa.array(list(names.values())))))
+
+
+def _enum_names(numbers: Array, names: Names) -> pa.Array:
+    return pa.array(list(names.values())).take(pc.index_in(numbers.astype(np.int64), pa.array(list(names))))

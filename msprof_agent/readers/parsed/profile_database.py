@@ -8,7 +8,7 @@ import msgspec
 from msprof_agent.model import tables
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.producer import MAX_RANK
-from msprof_agent.readers.parsed.host import offer_framework_spans, offer_memory_events
+from msprof_agent.readers.parsed.database_host import SPAN, THREAD, load_framework, load_memory
 from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
 from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
 from msprof_agent.records import enums
@@ -19,15 +19,8 @@ NEWEST_SCHEMA = 1
 """The highest `SCHEMA_VERSION_MAJOR` that is read. Huawei raises it when old readers would go wrong."""
 
 _WORK_TABLES = {"TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API"}
-_SPAN = {"start_ns": Field("startNs", required=True), "end_ns": Field("endNs", required=True)}
 _TASK_KEY = Field("globalTaskId", required=True)
 _SHAPE_COLUMNS = tables.SHAPES.schema.names[1:]
-_THREAD = "thread & 4294967295"
-"""A `globalTid` holds the process in its upper half."""
-_OPERATOR = 50001
-_QUEUE = 50002
-_USER_RANGE = 50004
-"""These are three of the types in `PYTORCH_API`. The fourth is for Python's own calls."""
 _RDMA_PAYLOAD = enums.number_of(enums.RDMA_TYPE, "PAYLOAD")
 
 
@@ -52,8 +45,8 @@ def load_profile_database(file: SqliteFile, workspace: Workspace, info: RunInfo)
     _load_collectives(file, workspace)
     _offer_tasks(workspace)
     _load_counters(file, workspace)
-    _load_framework(file, workspace)
-    _load_memory(file, workspace)
+    load_framework(file, workspace)
+    load_memory(file, workspace)
     _describe(file, workspace, info)
     _describe_groups(metadata, info)
 
@@ -86,7 +79,7 @@ def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "CANN_API API",
         "calls",
-        **_SPAN,
+        **SPAN,
         level=Field("type level"),
         thread=Field("globalTid"),
         connection=Field("connectionId"),
@@ -94,7 +87,7 @@ def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
     )
     workspace.offer(
         tables.HOST_CALLS,
-        f"""SELECT {_THREAD} AS thread_id, {_enum_sql("level", enums.LEVEL)} AS level, value AS name,
+        f"""SELECT {THREAD} AS thread_id, {_enum_sql("level", enums.LEVEL)} AS level, value AS name,
                    nullif(start_ns, 0) AS start_ns, nullif(end_ns, 0) AS end_ns
             FROM calls LEFT JOIN strings ON id = name_id""",
     )
@@ -104,7 +97,7 @@ def _load_tasks(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "TASK",
         "device_tasks",
-        **_SPAN,
+        **SPAN,
         task=_TASK_KEY,
         device_id=Field("deviceId"),
         connection=Field("connectionId"),
@@ -130,7 +123,7 @@ def _load_collectives(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "COMMUNICATION_OP",
         "stated_ops",
-        **_SPAN,
+        **SPAN,
         op=Field("opId", required=True),
         label_id=Field("opName", required=True),
         group_id=Field("groupName"),
@@ -248,7 +241,7 @@ def _offer_tasks(workspace: Workspace) -> None:
     )
     workspace.offer(
         tables.LAUNCHES,
-        f"""SELECT connection AS launch_id, {_THREAD} AS thread_id,
+        f"""SELECT connection AS launch_id, {THREAD} AS thread_id,
                    coalesce(o.name, value) AS name, start_ns, end_ns
             FROM calls
             LEFT JOIN (SELECT launch_id AS connection, min(collective_kind(label)) AS name
@@ -292,79 +285,6 @@ def _load_counters(file: SqliteFile, workspace: Workspace) -> None:
         mhz=Field("freq", "DOUBLE"),
     )
     workspace.offer(tables.FREQUENCIES, "FROM frequencies ORDER BY time_ns")
-
-
-def _load_framework(file: SqliteFile, workspace: Workspace) -> None:
-    file.copy(
-        "PYTORCH_API",
-        "torch_calls",
-        **_SPAN,
-        thread=Field("globalTid"),
-        link_id=Field("connectionId"),
-        name_id=Field("name"),
-        type=Field("type"),
-        shapes_id=Field("inputShapes"),
-        types_id=Field("inputDtypes"),
-    )
-    file.copy("CONNECTION_IDS", "torch_links", link_id=Field("id"), correlation=Field("connectionId"))
-    file.copy("GC_RECORD", "collections", **_SPAN, thread=Field("globalTid"))
-    file.copy("MSTX_EVENTS", "ranges", **_SPAN, thread=Field("globalTid"), name_id=Field("message"))
-    file.copy("STEP_TIME", "steps", step=Field("id"), **_SPAN)
-    workspace.offer(tables.STEP_MARKS, "SELECT *, false AS on_device FROM steps")
-    # Some releases write the shapes and the data types in each other's column. Only types hold letters.
-    workspace.execute(
-        f"""CREATE VIEW framework_spans AS
-            SELECT {_THREAD} AS thread_id, name.value AS name, start_ns, end_ns, correlation,
-                   CASE WHEN type = {_QUEUE} THEN 'queue' ELSE 'operator' END AS kind,
-                   CASE WHEN regexp_matches(shapes.value, '[A-Za-z]') THEN types.value
-                        ELSE shapes.value END AS input_shapes
-            FROM torch_calls t
-            LEFT JOIN (SELECT link_id, min(correlation) AS correlation FROM torch_links GROUP BY link_id)
-                USING (link_id)
-            LEFT JOIN strings name ON name.id = name_id
-            LEFT JOIN strings shapes ON shapes.id = shapes_id
-            LEFT JOIN strings types ON types.id = types_id
-            WHERE coalesce(type, {_OPERATOR}) IN ({_OPERATOR}, {_QUEUE}, {_USER_RANGE})
-            UNION ALL
-            SELECT {_THREAD}, value, start_ns, end_ns, NULL, 'operator', NULL
-            FROM ranges LEFT JOIN strings ON id = name_id WHERE end_ns > start_ns
-            UNION ALL
-            SELECT {_THREAD}, 'GC', start_ns, end_ns, NULL, 'gc', NULL FROM collections"""
-    )
-    offer_framework_spans(workspace)
-
-
-def _load_memory(file: SqliteFile, workspace: Workspace) -> None:
-    totals = {
-        "device_id": Field("deviceId"),
-        "time_ns": Field("timestamp timestampNs"),
-        "allocated_bytes": Field("totalAllocated totalAllocate"),
-        "reserved_bytes": Field("totalReserved totalReserve"),
-    }
-    file.copy("MEMORY_RECORD", "torch_memory", component=Field("component"), **totals)
-    file.copy("NPU_OP_MEM", "cann_memory", **totals)
-    columns = """coalesce(stated_id(device_id), this_device()) AS device_id, time_ns, allocated_bytes,
-                 reserved_bytes"""
-    # PTA is torch_npu's allocator. A job without torch has only that of CANN's graph engine.
-    workspace.offer(
-        tables.MEMORY, f"SELECT {columns} FROM torch_memory JOIN strings ON id = component AND value = 'PTA'"
-    )
-    workspace.offer(tables.MEMORY, f"SELECT {columns} FROM cann_memory")
-    file.copy(
-        "OP_MEMORY",
-        "stated_blocks",
-        device_id=Field("deviceId"),
-        name_id=Field("name"),
-        bytes=Field("size"),
-        allocated_ns=Field("allocationTime"),
-        released_ns=Field("releaseTime"),
-    )
-    workspace.execute(
-        """CREATE VIEW blocks AS
-           SELECT b.rowid AS address, b.*, value AS name
-           FROM stated_blocks b LEFT JOIN strings ON id = name_id"""
-    )
-    offer_memory_events(workspace)
 
 
 def _describe(file: SqliteFile, workspace: Workspace, info: RunInfo) -> None:

@@ -46,6 +46,7 @@ _SHORT_GROUPS = Limitation(
     "the parsed output names a group only by the last three digits of its hash, so two could pass for one",
     "import communication.json too",
 )
+_RAW_RUN = Limitation("the raw run", "it could not be decoded, so its parsed output was read instead")
 
 
 class ParsedReader:
@@ -173,6 +174,8 @@ class _ParsedRun:
             limitations.append(_NO_KERNELS)
         if not knows_groups:
             limitations.append(_SHORT_GROUPS)
+        if self._reading.folder.streams:
+            limitations.append(_RAW_RUN)
         spans = self._spans()
         for info in self._reading.infos:
             info.modes.append("database" if has_database else "text export")
