@@ -30,14 +30,15 @@ class WhatIf(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Export(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """All but the format are for a trace."""
+    """All but the format and the job are for a trace."""
 
     format: ExportFormat
     ranks: str | None = None
     since: NotNegative = 0.0
-    """Seconds from the first task."""
+    """Seconds from the trace's first event."""
     until: NotNegative | None = None
     max_bytes: Annotated[int, Meta(gt=0)] = TRACE_BYTES
+    job: str | None = None
 
 
 class Exported(msgspec.Struct):

@@ -45,9 +45,9 @@ class CaptureService(LocalStore):
             case "raw":
                 export_raw(self._holding(capture), capture, self.settings.shared_store, out, self.progress)
             case "parquet":
-                export_parquet(self._merged(capture), out, self.progress)
+                export_parquet(self._merged(capture), request.job, out, self.progress)
             case "ascend":
-                export_ascend(self._merged(capture), out)
+                export_ascend(self._merged(capture), request.job, out)
         out.mkdir(parents=True, exist_ok=True)
         sizes = [(out / path).stat().st_size for path in files_below(out)]
         return Exported(len(sizes), sum(sizes))

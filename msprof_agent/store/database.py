@@ -16,7 +16,7 @@ from msprof_agent.errors import Error
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.model.schema import HASH_SUFFIX
 from msprof_agent.readers.catalog import record_schemas, stored_schemas
-from msprof_agent.readers.framework.views import HELPER_VIEWS, PUBLIC_VIEWS
+from msprof_agent.store.framework_views import HELPER_VIEWS, PUBLIC_VIEWS
 from msprof_agent.store.layout import Store
 
 Definition = str | Callable[[], pa.Table | str]
