@@ -30,7 +30,7 @@ def blind_spots(tables: CaptureTables, job: JobInfo) -> list[str]:
     """Return the notes on one job."""
     notes = []
     if not job.judged:
-        notes.append(f"nobody in {job.name} is blamed, because {job.reason}")
+        notes.append(f"nobody is blamed, because {job.reason}")
     notes += _wait_for_uncaptured(tables, job)
     if job.ranks_assumed:
         notes.append("no file states the ranks, so they were assumed: numbered by node and device")

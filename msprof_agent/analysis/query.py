@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import duckdb
@@ -17,58 +18,70 @@ from msprof_agent.store.layout import Store
 from msprof_agent.store.workers import out_of_memory
 
 _THREADS = 4
+"""One query leaves the other cores to the decoders and to other queries."""
+_BATCH_ROWS = 10_000
 _CATALOGUE = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|query_table|query)\b", re.IGNORECASE)
+"""A statement with one of these words can reach a table without naming it."""
+_FORMULA_STARTS = ("=", "+", "-", "@")
+"""A spreadsheet runs a cell that begins so."""
 
 
 def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes:
-    """Call it through `isolated`, which holds it to its time and memory."""
+    """Return the result in the query's format. Call it through `isolated`, which enforces the limits."""
     memory = settings.query_memory
-    merged = CaptureTables(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
+    tables = CaptureTables(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
     try:
-        statements = merged.connection.extract_statements(query.sql)
+        statements = tables.connection.extract_statements(query.sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise UsageError("give one SELECT statement; tables cannot be changed")
-        merged.need(" ".join(TABLES if _CATALOGUE.search(query.sql) else _named_in(query.sql)))
-        merged.confine()
-        result = _fetch(merged.connection.sql(query.sql).to_arrow_reader(10_000), settings.query_rows)
-    except duckdb.OutOfMemoryException:
-        raise out_of_memory(memory) from None
-    except duckdb.PermissionException:
-        raise UsageError("a query reads its capture's tables, and no files") from None
+        tables.need(" ".join(_reachable_from(query.sql)))
+        tables.confine()
+        result = _fetch(tables.connection.sql(query.sql).to_arrow_reader(_BATCH_ROWS), settings.query_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
-        if "Out of Memory" in str(error):
-            raise out_of_memory(memory) from None
-        cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")
-        if re.search(r"Table with name .* does not exist", cause):
-            cause = (
-                f"{cause.partition('!')[0]}; the tables are {', '.join(COMMON)} and those in docs/tables.md"
-            )
-        raise UsageError(cause) from None
+        raise _explain(error, memory) from None
     return _RENDERERS[query.format](result)
 
 
-def _named_in(sql: str) -> list[str]:
+def _reachable_from(sql: str) -> Sequence[str]:
+    """Return the public tables that a statement may read. Only those are worked out."""
+    if _CATALOGUE.search(sql):
+        return TABLES
     return [word for word in re.findall(r"\w+", sql.lower()) if word in TABLES]
 
 
+def _explain(error: Exception, memory: int) -> Error:
+    """Turn DuckDB's error, which may have passed through Arrow's reader, into one line with the fix."""
+    if isinstance(error, duckdb.OutOfMemoryException) or "Out of Memory" in str(error):
+        return out_of_memory(memory)
+    if isinstance(error, duckdb.PermissionException):
+        return UsageError("a query reads its capture's tables, and no files")
+    cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")
+    if re.search(r"Table with name .* does not exist", cause):
+        cause = f"{cause.partition('!')[0]}; the tables are {', '.join(COMMON)} and those in docs/tables.md"
+    return UsageError(cause)
+
+
 def _fetch(reader: pa.RecordBatchReader, most_rows: int) -> pa.Table:
-    batches, rows = [], 0
+    batches = []
+    rows = 0
     for batch in reader:
         batches.append(batch)
-        if (rows := rows + len(batch)) > most_rows:
+        rows += len(batch)
+        if rows > most_rows:
             raise Error(f"the result is past the limit of {most_rows:,} rows; add a LIMIT, or export Parquet")
     return pa.Table.from_batches(batches, reader.schema)
 
 
 def _rows(result: pa.Table) -> list[tuple[Any, ...]]:
-    """DuckDB sums integers into decimals, which are whole numbers again here."""
-    columns = [
-        [None if value is None else int(value) for value in column.to_pylist()]
-        if pa.types.is_decimal(column.type) and not column.type.scale
-        else column.to_pylist()
-        for column in result.columns
-    ]
-    return list(zip(*columns, strict=True))
+    return list(zip(*map(_values, result.columns), strict=True))
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """Return a column's values. DuckDB sums integers into decimals, which become whole numbers again."""
+    values: list[Any] = column.to_pylist()
+    if pa.types.is_decimal(column.type) and not column.type.scale:
+        return [None if value is None else int(value) for value in values]
+    return values
 
 
 def _json(value: object) -> bytes:
@@ -76,14 +89,16 @@ def _json(value: object) -> bytes:
 
 
 def _text(value: object) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, list | dict | bool):
         return _json(value).decode()
-    return None if value is None else str(value)
+    return str(value)
 
 
 def _as_table(result: pa.Table) -> bytes:
-    """Every cell as text, which JavaScript cannot round."""
-    numeric = [pa.types.is_primitive(t) or pa.types.is_decimal(t) for t in result.schema.types]
+    """Give every cell as text, which JavaScript cannot round."""
+    numeric = [pa.types.is_primitive(kind) or pa.types.is_decimal(kind) for kind in result.schema.types]
     rows = [[_text(value) for value in row] for row in _rows(result)]
     return _json({"columns": result.column_names, "numeric": numeric, "rows": rows})
 
@@ -93,15 +108,16 @@ def _as_json(result: pa.Table) -> bytes:
 
 
 def _as_csv(result: pa.Table) -> bytes:
-    def cell(value: object) -> str | None:
-        runs = isinstance(value, str) and (
-            value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
-        )
-        return f"'{value}" if runs else _text(value)
-
     text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in [result.column_names, *_rows(result)])
+    csv.writer(text).writerows(map(_csv_cell, row) for row in [result.column_names, *_rows(result)])
     return text.getvalue().encode()
+
+
+def _csv_cell(value: object) -> str | None:
+    """Put a quote before text that a spreadsheet would take for a formula."""
+    if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")):
+        return f"'{value}"
+    return _text(value)
 
 
 def _as_arrow(result: pa.Table) -> bytes:

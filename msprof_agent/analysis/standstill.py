@@ -27,7 +27,6 @@ class Arrival:
     p2p: bool
     since_ns: int
     """When it began on the device, or else when it was launched."""
-    launch_ns: int | None = None
     waited_for: int | None = None
     """The peer that its open wait names."""
 
@@ -88,16 +87,15 @@ _PROGRESS = """
            first_launch_ns - clock_offset_ns AS first_launch_ns,
            last_launch_ns - clock_offset_ns AS last_launch_ns, active_ns - clock_offset_ns AS active_ns
     FROM (SELECT member, max(own_seq) AS launched, max(own_seq) FILTER (start_ns IS NOT NULL) AS started,
-                 max(own_seq) FILTER (end_ns IS NOT NULL) AS finished, count(*) - count(end_ns) AS unfinished,
+                 max(own_seq) FILTER (end_ns IS NOT NULL) AS finished,
                  min(launch_ns) AS first_launch_ns, max(launch_ns) AS last_launch_ns,
                  max(greatest(launch_ns, start_ns, end_ns)) AS active_ns
           FROM stored_rank_ops GROUP BY member)
     JOIN members USING (member) WHERE job = ? ORDER BY rank, member"""
-_ANY_UNFINISHED = """
-    SELECT 1 FROM stored_rank_ops JOIN members USING (member) WHERE end_ns IS NULL AND job = ? LIMIT 1"""
+_ANY_UNFINISHED = "SELECT 1 FROM members WHERE unfinished > 0 AND job = ? LIMIT 1"
 _ARRIVAL = """
     rank, member, own_seq, group_id, coalesce(op_name, 'a collective'), seq, p2p,
-    coalesce(start_ns, launch_ns), launch_ns, waited_for"""
+    coalesce(start_ns, launch_ns), waited_for"""
 _COLLECTIVE_ARRIVALS = f"""
     SELECT {_ARRIVAL} FROM aligned_ops JOIN wanted USING (member, seq)
     WHERE coalesce(start_ns, launch_ns) IS NOT NULL"""

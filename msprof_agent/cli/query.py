@@ -1,3 +1,5 @@
+"""The command that runs SQL over a capture."""
+
 import click
 import msgspec
 
@@ -23,13 +25,13 @@ def command(backend: options.Backend, name: str, sql: str, as_csv: bool, as_json
     """
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
-    result = backend.query(name, Query(sql, "csv" if as_csv else "json" if as_json else "table"))
     if as_csv:
+        result = backend.query(name, Query(sql, "csv"))
         progress("")
         click.echo(result, nl=False)
     elif as_json:
-        show(True, result, [])
+        show(True, backend.query(name, Query(sql, "json")), [])
     else:
-        table = msgspec.json.decode(result)
-        left = (n for n, numeric in enumerate(table["numeric"]) if not numeric)
-        say(text.table(table["columns"], table["rows"], left))
+        cells = msgspec.json.decode(backend.query(name, Query(sql, "table")))
+        textual = (column for column, numeric in enumerate(cells["numeric"]) if not numeric)
+        say(text.table(cells["columns"], cells["rows"], textual))

@@ -15,12 +15,14 @@ import numpy as np
 
 from msprof_agent.job.bonds import Trial
 from msprof_agent.job.fitting import JITTER_NS, LEAST_SHARED, SYNCHRONISED_NS
-from msprof_agent.job.pairing import Exchange
+from msprof_agent.job.pairing import Exchange, directions
 from msprof_agent.job.workers import Operations, Worker
 
 _VOTERS = 32
 _CANDIDATES = 512
 """An offset is voted on by the first few ends of one member, each against the first many of the other."""
+_LEAST_TURNOUT = 0.25
+"""The share of the voters that must agree. A middle stage has half its operations with each neighbour."""
 _NEARLY_AS_MANY = 0.8
 """Clocks are taken to agree if that gets this share of the votes of the best offset."""
 
@@ -60,15 +62,16 @@ def reading_of(trial: Trial) -> Reading | None:
 
 def vote(exchange: Exchange, operations: Operations) -> Reading | None:
     """Read the offset of two members whose operations are not paired: the most common gap between ends."""
-    own = operations.end[exchange.first_ops]
-    theirs = operations.end[exchange.second_ops]
-    own = own[np.isfinite(own)][:_VOTERS]
-    theirs = theirs[np.isfinite(theirs)][:_CANDIDATES]
-    gaps = np.sort(np.subtract.outer(own, theirs), axis=None)
+    ballots = [
+        np.subtract.outer(operations.end[own[:_VOTERS]], operations.end[theirs[:_CANDIDATES]])
+        for own, theirs in directions(exchange, operations)
+    ]
+    if not ballots:
+        return None
+    gaps = np.sort(np.concatenate(ballots, axis=None))
     votes = np.searchsorted(gaps, gaps + JITTER_NS) - np.arange(len(gaps))
-    most = int(votes.max(initial=0))
-    # A middle stage has half of its operations with each neighbour.
-    if most < max(LEAST_SHARED, len(own) // 4):
+    most = int(votes.max())
+    if most < max(LEAST_SHARED, _LEAST_TURNOUT * sum(map(len, ballots))):
         return None
     if (votes[np.abs(gaps) < JITTER_NS] >= _NEARLY_AS_MANY * most).any():
         offset_ns = 0

@@ -61,7 +61,7 @@ def merge(database: Database) -> dict[str, pa.Table]:
         "jobs": map(_job_row, jobs),
         "ranks": (row for job in jobs for row in _rank_rows(job)),
         "groups": (row for job in jobs for row in _group_rows(job, group_names)),
-        "members": _member_rows(jobs, first_pair_id=len(operations.end)),
+        "members": _member_rows(jobs, operations),
         "places": (row for job in jobs for row in _place_rows(job)),
     }
     tables = {name: pa.Table.from_pylist(list(rows[name]), schemas.TABLES[name].schema) for name in rows}
@@ -129,8 +129,7 @@ def _merge_job(
     corrected = [trial for trial in trials if fitter.refit(trial.track, trial.anchor)]
     if corrected:
         series, in_order = pair()
-    for exchange in by_time:
-        exchange.pairs = pair_by_time(exchange, operations)
+    pair_by_time(by_time, operations)
 
     size = world_size(workers, groups)
     set_stages(workers, groups, size)
@@ -144,7 +143,9 @@ def _votes(exchanges: list[Exchange], operations: Operations) -> list[Reading]:
     readings: dict[tuple[str, str], Reading] = {}
     for exchange in exchanges:
         nodes = exchange.first.worker.node, exchange.second.worker.node
-        if nodes[0] != nodes[1] and nodes not in readings and (reading := vote(exchange, operations)):
+        if exchange.leads_back or nodes[0] == nodes[1] or nodes in readings:
+            continue
+        if reading := vote(exchange, operations):
             readings[nodes] = reading
     return list(readings.values())
 
@@ -203,8 +204,10 @@ def _place_rows(job: MergedJob) -> Iterator[Row]:
             yield {"job": job.name, "group_hash": group.hash, "place": place, "rank": rank}
 
 
-def _member_rows(jobs: list[MergedJob], first_pair_id: int) -> Iterator[Row]:
+def _member_rows(jobs: list[MergedJob], operations: Operations) -> Iterator[Row]:
     """An operation with no partner has its own id for a `pair_id`, so those of collectives begin above."""
+    first_pair_id = len(operations.end)
+    unfinished_before = np.concatenate([[0], np.cumsum(np.isnan(operations.end))])
     for job in jobs:
         pairing: dict[int, Row] = {}
         for series in job.series:
@@ -236,6 +239,8 @@ def _member_rows(jobs: list[MergedJob], first_pair_id: int) -> Iterator[Row]:
                     "clock_offset_ns": member.worker.clock_offset_ns,
                     "judged": not member.doubtful,
                     "confirmed": False,
+                    "unfinished": unfinished_before[member.op_ids.stop]
+                    - unfinished_before[member.op_ids.start],
                     "first_op_id": member.op_ids.start,
                     **pairing.get(member.id, {}),
                 }

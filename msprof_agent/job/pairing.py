@@ -46,6 +46,11 @@ class Exchange:
     pairs: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Each row holds the id of an operation of the first member, and that of its partner."""
 
+    @property
+    def leads_back(self) -> bool:
+        """Whether this is the guessed way from a pipeline's last stage to its first."""
+        return self.first.worker.rank > self.second.worker.rank
+
 
 def pair_collectives(tracks: list[Track], fitter: Fitter) -> Series:
     """Find each member's shift in a group. One that fits nobody is left out, and harms no other."""
@@ -113,22 +118,54 @@ def unordered_exchanges(group: Group, ordered: set[frozenset[Member]]) -> Iterat
             yield Exchange(first, np.array(first.op_ids), second, np.array(second.op_ids))
 
 
-def pair_by_time(exchange: Exchange, operations: Operations) -> Array:
-    """Return the pairs of operations that end together, each being the other's nearest."""
-    lead_ns = exchange.first.worker.clock_offset_ns - exchange.second.worker.clock_offset_ns
-    found = []
+def directions(exchange: Exchange, operations: Operations) -> Iterator[tuple[Array, Array]]:
+    """Yield the finished operations of the two members that could be partners, for each direction in turn.
+
+    Each array is in the order of the ends. A batch may go either way, so it is in both directions.
+    """
     for first_excluded, second_excluded in permutations((OpKind.SEND, OpKind.RECEIVE)):
         first = _by_end(exchange.first_ops, first_excluded, operations)
         second = _by_end(exchange.second_ops, second_excluded, operations)
-        if not len(first) or not len(second):
+        if len(first) and len(second):
+            yield first, second
+
+
+def pair_by_time(exchanges: list[Exchange], operations: Operations) -> None:
+    """Give each exchange the pairs that end together on the job's clock, the closest first.
+
+    Only a batch can have a second partner, and not over the way back from the last stage to the first,
+    which most pipelines do not have.
+    """
+    candidates = sorted(
+        (exchange.leads_back, gap_ns, first, second, number)
+        for number, exchange in enumerate(exchanges)
+        for gap_ns, first, second in _ending_together(exchange, operations)
+    )
+    taken: set[int] = set()
+    pairs: list[set[tuple[int, int]]] = [set() for _ in exchanges]
+    for leads_back, _, first, second, number in candidates:
+        reused = taken.intersection((first, second))
+        if any(leads_back or operations.kind[op_id] != OpKind.BATCH for op_id in reused):
             continue
+        taken.update((first, second))
+        pairs[number].add((first, second))
+    for exchange, found in zip(exchanges, pairs, strict=True):
+        exchange.pairs = np.array(sorted(found), np.int64).reshape(-1, 2)
+
+
+def _ending_together(exchange: Exchange, operations: Operations) -> Iterator[tuple[float, int, int]]:
+    """Yield each two operations that are the other's nearest, after the gap between their ends."""
+    lead_ns = exchange.first.worker.clock_offset_ns - exchange.second.worker.clock_offset_ns
+    for first, second in directions(exchange, operations):
         first_ends = operations.end[first] - lead_ns
         second_ends = operations.end[second]
         partners = _nearest(second_ends, first_ends)
         mutual = _nearest(first_ends, second_ends)[partners] == np.arange(len(first))
-        together = np.abs(second_ends[partners] - first_ends) < _TOGETHER_NS
-        found.append(np.stack([first, second[partners]], axis=1)[mutual & together])
-    return np.unique(np.concatenate([exchange.pairs, *found]), axis=0)
+        gaps_ns = np.abs(second_ends[partners] - first_ends)
+        chosen = mutual & (gaps_ns < _TOGETHER_NS)
+        yield from zip(
+            gaps_ns[chosen].tolist(), first[chosen].tolist(), second[partners][chosen].tolist(), strict=True
+        )
 
 
 def _by_end(op_ids: Array, excluded: OpKind, operations: Operations) -> Array:

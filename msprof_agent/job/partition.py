@@ -14,10 +14,10 @@ from msprof_agent.job.bonds import Evidence
 from msprof_agent.job.workers import Worker, natural_order
 
 INSEPARABLE = (
-    "its ranks and group names also occur in another job, and the times do not tell the two apart; "
+    "this job's ranks and group names also occur in another job, and the times do not tell the two apart; "
     "capture each job by itself"
 )
-HOMELESS = "it recorded no collective that shows which of several jobs it belongs to"
+HOMELESS = "no collective shows which of several jobs these ranks belong to"
 
 
 @dataclass(eq=False)

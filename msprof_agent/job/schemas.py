@@ -75,6 +75,7 @@ MEMBERS = Table(
         _CLOCK,
         Column("judged", FLAG, "whether its operations are paired, so that blame may rest on them"),
         Column("confirmed", FLAG, "whether measured ends confirm its shift"),
+        Column("unfinished", INTEGER, "how many of its operations were not seen to end"),
         Column("first_op_id", INTEGER, "the id of its first operation; the others count on"),
         Column("first_pair_id", INTEGER, "the `pair_id` of the group's first collective, if it is paired"),
     ),

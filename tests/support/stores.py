@@ -1,7 +1,11 @@
 """Importing into a store in this process."""
 
+import copy
 import json
+import shutil
 import struct
+
+from msgspec.structs import replace
 
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.reports.capture_service import CaptureService
@@ -17,8 +21,18 @@ class Imported:
         self.result = self.service.import_runs(name, paths)
         self.status = self.service.status(name)
 
+    def copied_to(self, folder):
+        """The same capture in a store of its own, which a test may change."""
+        copied = copy.copy(self)
+        copied.root = shutil.copytree(self.root, folder / "store")
+        copied.service = CaptureService(replace(self.service.settings, store=copied.root))
+        return copied
+
+    def tables(self):
+        return CaptureTables(Store.open(self.root), self.name)
+
     def rows(self, sql):
-        return CaptureTables(Store.open(self.root), self.name).rows(sql)
+        return self.tables().rows(sql)
 
     def column(self, sql):
         return [next(iter(row.values())) for row in self.rows(sql)]

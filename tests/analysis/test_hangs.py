@@ -1,0 +1,123 @@
+"""The cause of a hang is the rank that never came, in stopped, live and killed runs; and no other is named."""
+
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from msprof_agent.analysis.hangs import find_causes, find_hangs
+from msprof_agent.analysis.standstill import Arrival, Meeting, Standstill
+from msprof_agent.job.catalog import select_job
+from msprof_agent.simulate.job import Job
+from msprof_agent.simulate.run import simulate
+from tests.support.stores import Imported, simulated
+
+EVERYONE = set(range(8))
+
+
+def meeting(inside, absent=(), unseen=(), since_ns=10, p2p=False, waited_for=None):
+    arrivals = {rank: Arrival(rank, rank, 0, "g", "op", 0, p2p, since_ns, waited_for) for rank in inside}
+    return Meeting(arrivals, set(absent), set(unseen))
+
+
+def causes(*meetings, logged=EVERYONE, obscured=(), overlapping=()):
+    active_ns = {rank: arrival.since_ns for one in meetings for rank, arrival in one.inside.items()}
+    standstill = Standstill(list(meetings), set(logged), set(obscured), active_ns)
+    return find_causes(list(meetings), standstill, lambda wait, _: wait.rank in overlapping)
+
+
+def test_the_cause_is_at_the_end_of_the_chain_of_waits():
+    assert causes(meeting([0, 1], absent=[2]), meeting([4], absent=[0]), meeting([5], absent=[4])) == {2}
+
+
+def test_ranks_that_wait_for_each_other_have_no_cause():
+    assert causes(meeting([0], absent=[1]), meeting([1], absent=[0])) == set()
+
+
+def test_a_receive_that_was_posted_ahead_does_not_excuse_its_rank():
+    meetings = meeting([0], absent=[1]), meeting([1], absent=[0], p2p=True)
+    assert causes(*meetings, overlapping=[1]) == {1}
+    assert causes(*meetings) == set()
+
+
+def test_ranks_inside_a_collective_that_all_entered_are_not_the_cause():
+    assert causes(meeting([0, 1]), meeting([2], absent=[0])) == set()
+
+
+def test_a_rank_that_may_wait_where_records_are_lost_is_not_named():
+    assert causes(meeting([0], absent=[1]), obscured=[1]) == set()
+
+
+def test_a_rank_that_was_not_captured_is_named_only_if_the_waits_single_it_out():
+    assert causes(meeting([0], unseen=[3], waited_for=3)) == {3}
+    assert causes(meeting([0, 1], unseen=[2, 3], waited_for=3)) == {3}
+    assert causes(meeting([0], unseen=[2, 3], waited_for=3)) == set()
+
+
+def test_a_launch_that_all_made_excuses_a_rank_only_behind_a_wait():
+    missed = meeting([0], absent=[1], since_ns=10)
+    assert causes(meeting([0, 1], since_ns=5), missed, logged=[]) == {1}
+    further = meeting([0, 2], since_ns=20), meeting([3], absent=[2], since_ns=30)
+    assert causes(missed, *further, logged=[]) == {1}
+
+
+def test_a_rank_whose_last_launch_has_unseen_members_may_be_waiting_for_them():
+    assert causes(meeting([1], unseen=[None], since_ns=5), meeting([0], absent=[1]), logged=[]) == set()
+
+
+BASE = Job(nodes=2, devices=4, steps=6, layers=2, kernels=1)
+KILLED = replace(BASE, killed=True, device_batch_bytes=9_000)
+
+
+def hangs(store, *, live_for=None):
+    """Judge an imported store, or judge it as if its nodes had been collecting for so many more seconds."""
+    tables = store.tables()
+    job = select_job(tables)
+    if live_for:
+        tables.open_nodes = set(job.nodes)
+    return find_hangs(tables, job, 10, time.time() + (live_for or 0))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"shape": "fsdp", "mode": "expanded+aicpu", "hangs_on_device": True},
+        {"shape": "pipeline", "stages": 2, "micro_batches": 3, "mode": "level0"},
+        {"shape": "moe", "mode": "expanded+graph+aiv"},
+    ],
+    ids=lambda changes: changes["shape"],
+)
+def test_one_hang_is_one_finding_whose_evidence_begins_with_the_cause(tmp_path, changes):
+    [finding], notes = hangs(simulated(tmp_path, replace(BASE, hung_rank=6, **changes)))
+    assert (finding.ranks, finding.nodes, notes) == ([6], ["node1"], [])
+    assert finding.evidence[0].ranks[0] == 6
+    assert finding.cost_ns == pytest.approx(12e9, rel=0.01)
+
+
+def test_a_live_hang_is_judged_from_launches_once_it_has_lasted(tmp_path):
+    store = simulated(tmp_path, replace(KILLED, hung_rank=6))
+    findings, [note] = hangs(store)
+    assert findings == []
+    assert "but not by rank 6" in note
+    [finding], _ = hangs(store, live_for=60)
+    assert finding.ranks == [6]
+    assert "rank 6 (node1, device 2) never launched" in finding.summary
+
+
+def test_device_logs_that_are_behind_are_no_hang(tmp_path):
+    findings, [note] = hangs(simulated(tmp_path, KILLED), live_for=60)
+    assert findings == []
+    assert "none is behind the others" in note
+
+
+def test_a_late_start_is_no_hang_where_no_device_log_shows_it(tmp_path):
+    job = replace(BASE, nodes=3, killed=True, late_steps=2)
+    assert hangs(simulated(tmp_path, job), live_for=60)[0] == []
+
+
+def test_device_logs_that_were_cut_short_accuse_no_innocent_rank(tmp_path):
+    simulate(replace(BASE, hung_rank=6), tmp_path / "prof")
+    for number, log in enumerate(sorted(tmp_path.rglob("stars_soc*slice_0"))):
+        log.write_bytes(log.read_bytes()[: 64 * (100 + 20 * number)])
+    [finding], _ = hangs(Imported(tmp_path, tmp_path / "prof"))
+    assert finding.ranks == [6]
