@@ -120,8 +120,7 @@ def _merge_job(
         return series, [trial for channel in channels if (trial := pair_in_order(channel, fitter))]
 
     series, in_order = pair()
-    ordered = {frozenset((trial.track.member, trial.anchor.member)) for trial in in_order}
-    by_time = [exchange for group in groups for exchange in unordered_exchanges(group, ordered)]
+    by_time = unordered_exchanges(groups, in_order)
     trials = [*(trial for one in series for trial in one.trials), *in_order]
     readings = [reading for trial in trials if (reading := reading_of(trial))]
     set_clocks(workers, readings + _votes(by_time, operations))

@@ -93,28 +93,45 @@ def exchange_of(trial: Trial) -> Exchange:
     return Exchange(trial.track.member, own, trial.anchor.member, theirs, np.stack([own, theirs], axis=1))
 
 
-def unordered_exchanges(group: Group, ordered: set[frozenset[Member]]) -> Iterator[Exchange]:
-    """Yield the exchanges of a group that must be paired by time, leaving out those paired in order.
+def unordered_exchanges(groups: list[Group], in_order: list[Trial]) -> list[Exchange]:
+    """Return the exchanges of a job that must be paired by time, leaving out those paired in order."""
+    senders = [_senders(group) for group in groups]
+    exchanges = [exchange for members in senders for exchange in _with_named_peers(members)]
+    exchanges += (exchange for members in senders for exchange in _with_neighbours(members))
+    ordered = {frozenset((trial.track.member, trial.anchor.member)) for trial in in_order}
+    return [exchange for exchange in exchanges if frozenset((exchange.first, exchange.second)) not in ordered]
 
-    Level0 and AIV record no peers. A pipeline's stages stand in the order of their ranks, so a member
-    that names no peer is tried against its neighbours, and the last against the first.
-    """
-    members = sorted(
-        (member for member in group.members if member.p2p and member.op_ids and not member.doubtful),
-        key=lambda member: member.worker.rank,
-    )
+
+def _senders(group: Group) -> list[Member]:
+    members = (member for member in group.members if member.p2p and member.op_ids and not member.doubtful)
+    return sorted(members, key=lambda member: member.worker.rank)
+
+
+def _with_named_peers(members: list[Member]) -> Iterator[Exchange]:
     at_place = {member.place: member for member in members}
     for first in members:
         for place, first_ops in first.peers.items():
             second = at_place.get(place)
-            if not second or first.place not in second.peers or frozenset((first, second)) in ordered:
-                continue
-            if first.worker.rank < second.worker.rank:
+            if second and first.place in second.peers and first.worker.rank < second.worker.rank:
                 yield Exchange(first, first_ops, second, second.peers[first.place])
 
+
+def _with_neighbours(members: list[Member]) -> Iterator[Exchange]:
+    """Guess the peers of members that name none, as at Level0.
+
+    A pipeline's stages stand a fixed stride of ranks apart, so a wider gap is a stage that is absent. The
+    last stage may also send to the first.
+    """
+
+    def gap(first: Member, second: Member) -> int:
+        return second.worker.rank - first.worker.rank
+
+    if len(members) < 2:
+        return
+    stride = min(gap(*neighbours) for neighbours in pairwise(members))
     ring = members + members[:1] if len(members) > 2 else members
     for first, second in pairwise(ring):
-        if not (first.peers and second.peers) and frozenset((first, second)) not in ordered:
+        if gap(first, second) <= stride and not (first.peers and second.peers):
             yield Exchange(first, np.array(first.op_ids), second, np.array(second.op_ids))
 
 

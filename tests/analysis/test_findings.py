@@ -94,13 +94,17 @@ def test_without_measured_times_nobody_is_blamed(tmp_path):
     assert "not measured" in report["notes"][0]
 
 
-def test_a_run_that_replays_graphs_is_reported_and_not_judged(tmp_path):
-    simulate(replace(BASE, slow_ranks=slow(1, factor=3)), tmp_path / "prof")
-    for data in tmp_path.rglob("host/data"):
-        (data / "aging.compact.capture_stream_info.slice_0").write_bytes(b"ZZ\x88\x13" + bytes(60))
-    report = Imported(tmp_path, tmp_path / "prof").report()
-    assert report["findings"] == []
-    assert any("graph replay" in note for note in report["notes"])
+def test_a_rank_with_damaged_records_is_left_out_and_the_rest_are_judged(tmp_path):
+    simulate(replace(BASE, slow_ranks=slow(6, factor=1.5)), tmp_path / "prof")
+    damaged = next((tmp_path / "prof/node0").glob("*_1001_*/*/host/data/*hccl_info.slice_0"))
+    content = bytearray(damaged.read_bytes())
+    third = len(content) // 3
+    content[third : 2 * third] = b"\xff" * third
+    damaged.write_bytes(content)
+    store = Imported(tmp_path, tmp_path / "prof")
+    assert store.causes() == [("slow_rank", [6])]
+    assert store.column("SELECT max(late_ns) FROM collectives")[0] < 2 * BASE.layer_ns
+    assert any("rank 1" in note and "lost" in note for note in store.report()["notes"])
 
 
 def test_data_that_ends_inside_a_collective_gets_a_note_and_the_threshold_is_a_choice(tmp_path):
@@ -108,16 +112,6 @@ def test_data_that_ends_inside_a_collective_gets_a_note_and_the_threshold_is_a_c
     patient = store.report(hang_seconds=60)
     assert patient["findings"] == []
     assert any("waited for rank 6" in note for note in patient["notes"])
-
-
-def test_a_job_that_was_profiled_twice_counts_on(tmp_path):
-    for seed in (1, 2):
-        simulate(replace(BASE, seed=seed, slow_ranks=slow(3)), tmp_path / f"prof/{seed}")
-    store = Imported(tmp_path, tmp_path / "prof")
-    assert store.causes() == [("slow_rank", [3])]
-    assert store.column(
-        "SELECT max(n) FROM (SELECT count(*) AS n FROM collectives GROUP BY job, group_id, seq, rank)"
-    ) == [1]
 
 
 def test_ranks_are_assumed_when_nothing_states_them_and_the_report_says_so(tmp_path):

@@ -136,3 +136,12 @@ def test_a_stated_pipeline_gives_stages_with_no_sends():
     for rank in (1, 2):
         sketch.join(sketch.worker(rank=rank, groups={9: [0, 1, 2]}, group_roles={9: "pp"}))
     assert layout(sketch.merge()[0])[0] == [1, 2]
+
+
+def test_stages_on_both_sides_of_an_absent_one_are_not_taken_for_neighbours():
+    sketch = Sketch()
+    for rank, ends, kinds in ((0, ENDS, SENDS), (2, later(ENDS, 4), RECEIVES), (3, [500, 600], SENDS)):
+        sketch.join(sketch.worker(f"n{rank}", rank=rank), ends, kinds=kinds)
+    [job] = sketch.merge()
+    assert pairs_of(job) == []
+    assert job.workers[1].clock_offset_ns == 0
