@@ -1,4 +1,4 @@
-"""The cause of a hang is the rank that never came, in stopped, live and killed runs; and no other is named."""
+"""The cause of a hang is the rank that never came, in stopped, live and killed runs."""
 
 import time
 
