@@ -135,6 +135,8 @@ class RunFinder:
             is_claimed = any(marks.intersection(other.marks) for other in others)
             is_old = any(old.ended and marks.intersection(old.marks) for old in self._saved.before.values())
             claim.is_repeat = is_claimed or is_old
+            # It gives up its place, where the first claim may then follow the fuller copy.
+            claim.displaced = claim.is_repeat
         claim.marks = tuple(sorted(marks.union(claim.marks)))
         self._entries.describe(claim)
 
@@ -244,6 +246,8 @@ class RunFinder:
         claim.inode = sighting.inode
         claim.is_parsed = sighting.is_parsed
         claim.is_lookalike = is_lookalike
+        if is_lookalike:
+            self._entries.note(f"{sighting.key} states the same as another run but differs, so both count")
         claim.revision = int(now)
         if before:
             claim.first_slices = before.first_slices

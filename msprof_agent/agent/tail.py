@@ -209,7 +209,7 @@ class Tail:
     def _has_drained(self, device: int, paths: list[str], stopped_at: float, now: float) -> bool:
         if self.behind and not self._entries.exhausted:
             return False
-        if not self._claim.files and not self._unreadable:
+        if self._claim.is_repeat or not (self._claim.files or self._unreadable):
             return True
         grown_at = self._grown_at.get(device, self._began)
         are_sealed = all(self._claim.files[path].settled for path in paths if slice_of(path))

@@ -15,7 +15,7 @@ from msprof_agent.text import count
 @options.as_json
 @options.with_holder
 def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
-    """Store run folders, or .tar.gz and .zip files of them, found at any depth.
+    """Store raw runs or parsed output, found at any depth in folders and in zip or tar archives.
 
     \b
     Example:
@@ -26,8 +26,9 @@ def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json:
     known = f"; {imported.known_runs} already stored" if imported.known_runs else ""
     lines = [
         f"Imported {count(imported.runs, 'run')}{known}",
-        *(f"Skipped: {why}" for why in imported.skipped),
+        *(f"Skipped: {why}" for why in imported.skipped[: status_text.MAX_LINES]),
         *status_text.verdict(status),
+        *status_text.notes(status),
         *status_text.undecoded(status),
     ]
     show(as_json, msgspec.to_builtins(status) | msgspec.to_builtins(imported), lines)

@@ -1,12 +1,26 @@
-"""Packing folders, and unpacking archives that someone else made."""
+"""Packing folders, and unpacking archives that someone else made.
 
+An archive is known by its first bytes and is read to its very end, where its checksums are. One that is
+cut or damaged anywhere is refused whole, since a flipped bit cannot be traced to one file.
+"""
+
+import bz2
+import errno
+import gzip
+import lzma
+import os
+import re
 import shutil
+import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
+
+import zstandard
 
 from msprof_agent.errors import Error
 from msprof_agent.protocol.names import is_source_name
@@ -14,10 +28,84 @@ from msprof_agent.text import printable, show_size
 
 MAX_UNPACKED_BYTES = 256 * 10**9
 MAX_RATIO = 200
-"""Of unpacked to packed size, once past `_SMALL_BYTES`. Real records shrink about 5 to 40 times."""
+"""The most that an archive may grow, once past `_SMALL_BYTES`. Real records shrink about 5 to 40 times."""
 MAX_MEMBERS = 1_000_000
 _SMALL_BYTES = 256 * 10**6
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_CHUNK_BYTES = 1024 * 1024
+_MAX_LINK_BYTES = 4096
+
+_READABLE = re.compile(r".*\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst))", re.IGNORECASE)
+_UNREADABLE = re.compile(
+    r".*\.(7z|rar|z\d\d|tar\.(lz4?|lzma|z)|(zip|tgz|tar|tar\.\w+)\.(\d+|a[a-z]))", re.IGNORECASE
+)
+_CHECKPOINT = re.compile(r".*\.(pth?|ckpt)\.tar")
+"""PyTorch's checkpoints are often named so, and are no archives."""
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(
+        file, read_across_frames=True
+    ),
+}
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+    *(EOFError, RuntimeError, ValueError, OSError),
+)
+_NOT_THE_ARCHIVES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EIO, errno.EROFS, errno.EFBIG)
+
+
+class BadArchive(Error):
+    """An archive cannot be unpacked."""
+
+    def __init__(self, shown_as: str, cause: str, fix: str) -> None:
+        super().__init__(shown_as, cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return "{}: {}; {}".format(*self.args)
+
+
+@dataclass
+class Budget:
+    """What an archive, with all the archives inside it, may unpack to."""
+
+    limit: int
+    used: int = 0
+    members: int = 0
+
+    @classmethod
+    def of(cls, archive: Path) -> "Budget":
+        return cls(min(MAX_UNPACKED_BYTES, max(_SMALL_BYTES, MAX_RATIO * archive.stat().st_size)))
+
+    def spend(self, size: int, shown_as: str) -> None:
+        if self.used + size > self.limit or self.members >= MAX_MEMBERS:
+            cause = f"it unpacks past its limit of {show_size(self.limit)} or {MAX_MEMBERS:,} files"
+            raise BadArchive(shown_as, cause, "unpack it yourself and import the folder")
+        self.used += size
+        self.members += 1
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int = 0
+    content: IO[bytes] | None = None
+    link_to: str | None = None
+    copy_of: str | None = None
+
+
+def is_archive_name(name: str) -> bool:
+    return bool(_READABLE.fullmatch(name)) and not _CHECKPOINT.fullmatch(name)
+
+
+def is_unreadable_archive_name(name: str) -> bool:
+    """Whether this names an archive of a kind that is not read, or one piece of a split archive."""
+    return bool(_UNREADABLE.fullmatch(name))
+
+
+def stem_of(name: str) -> str:
+    return re.sub(r"(\.tar)?\.\w+$", "", name).strip(".") or "archive"
 
 
 def pack(root: Path, paths: Iterable[str], target: IO[bytes]) -> None:
@@ -26,37 +114,102 @@ def pack(root: Path, paths: Iterable[str], target: IO[bytes]) -> None:
             archive.write(root / path, path)
 
 
-def unpack(archive: Path, folder: Path, shown_as: str) -> None:
-    """Regular files only: links and devices are left out, as they are in a watched folder."""
-    limit = min(MAX_UNPACKED_BYTES, max(_SMALL_BYTES, MAX_RATIO * archive.stat().st_size))
-    total = 0
+def unpack(archive: Path, folder: Path, shown_as: str, budget: Budget | None = None) -> dict[str, str]:
+    """Unpack the regular files. Links are not made: they are returned, each with its target."""
+    budget = budget or Budget.of(archive)
+    links = {}
     try:
-        for number, (name, size, content) in enumerate(_members(archive), 1):
-            total += size
-            if total > limit or number > MAX_MEMBERS:
-                raise Error(
-                    f"{shown_as} unpacks past its limit of {show_size(limit)} or {MAX_MEMBERS:,} files; "
-                    "unpack it yourself and import the folder"
-                )
-            if content is None:
+        for member in _members(archive):
+            path = _path_of(member.name, shown_as)
+            if member.copy_of:
+                original = folder / _path_of(member.copy_of, shown_as)
+                budget.spend(original.stat().st_size, shown_as)
+                with original.open("rb") as content:
+                    _write(content, folder / path)
                 continue
-            path = "/".join(part for part in name.replace("\\", "/").split("/") if part != ".")
-            if not is_source_name(path):
-                raise Error(f"{shown_as} holds {printable(name[:200])}, which escapes its folder; repack it")
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with content, (folder / path).open("wb") as file:
-                shutil.copyfileobj(content, file, 1024 * 1024)
+            budget.spend(member.size, shown_as)
+            if member.content:
+                _write(member.content, folder / path)
+            elif member.link_to:
+                links[path] = member.link_to
     except _DAMAGE as error:
-        cause = str(error).partition("\n")[0].rstrip(":")
-        raise Error(f"{shown_as} is not a whole .tar.gz or .zip ({cause}); copy or pack it again") from None
+        if isinstance(error, OSError) and error.errno in _NOT_THE_ARCHIVES_FAULT:
+            raise
+        detail = (getattr(error, "strerror", None) or str(error)).partition("\n")[0].rstrip(":")
+        raise BadArchive(
+            shown_as, f"it is not a whole zip or tar archive ({detail})", "copy or pack it again"
+        ) from None
+    return links
 
 
-def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    if zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for info in zipped.infolist():
-                yield info.filename, info.file_size, None if info.is_dir() else zipped.open(info)
-    else:
-        with tarfile.open(archive) as tarred:
-            for member in tarred:
-                yield member.name, member.size, tarred.extractfile(member) if member.isfile() else None
+def _path_of(name: str, shown_as: str) -> str:
+    parts = (part for part in name.replace("\\", "/").rstrip("/").split("/") if part != ".")
+    path = printable("/".join(parts))
+    if path and not is_source_name(path):
+        raise BadArchive(
+            shown_as, f"it holds {path[:200]}, which escapes its folder", "pack it with relative paths"
+        )
+    return path
+
+
+def _write(content: IO[bytes], path: Path) -> None:
+    if os.fspath(path) != getattr(content, "name", None):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with content, path.open("wb") as file:
+            shutil.copyfileobj(content, file, _CHUNK_BYTES)
+
+
+def _members(archive: Path) -> Iterator[_Member]:
+    with archive.open("rb") as file:
+        magic = file.read(8)
+        file.seek(0)
+        if magic.startswith((b"PK\3\4", b"PK\5\6")):
+            yield from _zip_members(file)
+            return
+        opening = (opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start))
+        yield from _tar_members(next(opening, lambda plain: plain)(file))
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if info.filename.endswith(("/", "\\")):
+                yield _Member(info.filename)
+            elif stat.S_ISLNK(info.external_attr >> 16):
+                with archive.open(info) as target:
+                    yield _Member(info.filename, link_to=os.fsdecode(target.read(_MAX_LINK_BYTES)))
+            else:
+                yield _Member(info.filename, info.file_size, archive.open(info))
+
+
+class _Watched:
+    """A stream that remembers its last read. `tarfile` ends in silence at a header that is cut or damaged."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.seek = stream.seek
+        self.tell = stream.tell
+        self.last = b""
+
+    def read(self, size: int) -> bytes:
+        if size > 4 * _CHUNK_BYTES:
+            raise tarfile.ReadError("a header is too long")
+        self.last = self._stream.read(size)
+        return self.last
+
+
+def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
+    watched: Any = _Watched(stream)
+    with tarfile.open(fileobj=watched, mode="r:") as archive:
+        for member in archive:
+            if member.isfile():
+                yield _Member(member.name, member.size, archive.extractfile(member))
+            elif member.islnk():
+                yield _Member(member.name, copy_of=member.linkname)
+            else:
+                yield _Member(member.name, member.size, link_to=member.linkname if member.issym() else None)
+    if watched.last != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("it is cut short, or a header is damaged")
+    padding = stream.read(_CHUNK_BYTES)
+    if padding.strip(b"\0") or stream.read(1):
+        raise tarfile.ReadError("something follows its end")

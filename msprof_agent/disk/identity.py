@@ -28,7 +28,8 @@ _START_INFO = re.compile(r"start_info(\.\d+)?")
 _INFO = re.compile(r"info\.json(\.\d+)?")
 _WORKER_NAME = re.compile(r"(.+)_\d+_\d{14,17}_ascend_pt")
 """torch_npu names a worker's folder for its host, its process and the time, unless it is told a name."""
-_MAIN_PARSED_FILE = re.compile(r"kernel_details\.csv|op_summary.*\.csv|communication\.json")
+_RANK_IN_NAME = re.compile(r"profiler(?:_info)?_(\d+)")
+_MAIN_TEXT = re.compile(r"kernel_details\.csv|op_summary.*\.csv|communication\.json")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -61,7 +62,7 @@ def origin_of(root: Path, run: str, files: RunFiles) -> Origin:
     origin = _stated_origin(root, identity_files(files))
     if not files.is_parsed:
         return origin
-    marks = (*origin.marks[: MAX_MARKS - 1], *_content_marks(root, files.parsed))
+    marks = (*origin.marks[: MAX_MARKS - 1], *content_marks(root, files))
     host = origin.host or _host_in_database(root, files.parsed) or _host_in_name(root / run)
     return Origin(marks, host, origin.booted_at, has_started=True)
 
@@ -138,16 +139,22 @@ def _mark(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
-def _content_marks(root: Path, parsed: list[str]) -> list[str]:
-    """A mark for each main file, so that a database is known again when it is given without its folder."""
-    marks = []
-    for path in sorted(parsed):
-        if is_database(base_name(path)) or _MAIN_PARSED_FILE.fullmatch(base_name(path)):
-            with suppress(OSError):
-                size, head, tail = _ends_of(root, path)
-                middle = _read(root, path, size // 2, _SAMPLE_BYTES)
-                marks.append(_mark(b"%d" % size + head + middle + tail))
-    return marks[:1]
+def content_marks(root: Path, files: RunFiles) -> list[str]:
+    """The mark of a run's parsed output, if it has any.
+
+    It is made from the main file alone, so that a database is known again when it is given without its
+    folder, and from the rank that the names state.
+    """
+    databases = sorted(path for path in files.parsed if is_database(base_name(path)))
+    texts = sorted((path for path in files.parsed if _MAIN_TEXT.fullmatch(base_name(path))), reverse=True)
+    for path in (*databases, *texts):
+        names = [path] if databases else sorted(files.worker)
+        ranks = [match[1] for name in names if (match := _RANK_IN_NAME.search(base_name(name)))]
+        with suppress(OSError):
+            size, head, tail = _ends_of(root, path)
+            middle = _read(root, path, size // 2, _SAMPLE_BYTES)
+            return [_mark(f"{size} {ranks}".encode() + head + middle + tail)]
+    return []
 
 
 def _host_in_database(root: Path, parsed: list[str]) -> str:

@@ -24,7 +24,6 @@ from typing import NamedTuple
 from msprof_agent.records.streams import PRODUCER_FILE, is_record_file, split_generation
 
 MAX_DEPTH = 32
-ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
 FRAMEWORK = "FRAMEWORK"
 TORCH_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 MSPROF_OUTPUT = "mindstudio_profiler_output"
@@ -96,6 +95,10 @@ def is_rank_file(name: str) -> bool:
 def is_database(name: str) -> bool:
     """Whether this names a database of Huawei's parser, for one rank or for a cluster."""
     return bool(_RANK_DATABASE.fullmatch(name) or _CLUSTER_DATABASE.fullmatch(name))
+
+
+def is_cluster_database(name: str) -> bool:
+    return bool(_CLUSTER_DATABASE.fullmatch(name))
 
 
 def is_litter(name: str) -> bool:
@@ -177,6 +180,8 @@ class Tree:
         self._on_error = on_error
         self._lister = lister
         self._listings: dict[str, Listing] = {}
+        self.searched: list[str] = []
+        """The folders that `runs` looked in, less the raw runs."""
         self.orphans: list[str] = []
         """The workers that `runs` found with a `FRAMEWORK/` and no run."""
         self.links: list[str] = []
@@ -197,6 +202,7 @@ class Tree:
         if self._is_raw_run(folder):
             return [folder]
         listing = self.listing(folder)
+        self.searched.append(folder)
         self.links += (os.path.join(folder, name) for name in listing.links)
         found = self._runs_below(folder)
         if any(map(is_record_file, listing.files)) and not _is_inside_a_run(folder):
@@ -343,25 +349,6 @@ class Tree:
 def _is_inside_a_run(folder: str) -> bool:
     """A run's parts fill up while it is listed, and must not be taken for runs of their own."""
     return bool(_PART.fullmatch(os.path.basename(folder.removesuffix("/data"))))
-
-
-def runs_and_archives(path: Path, on_error: OnError | None) -> tuple[Path, list[str], list[Path]]:
-    """What a path that someone gave to `import` holds: a root, the runs below it, and archives."""
-    path = path.resolve()
-    if not path.is_dir():
-        if is_database(path.name):
-            return path.parent, [path.name], []
-        return path.parent, [], [path]
-    if path.name in (TORCH_OUTPUT, MSPROF_OUTPUT):
-        path = path.parent
-    root = path
-    runs = list(find_runs(path, on_error))
-    if "" in runs:
-        root = path.parent
-        runs = [os.path.join(path.name, run).rstrip("/") for run in runs]
-    inside = tuple(f"{root / run}/" for run in runs)
-    named = (path / name for name in files_below(path, on_error) if name.endswith(ARCHIVE_SUFFIXES))
-    return root, runs, [archive for archive in named if not str(archive).startswith(inside)]
 
 
 @contextmanager

@@ -101,6 +101,9 @@ class Mirror:
                 ledger.repairs += 1
             source.cover(start, end)
 
+    def read(self, ledger: Ledger, name: str, offset: int, size: int) -> bytes:
+        return self._disk.read(self._folder(ledger).raw / name, offset, size)
+
     def publish(self) -> set[Key]:
         """Show progress. That a node has closed is shown only by `checkpoint`, once it is durable."""
         shown = {key for key in self._unpublished if not self._ledgers[key].closed}

@@ -228,12 +228,16 @@ class Schedule:
     def _check_the_end(self):
         status = self.world.status()
         moves = self.producer.moves
-        forgot_a_name = self.faults["restore"] and (moves["rename"] or moves["copy"])
+        # An agent that is restored from an image forgets under which name, or whether, it sent a run.
+        forgot_a_name = self.faults["restore"] and (
+            moves["rename"] or moves["copy"] or len(self.world.nodes) > 1
+        )
         if status.verdict == "complete":
             self._check_complete()
         else:
             assert moves["alter"] or moves["age out"] or forgot_a_name, status.problems
-            assert status.verdict == "incomplete"
+            # An altered run no longer agrees with its copy, which then counts as a run that was cut.
+            assert status.verdict == "incomplete" or (moves["alter"] and moves["copy"])
         if not moves["alter"]:
             names = [name for name, _ in self._counted()]
             assert len(names) == len(set(names)), "a slice counts twice"
