@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 
-from msprof_agent.disk.archives import pack, unpack
-from msprof_agent.disk.runs import run_files, runs_and_archives
+from msprof_agent.disk.archives import unpack
+from msprof_agent.disk.uploads import pack_upload
 from msprof_agent.errors import Error, NotFound, UsageError
 from msprof_agent.net import Address, client_tls
 from msprof_agent.protocol.alerts import Alert, WatchedJob
@@ -129,20 +129,13 @@ class Remote:
             return msgspec.json.decode(response.headers["Msprof-Export"], type=Exported)
 
     def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
-        total = Imported()
-        for shown, upload in (found for path in paths for found in _uploads(path, total.skipped)):
-            self._progress(f"uploading {shown}")
-            try:
-                part = msgspec.json.decode(
-                    self._read("POST", _path(capture, "/import"), upload), type=Imported
-                )
-            except Error as error:
-                raise type(error)(f"{shown}: {error}") from None
-            total = Imported(
-                total.runs + part.runs, total.known_runs + part.known_runs, total.skipped + part.skipped
-            )
+        with tempfile.TemporaryFile() as upload:
+            self._progress("packing the upload")
+            pack_upload(paths, upload)
+            self._progress(f"uploading {show_size(upload.tell())}")
+            answer = self._read("POST", _path(capture, "/import"), upload)
         self.wait(capture)
-        return total
+        return msgspec.json.decode(answer, type=Imported)
 
     def rebuild(self, capture: str) -> None:
         self._read("POST", _path(capture, "/rebuild"), {})
@@ -213,16 +206,3 @@ def _failure(response: HTTPResponse, address: Address) -> Error:
         return Error(f"{address} answered {response.status} {response.reason}; check --server, and its log")
     hint = ", with --token-file" if response.status == 401 else ""
     return {400: UsageError, 404: NotFound}.get(response.status, Error)(message + hint)
-
-
-def _uploads(path: Path, skipped: list[str]) -> Iterator[tuple[Path, IO[bytes]]]:
-    root, runs, archives = runs_and_archives(path, lambda error: skipped.append(str(error)))
-    if not runs and not archives:
-        raise Error(f"no run in {path}; give PROF_* or JOB* folders, or any above them")
-    if runs:
-        with tempfile.TemporaryFile() as packed:
-            pack(root, dict.fromkeys(file for run in runs for file in run_files(root, run)), packed)
-            yield path, packed
-    for archive in archives:
-        with archive.open("rb") as file:
-            yield archive, file
