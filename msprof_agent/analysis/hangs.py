@@ -18,9 +18,16 @@ Overlaps = Callable[[Arrival, Meeting], bool]
 """Says whether the rank of an arrival usually goes on to such a meeting while that operation is open."""
 
 _WAITERS_SHOWN = 7
+_CLEARLY_EARLIER_NS = 1_000_000
+"""Hosts that are killed together stop within about this time of each other, by their own clocks."""
 _HISTORY = 64
 """So many of a rank's last operations of one kind show whether it works on while they are open."""
 
+_LAST_LAUNCHES = """
+    SELECT rank, max(launch_ns - clock_offset_ns)
+    FROM (SELECT run_id, start_ns AS launch_ns FROM stored_launches
+          UNION ALL SELECT run_id, launch_ns FROM stored_rank_ops JOIN members USING (member))
+    JOIN ranks USING (run_id) WHERE job = ? AND launch_ns IS NOT NULL GROUP BY rank"""
 _OPEN_PLANES = """
     SELECT DISTINCT plane_id FROM stored_rank_tasks
     JOIN (SELECT unnest(?) AS member, unnest(?) AS own_seq) USING (member, own_seq)
@@ -50,7 +57,7 @@ def find_hangs(
 
     causes = find_causes(stalled, standstill, partial(_overlaps, tables, job))
     proven = any(_is_seen(meeting, standstill) for meeting in stalled)
-    if not proven and not _launches_single_out(causes, stalled, job):
+    if not proven and not _launches_single_out(causes, stalled, job, _last_launches(tables, job)):
         return [], [_note(stalled, standstill)]
     return [_finding(tables, job, causes, stalled, standstill)], []
 
@@ -62,7 +69,13 @@ def find_causes(stalled: list[Meeting], standstill: Standstill, overlaps: Overla
     for meeting in stalled:
         for rank in meeting.absent - standstill.obscured:
             missed[rank].append(meeting)
-    if causes := missed.keys() - waits.keys():
+
+    causes = missed.keys() - waits.keys()
+    perhaps_waiting = causes & _last_launched_for_unseen(standstill)
+    if perhaps_waiting:
+        # Had such a rank waited, the rank that it waited for would be among the causes too.
+        return causes if len(causes) == 1 and standstill.all_captured else set()
+    if causes:
         return causes
     if causes := _awaited_unseen(stalled, standstill) - waits.keys() - standstill.obscured:
         return causes
@@ -94,31 +107,41 @@ def _stalled_ns(meeting: Meeting, standstill: Standstill) -> int:
 
 
 def _waits(standstill: Standstill) -> dict[int, list[Arrival]]:
-    """Return, by rank, the operations that hold it up or may do so.
+    """Return, by rank, the operations that hold it up.
 
     A rank with no whole log may have finished an operation that all have launched. That holds it only if
-    another member is stuck before it, or if it was the rank's last and has members that are not seen.
+    a member is stuck before it.
     """
     waits: dict[int, list[Arrival]] = defaultdict(list)
-    undecided = []
+    launched_by_all = []
     for meeting in standstill.meetings:
-        if meeting.absent or _is_seen(meeting, standstill):
-            for rank, arrival in meeting.inside.items():
-                if meeting.absent or rank in standstill.logged or rank not in _awaited(meeting, standstill):
-                    waits[rank].append(arrival)
-        else:
-            undecided.append(meeting)
+        if not meeting.absent and not _is_seen(meeting, standstill):
+            launched_by_all.append(meeting)
+            continue
+        # A rank that has only launched the operation, while others wait for it there, is not inside yet.
+        outside = set() if meeting.absent else set(_awaited(meeting, standstill)) - standstill.logged
+        for rank in meeting.inside.keys() - outside:
+            waits[rank].append(meeting.inside[rank])
 
     def is_behind_a_wait(arrival: Arrival) -> bool:
         return any(wait.since_ns < arrival.since_ns for wait in waits.get(arrival.rank, ()))
 
-    for meeting in undecided:
-        held = any(map(is_behind_a_wait, meeting.inside.values()))
-        for rank, arrival in meeting.inside.items():
-            is_last = arrival.since_ns >= standstill.active_ns[rank]
-            if held or (meeting.unseen and is_last):
+    for meeting in launched_by_all:
+        if any(map(is_behind_a_wait, meeting.inside.values())):
+            for rank, arrival in meeting.inside.items():
                 waits[rank].append(arrival)
     return dict(waits)
+
+
+def _last_launched_for_unseen(standstill: Standstill) -> set[int]:
+    """Return the ranks whose last act was to launch an operation with a partner that is not seen."""
+    return {
+        rank
+        for meeting in standstill.meetings
+        if meeting.unseen
+        for rank, arrival in meeting.inside.items()
+        if arrival.since_ns >= standstill.active_ns[rank]
+    }
 
 
 def _awaited(meeting: Meeting, standstill: Standstill) -> list[int]:
@@ -153,20 +176,29 @@ def _overlaps(tables: CaptureTables, job: JobInfo, wait: Arrival, missed: Meetin
     return share is not None and share >= 1 / 2
 
 
-def _launches_single_out(causes: set[int], stalled: list[Meeting], job: JobInfo) -> bool:
+def _last_launches(tables: CaptureTables, job: JobInfo) -> dict[int, int]:
+    return dict(tables.execute(_LAST_LAUNCHES, job.name).fetchall())
+
+
+def _launches_single_out(
+    causes: set[int], stalled: list[Meeting], job: JobInfo, last_launch_ns: dict[int, int]
+) -> bool:
     """Say whether launches alone are enough to name the causes.
 
     A job that is killed, or whose data is cut off, also leaves some ranks behind the others. But those are
-    scattered, while a hang leaves a few ranks of one node behind and all the others waiting alike.
+    scattered and launch to the last, while in a hang a few ranks of one node fall silent first, and the
+    others go on until they all wait alike.
     """
     if len({job.workers[rank].node for rank in causes}) != 1:
         return False
     if len(job.workers) > 2 and 2 * len(causes) >= len(job.workers):
         return False
-    furthest: dict[str, Meeting] = {}
-    for meeting in sorted(stalled, key=lambda meeting: meeting.first.seq):
-        if not meeting.first.p2p and meeting.absent & causes:
-            furthest[meeting.first.group_id] = meeting
+    missed = [meeting for meeting in stalled if meeting.absent & causes]
+    waiters_ns = max(last_launch_ns.get(rank, 0) for meeting in missed for rank in meeting.inside)
+    head_start_ns = waiters_ns - max(last_launch_ns.get(rank, 0) for rank in causes)
+    if head_start_ns <= 0 or (len(missed) == 1 and head_start_ns < _CLEARLY_EARLIER_NS):
+        return False
+    furthest = {meeting.first.group_id: meeting for meeting in missed if not meeting.first.p2p}
     return all(len(meeting.inside) > len(meeting.absent - causes) for meeting in furthest.values())
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from msprof_agent.job.catalog import JobInfo, Worker
+from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
 
 
@@ -55,6 +55,7 @@ class Standstill:
     """The ranks whose device logs are whole."""
     obscured: set[int] = field(default_factory=set)
     """The ranks that may be waiting in an operation that no meeting shows."""
+    all_captured: bool = True
     active_ns: dict[int, int] = field(default_factory=dict)
     """When each rank last launched, began or ended an operation."""
     watched_ns: dict[int, int] = field(default_factory=dict)
@@ -122,7 +123,9 @@ def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standsti
         return Standstill()
     members = [_Progress(**row) for row in tables.stream(_PROGRESS, job.name)]
     series: dict[tuple[str, bool], list[_Progress]] = defaultdict(list)
-    standstill = Standstill(watched_ns=_watched_until(tables, job, now))
+    standstill = Standstill(
+        all_captured=len(job.workers) == job.world_size, watched_ns=_watched_until(tables, job, now)
+    )
     for member in members:
         if member.active_ns is not None:
             standstill.active_ns[member.rank] = max(
@@ -238,18 +241,28 @@ class _MeetingReader:
         if not any(member.p2p and member.unfinished for member in members):
             return []
         logged = self.standstill.logged
-        meetings = []
+        pending = []
         for *columns, started, peer, partners in self.tables.execute(_P2P_ARRIVALS, self.job.name).fetchall():
             arrival = Arrival(*columns)
-            if arrival.rank in logged and not started:
-                continue
-            meeting = Meeting({arrival.rank: arrival})
             others = self.rosters[arrival.group_id] - {arrival.rank}
             if peer is None and len(others) == 1:
                 [peer] = others
+            if started or arrival.rank not in logged:
+                pending.append((arrival, peer, partners))
+        # The AI CPU writes an operation's peer on the device, so that can be as far behind as the log is.
+        aimless = {(arrival.rank, arrival.group_id) for arrival, peer, _ in pending if peer is None}
+        # Only a channel with a measured end shows that its two ranks count alike.
+        counted = {
+            (member.rank, member.group_id) for member in members if member.p2p and member.finished >= 0
+        }
+        seen = counted - aimless
+
+        meetings = []
+        for arrival, peer, partners in pending:
+            meeting = Meeting({arrival.rank: arrival})
             if partners:
                 meeting.absent = {rank for rank, began in partners if rank in logged and not began}
-            elif peer in self.recorded[arrival.group_id] and self._would_show(peer, arrival.since_ns):
+            elif (peer, arrival.group_id) in seen and self._would_show(peer, arrival.since_ns):
                 meeting.absent = {peer}
             else:
                 meeting.unseen = {peer}
@@ -289,9 +302,7 @@ class _MeetingReader:
 
     def _would_show(self, rank: int, since_ns: int) -> bool:
         """Say whether the rank's data would show it in an operation that began at this time."""
-        worker: Worker = self.job.workers[rank]
-        if worker.run.doubtful_groups:
+        run = self.job.workers[rank].run
+        if run.doubtful_groups:
             return False
-        if worker.run.ended_ns is not None:
-            return self.standstill.watched_ns[rank] >= since_ns
-        return True
+        return run.ended_ns is None or self.standstill.watched_ns[rank] >= since_ns

@@ -20,9 +20,9 @@ def meeting(inside, absent=(), unseen=(), since_ns=10, p2p=False, waited_for=Non
     return Meeting(arrivals, set(absent), set(unseen))
 
 
-def causes(*meetings, logged=EVERYONE, obscured=(), overlapping=()):
+def causes(*meetings, logged=EVERYONE, obscured=(), overlapping=(), all_captured=True):
     active_ns = {rank: arrival.since_ns for one in meetings for rank, arrival in one.inside.items()}
-    standstill = Standstill(list(meetings), set(logged), set(obscured), active_ns)
+    standstill = Standstill(list(meetings), set(logged), set(obscured), all_captured, active_ns)
     return find_causes(list(meetings), standstill, lambda wait, _: wait.rank in overlapping)
 
 
@@ -62,7 +62,10 @@ def test_a_launch_that_all_made_excuses_a_rank_only_behind_a_wait():
 
 
 def test_a_rank_whose_last_launch_has_unseen_members_may_be_waiting_for_them():
-    assert causes(meeting([1], unseen=[None], since_ns=5), meeting([0], absent=[1]), logged=[]) == set()
+    unanswered = meeting([1], unseen=[None], since_ns=5, p2p=True)
+    assert causes(unanswered, meeting([0], absent=[1]), logged=[], all_captured=False) == set()
+    assert causes(unanswered, meeting([0], absent=[1, 2]), logged=[]) == set()
+    assert causes(unanswered, meeting([0], absent=[1]), logged=[]) == {1}
 
 
 BASE = Job(nodes=2, devices=4, steps=6, layers=2, kernels=1)
@@ -102,6 +105,13 @@ def test_a_live_hang_is_judged_from_launches_once_it_has_lasted(tmp_path):
     [finding], _ = hangs(store, live_for=60)
     assert finding.ranks == [6]
     assert "rank 6 (node1, device 2) never launched" in finding.summary
+
+
+def test_peers_that_the_ai_cpu_has_not_written_yet_accuse_no_innocent_rank(tmp_path):
+    layout = {"shape": "pipeline", "nodes": 4, "stages": 4, "micro_batches": 4, "steps": 4, "kernels": 2}
+    job = replace(KILLED, **layout, mode="expanded+graph+aicpu", hung_rank=12, seed=946)
+    findings, _ = hangs(simulated(tmp_path, job), live_for=60)
+    assert [finding.ranks for finding in findings] in ([], [[12]])
 
 
 def test_device_logs_that_are_behind_are_no_hang(tmp_path):
