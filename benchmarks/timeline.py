@@ -36,8 +36,8 @@ def seconds_to_open(page, address):
 
 
 def slowest_zoom(page):
-    """The ruler's steps are awaited first, since finding them takes a core."""
-    page.locator("#timeline[data-steps]").wait_for(timeout=300_000)
+    """The steps and the findings are awaited first, since working them out takes both cores."""
+    page.locator("#timeline[data-landmarks]").wait_for(timeout=300_000)
     return max(page.evaluate(_SECONDS_UNTIL_PAINTED, key) for key in "w" * ZOOMS + "s" * ZOOMS)
 
 

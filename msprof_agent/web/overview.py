@@ -6,6 +6,7 @@ import msgspec
 
 from msprof_agent.protocol.status import CaptureState, NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.text import fold_numbers
 
 _NO_BROKER = (
@@ -68,7 +69,9 @@ def node_row(status: NodeStatus, *, has_broker: bool) -> NodeRow:
         return NodeRow(status.node, "unknown", status.version)
     if not status.online:
         return NodeRow(status.node, "offline", status.version)
-    uses = [CaptureUse(capture, _doing(state)) for capture, state in status.captures.items()]
+    uses = [
+        CaptureUse(name, _doing(state)) for name, state in status.captures.items() if state.phase != "ended"
+    ]
     return NodeRow(status.node, "online", status.version, uses, status.uplink, status.counters.spool_bytes)
 
 
@@ -78,6 +81,7 @@ def _entry(status: CaptureStatus) -> CaptureEntry:
 
 
 def _doing(state: CaptureState) -> str:
-    if not state.devices:
+    devices = set(state.devices) - {HOST_DEVICE}
+    if not devices:
         return state.phase
-    return f"{state.phase} on devices {fold_numbers(state.devices)}"
+    return f"{state.phase} on devices {fold_numbers(devices)}"

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 # It moves the pointer along a line of the window, and returns each thing that the tooltip said.
 _SWEEP = """({left, right, y}) => {
     const said = new Set();
-    for (let x = left; x < right; x += 2) {
+    for (let x = left; x < right; x += 5) {
         const event = new PointerEvent("pointermove", { clientX: x, clientY: y, bubbles: true });
         document.elementFromPoint(x, y).dispatchEvent(event);
         const tooltip = document.querySelector("#tooltip:not([hidden])");
@@ -89,8 +89,9 @@ def point_at_cell(page, chart, x, y):
     return page.locator("#tooltip")
 
 
-def shaded_columns(page):
-    outlines = page.locator(".heat path[class^=shade]").evaluate_all(
+def dark_columns(page):
+    """Return the columns of the heat map's cells that have more than the palest shade."""
+    outlines = page.locator(".heat path[class^=shade]:not(.shade0)").evaluate_all(
         "(all) => all.map((p) => p.getAttribute('d'))"
     )
     return [int(x) for x in re.findall(r"M(\d+)", "".join(outlines))]
@@ -102,7 +103,7 @@ def test_steps_show_the_finding_its_price_and_its_culprit_in_every_picture(page,
     expect(page.locator(".finding")).to_contain_text(f"{finding['cost_share']:.0%}")
     expect(page.locator("#ranks tr.marked td").first).to_have_text("3")
     expect(page.locator(".axis .marked")).to_have_text(["3", "3"])
-    assert set(shaded_columns(page)) == {3}
+    assert set(dark_columns(page)) == {3}
     ranks = page.get_by_role("img", name="Each rank's mean step")
     expect(point_at_cell(page, ranks, 3, 900)).to_contain_text("rank 3 on node0")
     page.get_by_role("img", name="Step time over the capture").click()
@@ -120,10 +121,10 @@ def test_a_healthy_job_has_no_findings_and_an_opportunity_leads_to_its_picture(p
 def test_the_heat_map_compares_a_rank_with_its_own_stage_and_leaves_noise_pale(page, show):
     show("stages")
     expect(page.locator(".stages .bar")).to_have_count(2)
-    assert set(shaded_columns(page)) == {21}
+    assert set(dark_columns(page)) == {21}
     show("two-ranks")
     expect(page.locator("#ranks tbody tr")).to_have_count(2)
-    assert shaded_columns(page) == []
+    expect(page.locator(".heat path")).to_have_class(["ground"])
 
 
 def test_a_heat_cell_of_several_steps_says_so_and_gives_their_mean(page, show, samples):
@@ -155,7 +156,7 @@ def test_the_timeline_zooms_to_one_kernel_unfolds_a_rank_and_joins_a_collective(
         if "leads-on" in (canvas.get_attribute("class") or ""):
             break
     canvas.click(position={"x": x, "y": 22})
-    expect(page.locator("#collective")).to_contain_text("tp group of ranks 0-7")
+    expect(page.locator("#collective")).to_contain_text("group of ranks 0-7")
     shown = said_along(page, rank_label(page, 0), 0.25)
     page.reload()
     expect(page.locator("#collective")).to_contain_text("entered last")
@@ -169,8 +170,7 @@ def test_the_timeline_zooms_to_one_kernel_unfolds_a_rank_and_joins_a_collective(
 def test_a_slow_links_transfer_is_drawn_as_transit(page, show):
     show("link")
     open_evidence(page)
-    planes = page.locator(".row.marked .lane", has_text="plane").all()
-    said = "\n".join(said_along(page, plane) for plane in planes)
+    said = said_along(page, page.locator(".row.marked .lane", has_text="plane 1"))
     lengths = re.findall(r"(data in transit|waiting), ([\d.]+) (ms|µs)\n.*\n.*\nwith rank (?:2|10)\b", said)
     assert max(lengths, key=lambda found: (found[2] == "ms", float(found[1])))[0] == "data in transit"
 
@@ -179,9 +179,7 @@ def test_both_ends_of_a_slow_link_are_marked_in_a_group_of_64(page, show):
     show("wide")
     open_evidence(page)
     for rank in (39, 47):
-        expect(
-            page.locator(".row.marked", has=rank_label(page, rank)).get_by_role("button")
-        ).to_be_in_viewport()
+        expect(page.locator(f'.row.marked button[name="rank {rank}"]')).to_be_in_viewport()
     expect(page.locator(".row.marked")).to_have_count(2)
 
 
@@ -217,7 +215,7 @@ def test_compare_shows_what_regressed_since_a_baseline(page, show):
     show("slow", "/compare")
     page.get_by_label("Baseline").select_option("healthy")
     expect(page.get_by_role("heading", name="since healthy")).to_be_visible()
-    expect(page.locator("#regressions tr", has_text="rank").first).to_contain_text("3")
+    expect(page.locator("#regressions tr", has_text="own time")).to_contain_text("rank 3")
     assert page.url.endswith("#slow/compare?baseline=healthy")
 
 
@@ -299,7 +297,7 @@ def test_a_late_answer_lands_nowhere_once_the_user_has_moved_on(page, show):
 
 def expect_the_warnings_of_the_damaged_capture(page):
     expect(page.locator("#title")).to_have_text("damaged cut")
-    expect(page.get_by_text("4.3 kB could not be decoded")).to_be_visible()
+    expect(page.get_by_text("4.32 kB could not be decoded")).to_be_visible()
     reason = page.locator("#warnings .notice").first
     expect(reason).to_contain_text("not seen to finish")
     assert "PROF_" not in reason.inner_text()

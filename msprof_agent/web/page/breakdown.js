@@ -56,8 +56,9 @@ export function stepLegend(step) {
  * @param {{title: string, step: Api.Breakdown | null, marked?: boolean, href?: string}[]} chart.columns
  * @param {Tick[]} chart.across
  * @param {string} chart.acrossTitle
+ * @param {import("./plot.js").Bracket[]} [chart.brackets]
  */
-export function stepColumns({ label, columns, across, acrossTitle }) {
+export function stepColumns({ label, columns, across, acrossTitle, brackets }) {
   const top = HEADROOM * columns.reduce((longest, { step }) => Math.max(longest, step?.step_ns ?? 0), 1);
   const gap = columns.length > MOST_COLUMNS_WITH_GAPS ? 0 : 0.08;
   /** @type {Record<string, string>} */
@@ -87,7 +88,7 @@ export function stepColumns({ label, columns, across, acrossTitle }) {
   };
   const down = amountTicks(top, CHART_ROWS, showTime);
   const size = { columns: columns.length, rows: CHART_ROWS, heightPx: CHART_HEIGHT_PX };
-  return plot({ label, ...size, shapes, across, acrossTitle, down, read });
+  return plot({ label, ...size, shapes, across, acrossTitle, brackets, down, read });
 }
 
 /**

@@ -51,6 +51,8 @@ export class CaptureView {
   #content = box("tab");
   /** @type {Api.CaptureStatus | undefined} */
   #status;
+  /** @type {Tab | undefined} */
+  #tab;
 
   /**
    * @param {string} name
@@ -88,6 +90,10 @@ export class CaptureView {
       return target;
     });
     fill(this.#tabs, links);
+    if (shown !== this.#tab) {
+      this.#tab = shown;
+      window.scrollTo(0, 0);
+    }
     this.#tabScope.close();
     this.#tabScope = new Scope(this.#scope);
     const status = () => this.#status ?? first;

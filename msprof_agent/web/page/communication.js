@@ -31,7 +31,8 @@ export function communicationSections({ report, links }, summary) {
       ownLinks.length > 0 ? box("side-by-side", linkMatrix(ownLinks), linkTable(ownLinks)) : noLinks,
     ),
     section("Time inside collectives", waitTable(ranks, culpritsOf(report, summary.job))),
-    report.planes.length > 0 && section("Planes", planeTable(report.planes)),
+    report.planes.length > 0 &&
+      section(report.jobs.length > 1 ? "Planes of all jobs" : "Planes", planeTable(report.planes)),
   ];
 }
 

@@ -79,34 +79,33 @@ function diffSections(diff) {
   const others = diff.changes.filter((change) => !change.regression);
   const found = regressions.length > 0 ? count(regressions.length, "regression") : "No regression";
   return [
-    diff.summary.length > 0 && section("The step", changeTable("summary", diff.summary, diff.threshold)),
+    diff.summary.length > 0 && section("The step", changeTable("summary", diff.summary, diff)),
     section(
       `${found} since ${diff.before}`,
       hint(
         `Of ${count(diff.compared, "mean")}, those that moved by less than ${showShare(diff.threshold)} are left out.`,
       ),
-      regressions.length > 0 && changeTable("regressions", regressions, diff.threshold),
+      regressions.length > 0 && changeTable("regressions", regressions, diff),
     ),
-    others.length > 0 && section("Other changes", changeTable("changes", others, diff.threshold)),
+    others.length > 0 && section("Other changes", changeTable("changes", others, diff)),
   ];
 }
 
 /**
  * @param {string} id
  * @param {Api.Change[]} changes
- * @param {number} threshold
+ * @param {Api.Diff} diff
  */
-function changeTable(id, changes, threshold) {
+function changeTable(id, changes, diff) {
   return table(id, changes, [
-    { title: "Kind", value: (change) => change.kind },
-    { title: "What", value: (change) => change.name },
+    { title: "What", value: nameOf },
     amounts("Baseline", "before"),
     amounts("This capture", "after"),
     { title: "Per", value: (change) => change.per },
     {
       title: "Change",
       value: (change) => change.change,
-      show: (change) => changeOf(change, threshold),
+      show: (change) => changeOf(change, diff),
       numeric: true,
     },
   ]);
@@ -127,20 +126,30 @@ function amounts(title, side) {
   };
 }
 
+/** @param {Api.Change} change */
+function nameOf({ kind, name }) {
+  return kind === "step" ? name : `${kind} ${name}`;
+}
+
 /**
+ * A change has a colour only if the diff lists it as one that matters.
  * @param {Api.Change} found
- * @param {number} threshold
+ * @param {Api.Diff} diff
  */
-function changeOf({ change, before_ns, before_bytes, after_ns, after_bytes, regression }, threshold) {
-  if (change === null) {
-    if (after_ns === null && after_bytes === null) {
-      return "gone";
-    }
-    return before_ns === null && before_bytes === null ? "new" : "";
+function changeOf(found, diff) {
+  if ((found.before_ns ?? found.before_bytes) === null) {
+    return "new";
   }
-  const text = `${change < 0 ? "−" : "+"}${showShare(Math.abs(change))}`;
-  if (regression) {
-    return badge(text, "bad");
+  if ((found.after_ns ?? found.after_bytes) === null) {
+    return "gone";
   }
-  return badge(text, change < -threshold ? "good" : "quiet");
+  if (!found.change) {
+    return "";
+  }
+  const text = `${found.change < 0 ? "−" : "+"}${showShare(Math.abs(found.change))}`;
+  const listed = diff.changes.find(({ kind, name }) => kind === found.kind && name === found.name);
+  if (!listed) {
+    return badge(text, "quiet");
+  }
+  return badge(text, listed.regression ? "bad" : "good");
 }

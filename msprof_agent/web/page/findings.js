@@ -2,7 +2,7 @@
 
 import { addressOf } from "./address.js";
 import { box, element, hint, link, section } from "./dom.js";
-import { foldNumbers, sentence, showShare, showTime } from "./format.js";
+import { sentence, showShare, showTime } from "./format.js";
 import { badge, term } from "./glossary.js";
 
 /** These stop a job or hide part of it, so they come before anything that has a price. */
@@ -60,9 +60,6 @@ function weightOf(finding) {
  * @param {boolean} namesJob
  */
 function findingCard(finding, capture, namesJob) {
-  const operators = finding.operators.map(
-    ({ name, total_ns, peers_ns }) => `${name} ${showTime(total_ns)} against ${showTime(peers_ns)}`,
-  );
   return box(
     "card finding",
     price(finding.cost_share, "cost"),
@@ -76,7 +73,6 @@ function findingCard(finding, capture, namesJob) {
         namesJob && `${finding.job}: `,
         sentence(finding.summary),
       ),
-      operators.length > 0 && hint(`Compared with its peers: ${operators.join(", ")}.`),
       box(
         "leads",
         capture === null ? finding.evidence.map(evidenceText).join("; ") : leadsOf(finding, capture),
@@ -92,21 +88,9 @@ function findingCard(finding, capture, namesJob) {
 function leadsOf(finding, capture) {
   const { job, kind } = finding;
   const mark = finding.ranks.slice(0, MOST_MARKED).join();
-  const leads = finding.evidence.map((evidence) => {
-    const address = addressOf(capture, "timeline", {
-      job,
-      group: evidence.group_id,
-      seq: evidence.seq,
-      op: evidence.op_name,
-      rank: evidence.ranks[0] ?? finding.ranks[0],
-      mark,
-      unfold: kind === "slow_link" || finding.cause === "host" ? finding.ranks.slice(0, 2).join() : "",
-      rows: "members",
-      from: evidence.start_ns && BigInt(evidence.start_ns),
-      to: evidence.end_ns && BigInt(evidence.end_ns),
-    });
-    return link(address, evidenceText(evidence));
-  });
+  const leads = finding.evidence.map((evidence) =>
+    link(addressOf(capture, "timeline", evidenceView(finding, evidence)), evidenceText(evidence)),
+  );
   if (leads.length === 0) {
     leads.push(link(addressOf(capture, "timeline", { job, mark }), "See the timeline"));
   }
@@ -117,7 +101,30 @@ function leadsOf(finding, capture) {
     const show = kind === "stage_imbalance" ? "ranks" : "heat";
     leads.push(link(addressOf(capture, "", { job, heat: measureOf(finding), show }), "See all ranks"));
   }
-  return leads;
+  return [finding.evidence.length > 0 && "In the timeline:", ...leads];
+}
+
+/**
+ * Returns the options of the timeline that show one piece of evidence.
+ * @param {Api.Finding} finding
+ * @param {Api.Evidence} evidence
+ */
+function evidenceView({ job, kind, cause, ranks }, evidence) {
+  const lead = evidence.ranks.find((rank) => ranks.includes(rank)) ?? ranks[0];
+  // The rank that unfolds comes last of the marked ones, so that its lanes push no other out of view.
+  const others = ranks.filter((rank) => rank !== lead).slice(0, MOST_MARKED - 1);
+  return {
+    job,
+    group: evidence.group_id,
+    seq: evidence.seq,
+    op: evidence.op_name,
+    rank: lead ?? evidence.ranks[0],
+    mark: [...others, lead].join(),
+    unfold: kind === "slow_link" || cause === "host" ? lead : null,
+    rows: "members",
+    // A hang lasts far longer than anything around it, so only its beginning is worth showing.
+    ...(kind !== "hang" && stretchOf(evidence)),
+  };
 }
 
 /**
@@ -129,9 +136,20 @@ export function measureOf(finding) {
 }
 
 /** @param {Api.Evidence} evidence */
-function evidenceText({ op_name, seq, cost_ns, planes }) {
-  const onPlanes = planes.length > 0 ? `, planes ${foldNumbers(planes)}` : "";
-  return `${op_name} #${seq}: ${showTime(cost_ns)}${onPlanes}`;
+function evidenceText({ op_name, seq, cost_ns }) {
+  return `${op_name} #${seq}: ${showTime(cost_ns)}`;
+}
+
+/**
+ * Returns the time to show, with a margin. Without one, the timeline frames the collective itself.
+ * @param {Api.Evidence} evidence
+ */
+function stretchOf({ start_ns, end_ns }) {
+  if (start_ns === null || end_ns === null) {
+    return {};
+  }
+  const margin = (end_ns - start_ns) / 10;
+  return { from: BigInt(Math.round(start_ns - margin)), to: BigInt(Math.round(end_ns + margin)) };
 }
 
 /**

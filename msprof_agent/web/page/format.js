@@ -107,7 +107,7 @@ export function showNames(names, most = 6) {
 export function sentence(clause) {
   // A first word with a digit or an underscore is somebody's name, whose case matters.
   const opening = clause.replace(/^[a-z]+(?=[ ,:])/, (word) => word.charAt(0).toUpperCase() + word.slice(1));
-  return opening.endsWith(".") ? opening : `${opening}.`;
+  return /[.?]$/.test(opening) ? opening : `${opening}.`;
 }
 
 /**
@@ -122,5 +122,7 @@ function scaled(value, units) {
   while (power < units.length - 1 && Math.abs(value) >= 1000 ** (power + 1)) {
     power += 1;
   }
-  return `${(value / 1000 ** power).toFixed(Math.min(power, 1))} ${units[power]}`;
+  const amount = value / 1000 ** power;
+  const decimals = Math.abs(amount) < 10 ? 2 : 1;
+  return `${amount.toFixed(power === 0 ? 0 : decimals)} ${units[power]}`;
 }

@@ -83,7 +83,8 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
 
   const heightPx = Math.min(rows.length * ROW_PX, TALLEST_PX);
   const steps = rows.map((row) => `step ${row.first_step}`);
-  return plot({
+  const isBlank = Object.keys(shapes).length === 1;
+  const chart = plot({
     label: "Ranks by steps",
     columns: ranks.length,
     rows: rows.length,
@@ -94,4 +95,5 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
     down: cellTicks(steps, undefined, Math.max(heightPx / LABEL_PX, 1)),
     read,
   });
+  return [chart, isBlank && hint(`No rank differs from its peers in ${measure} time, in any step.`)];
 }

@@ -6,7 +6,7 @@ import { element, link } from "./dom.js";
 import { showSize, showTime } from "./format.js";
 import { term } from "./glossary.js";
 import { memorySection, operatorsSection } from "./operators.js";
-import { amountTicks, legend, plot, rectangle, roundInterval } from "./plot.js";
+import { amountTicks, legend, plot, rectangle, roundInterval, tickText } from "./plot.js";
 import { PATIENT_SECONDS, Scope } from "./scope.js";
 import { details } from "./tooltip.js";
 
@@ -51,7 +51,7 @@ function memoryCurve({ rank, slice_ns, allocated_bytes, reserved_bytes }) {
   const interval = roundInterval((columns * slice_ns) / TIME_TICKS);
   const across = Array.from({ length: Math.ceil((columns * slice_ns) / interval) }, (_, index) => ({
     at: (index * interval) / slice_ns,
-    text: index ? showTime(index * interval) : "0",
+    text: index ? tickText(showTime(index * interval)) : "0",
   }));
   /** @param {number} x */
   const read = (x) => ({

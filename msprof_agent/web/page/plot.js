@@ -6,6 +6,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @import { Content } from "./dom.js" */
 
 /** @typedef {{at: number, text: string, marked?: boolean}} Tick */
+/** @typedef {{text: string, columns: number}} Bracket It names a run of columns below the axis. */
 /** @typedef {{text: Content, href?: string}} Reading What a point of a chart says, and where a click leads. */
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -23,9 +24,22 @@ const WIDEST_COLUMN_PX = 72;
  * @param {Tick[]} chart.across
  * @param {Tick[]} chart.down
  * @param {string} chart.acrossTitle
+ * @param {Bracket[]} [chart.brackets]
  * @param {(column: number, row: number) => Reading | undefined} chart.read
  */
-export function plot({ label, columns, rows, heightPx, columnPx, shapes, across, down, acrossTitle, read }) {
+export function plot({
+  label,
+  columns,
+  rows,
+  heightPx,
+  columnPx,
+  shapes,
+  across,
+  down,
+  acrossTitle,
+  brackets = [],
+  read,
+}) {
   const picture = document.createElementNS(SVG, "svg");
   picture.setAttribute("viewBox", `0 0 ${columns} ${rows}`);
   picture.setAttribute("preserveAspectRatio", "none");
@@ -68,6 +82,7 @@ export function plot({ label, columns, rows, heightPx, columnPx, shapes, across,
     picture,
     box("axis-title", acrossTitle),
     box("axis across", ticks(across, "left", columns)),
+    brackets.length > 0 && box("brackets", brackets.map(bracket)),
   );
   frame.style.setProperty("--narrowest", `${columns}px`);
   frame.style.setProperty("--widest", `${columns * (columnPx ?? WIDEST_COLUMN_PX)}px`);
@@ -128,8 +143,16 @@ export function amountTicks(top, rows, format) {
   const interval = roundInterval(top / 5);
   return Array.from({ length: Math.floor(top / interval) + 1 }, (_, index) => ({
     at: rows * (1 - (index * interval) / top),
-    text: index ? format(index * interval) : "0",
+    text: index ? tickText(format(index * interval)) : "0",
   }));
+}
+
+/**
+ * Turns `1.50 s` into `1.5 s`, since a tick is a round number.
+ * @param {string} amount
+ */
+export function tickText(amount) {
+  return amount.replace(/[\d.]+/, (number) => String(Number(number)));
 }
 
 /**
@@ -141,6 +164,13 @@ export function legend(meanings) {
     element("span", {}, element("i", { className: `swatch ${className}` }), meaning),
   );
   return element("p", { className: "legend" }, entries);
+}
+
+/** @param {Bracket} given */
+function bracket({ text, columns }) {
+  const label = element("span", { title: text }, text);
+  label.style.flexGrow = String(columns);
+  return label;
 }
 
 /**

@@ -90,19 +90,29 @@ export class Scope {
     const state = box("", waiting(`Loading ${what}`));
     const content = box("content");
     let drawn = "";
+    let wanted = revision();
+    let restUntil = 0;
+    // The aggregator rests for as long as it has worked, so that an open tab cannot keep a core busy.
+    const pacedRevision = () => {
+      if (Date.now() >= restUntil) {
+        wanted = revision();
+      }
+      return wanted;
+    };
     const refresh = async () => {
-      const wanted = revision();
+      const began = Date.now();
       let answer = this.#answers.get(question.path);
       if (answer?.revision !== wanted) {
         answer = { revision: wanted, text: await this.#text(question) };
         this.#answers.set(question.path, answer);
+        restUntil = Date.now() + (Date.now() - began);
       }
       if (answer.text !== drawn) {
         drawn = answer.text;
         fill(content, draw(JSON.parse(drawn)));
       }
     };
-    this.repeat({ what, revision, refresh, state });
+    this.repeat({ what, revision: pacedRevision, refresh, state });
     return box("followed", state, content);
   }
 
@@ -220,7 +230,7 @@ function asFailure(error) {
 function failureNotice(what, failure, retry) {
   return element(
     "p",
-    { className: "notice bad", role: "alert" },
+    { className: failure.mayPass ? "notice bad may-pass" : "notice bad", role: "alert" },
     `Could not load ${what}: ${failure.message}. `,
     failure.mayPass && "Trying again. ",
     button("Retry", retry, "plain"),

@@ -50,7 +50,7 @@ export class Sidebar {
     this.#filter.oninput = () => this.#draw();
     const refresh = () => this.#refresh();
     this.#scope.repeat({
-      what: "anything new, so what is shown may be old",
+      what: "the present state",
       revision: every(2),
       refresh,
       state: failure,

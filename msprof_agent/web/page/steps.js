@@ -10,6 +10,9 @@ import { heatMap } from "./heat-map.js";
 import { cellTicks } from "./plot.js";
 import { numbers, table } from "./table.js";
 
+/** A smaller error would be written as none at all. */
+const LEAST_ERROR = 0.001;
+
 /** @type {Record<string, string>} */
 const STEP_SOURCES = {
   marks: "Steps are the job's own.",
@@ -40,7 +43,7 @@ export function stepSections({ report, heat_maps }, summary, capture) {
   const heat = heat_maps.find((map) => map.job === job);
   const measure = measureOf(report.findings.find((finding) => finding.job === job));
   return [
-    wholeStep(summary, step),
+    wholeStep(summary, step, report.findings),
     destination("ranks", section("Each rank's mean step", rankColumns(ranks, culprits, timelineAt))),
     heat && destination("heat", heatMap(heat, measure, culprits, timelineAt)),
     summary.steps.length > 1 &&
@@ -67,13 +70,20 @@ function destination(name, target) {
 /**
  * @param {Api.JobSummary} summary
  * @param {Api.Breakdown} step
+ * @param {Api.Finding[]} findings
  */
-function wholeStep(summary, step) {
+function wholeStep(summary, step, findings) {
+  const imbalances = findings.filter(({ job, kind }) => job === summary.job && kind === "stage_imbalance");
+  const heavyRanks = new Set(imbalances.flatMap((finding) => finding.ranks));
   const longest = Math.max(...summary.stages.map((stage) => stage.step.step_ns));
   const stages = summary.stages.map((stage) => [
     element("span", {}, term("stage", `Stage ${stage.stage}`), `, ${showRanks(stage.ranks)}`),
     stepBar(stage.step, longest),
-    element("span", { className: "hint" }, `${showTime(stage.step.compute_ns)} of compute`),
+    element(
+      "span",
+      { className: stage.ranks.some((rank) => heavyRanks.has(rank)) ? "heavy" : "hint" },
+      `${showTime(stage.step.compute_ns)} of compute`,
+    ),
   ]);
   return section(
     ["A step takes ", showTime(step.step_ns)],
@@ -87,7 +97,7 @@ function wholeStep(summary, step) {
       summary.replay_error !== null && [
         "The ",
         term("replay"),
-        ` is off by ${showShare(Math.abs(summary.replay_error))}.`,
+        ` is within ${showShare(Math.max(Math.abs(summary.replay_error), LEAST_ERROR))} of the measured time.`,
       ],
     ),
   );
@@ -109,7 +119,9 @@ function rankColumns(ranks, culprits, timelineAt) {
   }));
   const names = byStage.map(({ rank }) => rank);
   const across = cellTicks(names, (index) => Boolean(columns[index]?.marked));
-  return stepColumns({ label: "Each rank's mean step", columns, across, acrossTitle: "rank" });
+  const stages = hasStages ? [...Map.groupBy(byStage, ({ stage }) => stage)] : [];
+  const brackets = stages.map(([stage, members]) => ({ text: `stage ${stage}`, columns: members.length }));
+  return stepColumns({ label: "Each rank's mean step", columns, across, acrossTitle: "rank", brackets });
 }
 
 /**
@@ -144,6 +156,7 @@ function rankTable(ranks, culprits, timelineAt) {
   const parts = PARTS.map(({ name, of }) =>
     numbers(name.charAt(0).toUpperCase() + name.slice(1), (row) => row.step && of(row.step), showTime),
   );
+  const stages = numbers("Stage", (/** @type {Api.RankSummary} */ row) => row.stage);
   return table(
     "ranks",
     ranks.toSorted((a, b) => Number(isMarked(b)) - Number(isMarked(a))),
@@ -151,7 +164,7 @@ function rankTable(ranks, culprits, timelineAt) {
       { title: "Rank", value: (row) => row.rank, show: rankCell, numeric: true },
       { title: "Node", value: (row) => row.node },
       numbers("Device", (row) => row.device_id),
-      numbers("Stage", (row) => row.stage),
+      ...(ranks.some((row) => row.stage) ? [stages] : []),
       ...parts,
       numbers("Step", (row) => row.step?.step_ns, showTime),
     ],

@@ -80,12 +80,13 @@ export class TimeWindow {
   }
 
   /**
-   * At least half of the window stays on the capture.
+   * The window stays on the capture, but for a margin.
    * @param {number} start
    * @param {number} length
    */
   #set(start, length) {
     this.length = this.#allowed(length);
-    this.start = Math.round(Math.max(Math.min(start, this.#duration - this.length / 2), -this.length / 2));
+    const margin = MARGIN * this.#duration;
+    this.start = Math.round(Math.max(Math.min(start, this.#duration + margin - this.length), -margin));
   }
 }

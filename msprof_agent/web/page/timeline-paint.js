@@ -13,7 +13,8 @@ import { bandsOf } from "./timeline-rows.js";
 /** @import { Band, Row } from "./timeline-rows.js" */
 
 const FONT = "11px system-ui, sans-serif";
-const LEAST_NAMED_PX = 28;
+const LEAST_NAMED_PX = 40;
+const LEAST_NUMBERED_PX = 28;
 const LEAST_LABELLED_HEIGHT_PX = 12;
 const LEAST_PARTED_PX = 4;
 const TICK_PX = 110;
@@ -99,7 +100,7 @@ export function paintRows(canvas, { time, rows, scrollTop, steps, picture, colle
   pen.translate(0, -scrollTop);
   pen.fillStyle = brush.colour("bad-ground");
   for (const row of rows.filter(({ marked }) => marked)) {
-    pen.fillRect(0, row.top, brush.width, row.bottom - row.top);
+    pen.fillRect(0, row.top, brush.width, row.bandPx);
   }
   if (picture) {
     const pictures = new Map(picture.ranks.map((found) => [found.rank, found]));
@@ -168,7 +169,7 @@ function asPixel(colour) {
 function paintSpans(brush, { lane, top, height }, labels) {
   const { pen } = brush;
   for (const { start_ns, end_ns, label } of lane.spans) {
-    const { name, kind, is_open } = labels[label] ?? { name: "", kind: "other", is_open: false };
+    const { name, kind, is_open } = /** @type {Api.Label} */ (labels[label]);
     const left = brush.x(start_ns);
     const right = brush.x(end_ns);
     const parting = right - left > LEAST_PARTED_PX && height >= LEAST_PARTED_PX ? 1 : 0;
@@ -176,11 +177,8 @@ function paintSpans(brush, { lane, top, height }, labels) {
     pen.fillStyle = brush.colour(is_open ? "span-wait" : `span-${kind}`);
     pen.fillRect(left, top, Math.max(right - left - parting, 0.7), height);
     if (right - left >= LEAST_NAMED_PX && height >= LEAST_LABELLED_HEIGHT_PX) {
-      brush.write(is_open ? `${name}, never ended` : name, "span-ink", {
-        left,
-        right,
-        y: top + height / 2 + 0.5,
-      });
+      const remark = (is_open && ", never ended") || (kind === "transit" && ", in transit") || "";
+      brush.write(name + remark, "span-ink", { left, right, y: top + height / 2 + 0.5 });
     }
   }
 }
@@ -203,7 +201,8 @@ function joinMembers(brush, rows, collective) {
       pen.strokeStyle = brush.colour(marked ? "bad" : "ink");
       pen.lineWidth = marked ? 2 : 1;
       pen.strokeRect(left, top + bandPx / 2 - 1, width, bandPx / 2 - 1);
-      line.lineTo(left, top + bandPx * 0.75 - 1);
+      line.lineTo(left, top + bandPx / 2 - 1);
+      line.moveTo(left, top + bandPx - 2);
     }
   }
   pen.strokeStyle = brush.colour("ink");
@@ -241,8 +240,8 @@ export function paintRuler(canvas, time, steps) {
     const right = brush.x(step.end_ns);
     pen.fillStyle = brush.colour("ground");
     pen.fillRect(left + 1, height / 2, right - left - 1, height / 2 - 2);
-    if (right - left >= LEAST_NAMED_PX) {
-      const name = right - left > 2 * LEAST_NAMED_PX ? `step ${step.step}` : String(step.step);
+    if (right - left >= LEAST_NUMBERED_PX) {
+      const name = right - left > 2 * LEAST_NUMBERED_PX ? `step ${step.step}` : String(step.step);
       brush.write(name, "quiet", { left, right, y: height * 0.75 - 1 });
     }
   }

@@ -19,24 +19,24 @@ const THIN_ROW_PX = 14;
  */
 
 /**
- * Returns the rows from top to bottom. Marked ranks come first and keep their full height, whatever else is shown.
+ * Returns the rows from top to bottom. The ranks that the address marks come first, at their full height.
  * @param {object} facts
  * @param {Api.Outline} facts.outline
  * @param {Api.Collective | undefined} facts.collective
+ * @param {Set<number>} facts.culprits These are marked too, but stay in their places.
  * @param {Map<number, string[]>} facts.laneNames What is known of the lanes of unfolded ranks.
  * @param {number} facts.heightPx The room that there is without scrolling.
  * @returns {Row[]}
  */
-export function layOut({ outline, collective, laneNames, heightPx }) {
+export function layOut({ outline, collective, culprits, laneNames, heightPx }) {
   const captured = new Map(outline.ranks.map((found) => [found.rank, found]));
   const marked = numbersOption("mark");
   const unfolded = numbersOption("unfold");
   const prominent = new Set([...marked, ...numbersOption("top")]);
-  let others = [...captured.keys()];
-  if (collective && option("rows") === "members") {
-    others = collective.members.map((member) => member.rank).filter((rank) => captured.has(rank));
-  }
-  const ranks = [...new Set([...prominent, ...others])];
+  const members = option("rows") === "members" ? (collective?.members ?? []).map(({ rank }) => rank) : [];
+  const ranks = [
+    ...new Set([...prominent, ...members.filter((rank) => captured.has(rank)), ...captured.keys()]),
+  ];
   const room = (heightPx - prominent.size * FULL_ROW_PX) / Math.max(ranks.length - prominent.size, 1);
   let usualPx = Math.min(room, FULL_ROW_PX);
   if (option("rows") !== "fit" || room > THIN_ROW_PX) {
@@ -52,7 +52,7 @@ export function layOut({ outline, collective, laneNames, heightPx }) {
     const row = {
       rank,
       captured: captured.get(rank),
-      marked: marked.includes(rank),
+      marked: marked.includes(rank) || culprits.has(rank),
       lanes,
       top,
       bandPx,

@@ -12,7 +12,7 @@ import { ZOOM_STEP } from "./timeline-input.js";
 const ROW_CHOICES = {
   "": "All ranks",
   fit: "All ranks, squeezed to fit",
-  members: "Members of the collective",
+  members: "Members of the collective first",
 };
 const KEY = {
   "span-kernel": "kernel",

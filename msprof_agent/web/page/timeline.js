@@ -3,6 +3,7 @@
 import { numbersOption, option, remember } from "./address.js";
 import { pathOf } from "./capture.js";
 import { box, button, element, fill } from "./dom.js";
+import { culpritsOf } from "./findings.js";
 import { foldNumbers } from "./format.js";
 import { PATIENT_SECONDS } from "./scope.js";
 import { TimeWindow } from "./time-window.js";
@@ -43,6 +44,8 @@ export class Timeline {
   #picturePath = "";
   /** @type {Api.StepSpan[]} */
   #steps = [];
+  /** @type {Set<number>} */
+  #culprits = new Set();
   /** @type {Api.Collective | undefined} */
   #collective;
   #lookForPicture;
@@ -59,7 +62,7 @@ export class Timeline {
     this.#scope = scope;
     this.#outline = outline;
     this.#time = new TimeWindow(outline);
-    const states = { picture: box(""), collective: box(""), steps: box("") };
+    const states = { picture: box(""), collective: box(""), landmarks: box("") };
     const stage = box(
       "stage",
       box("ruler", this.#ruler),
@@ -80,10 +83,10 @@ export class Timeline {
       state: states.collective,
     });
     scope.repeat({
-      what: "the steps",
+      what: "the steps and the findings",
       revision: () => Number(Boolean(this.#picture)),
-      refresh: () => this.#loadSteps(),
-      state: states.steps,
+      refresh: () => this.#loadLandmarks(),
+      state: states.landmarks,
     });
     const { signal } = scope;
     const resizing = new ResizeObserver(() => this.arrange());
@@ -116,6 +119,7 @@ export class Timeline {
     this.#rows = layOut({
       outline: this.#outline,
       collective: this.#collective,
+      culprits: this.#culprits,
       laneNames: this.#laneNames,
       heightPx,
     });
@@ -256,12 +260,19 @@ export class Timeline {
     return pathOf(this.#name, `/timeline/${part}`, { job, version, origin_ns, ...options });
   }
 
-  /** Finding the steps may take long, so it waits until the first picture is there. */
-  async #loadSteps() {
+  /** Finding the steps and the culprits may take long, so it waits until the first picture is there. */
+  async #loadLandmarks() {
     if (this.#picture) {
       this.#steps = await this.#scope.ask({ path: this.#pathOf("steps"), seconds: PATIENT_SECONDS });
-      this.element.dataset.steps = String(this.#steps.length);
       this.#paint();
+      /** @type {Api.Analysis} */
+      const { report } = await this.#scope.ask({
+        path: pathOf(this.#name, "/analysis"),
+        seconds: PATIENT_SECONDS,
+      });
+      this.#culprits = culpritsOf(report, this.#outline.job);
+      this.element.dataset.landmarks = "shown";
+      this.arrange();
     }
   }
 

@@ -7,14 +7,11 @@ from msgspec import Meta
 
 from msprof_agent.errors import NotFound
 from msprof_agent.job.tables import CaptureTables
+from msprof_agent.web.timeline.outline import OPEN_TAIL_NS
 from msprof_agent.web.timeline.picture import JobView
 
 MemberState = Literal["done", "open", "launched", "absent", "not_captured"]
 """An open member never left. A launched one was queued by its host, and an absent one not even that."""
-
-OPEN_TAIL = 0.5
-"""A collective that never ended is shown for this share longer than anything was seen to happen in it."""
-SHORTEST_TAIL_NS = 1_000_000
 
 # A group counts its sends apart from its collectives, so a name and a rank tell equal numbers apart.
 _NAMED = """
@@ -92,9 +89,11 @@ def _summed_up(choice: CollectiveChoice, op_name: str, members: list[Member]) ->
     last_entry = max(entries.values(), default=0)
     end = max([last_entry, *(member.end_ns for member in members if member.end_ns is not None)])
     states = {member.state for member in members}
+    spread = last_entry - start
     if "open" in states:
-        end += max(int(OPEN_TAIL * (end - start)), SHORTEST_TAIL_NS)
+        start -= OPEN_TAIL_NS
+        end += OPEN_TAIL_NS
     last_rank = None
     if len(entries) > 1 and states.isdisjoint({"absent", "launched"}):
         last_rank = max(entries, key=entries.__getitem__)
-    return Collective(choice.group, op_name, choice.seq, members, start, end, last_rank, last_entry - start)
+    return Collective(choice.group, op_name, choice.seq, members, start, end, last_rank, spread)

@@ -9,14 +9,18 @@ from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import fold_numbers
 from msprof_agent.web.job_names import job_names
 
-_EXTENTS = """
+OPEN_TAIL_NS = 10_000_000
+"""This much is shown of a collective that never ended."""
+
+_EXTENTS = f"""
     SELECT rank, min(start_ns - clock_offset_ns) AS start_ns,
            max(coalesce(end_ns, start_ns) - clock_offset_ns) AS end_ns,
            bool_or(kind = 'kernel') AS has_kernels
     FROM stored_tasks JOIN ranks USING (run_id, device_id)
     WHERE job = $1 AND start_ns IS NOT NULL GROUP BY rank
     UNION ALL
-    SELECT rank, min(start_ns - clock_offset_ns), max(coalesce(end_ns, start_ns) - clock_offset_ns), false
+    SELECT rank, min(start_ns - clock_offset_ns),
+           max(coalesce(end_ns, start_ns + {OPEN_TAIL_NS}) - clock_offset_ns), false
     FROM stored_rank_ops JOIN members USING (member)
     WHERE job = $1 AND start_ns IS NOT NULL GROUP BY rank"""
 
@@ -99,5 +103,5 @@ def _group_names(tables: CaptureTables, job: JobInfo) -> dict[str, str]:
         members = f"ranks {listed}"
         if len(listed) > _LONGEST_LIST_OF_RANKS or len(group["ranks"]) < size:
             members = f"{size:,} ranks"
-        names[group["group_id"]] = f"{group['role'] or 'a'} group of {members}"
+        names[group["group_id"]] = f"{group['role'] or ''} group of {members}".lstrip()
     return names

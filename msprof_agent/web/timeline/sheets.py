@@ -62,7 +62,7 @@ _UNFOLDED_SOURCES = f"""
     FROM stored_tasks JOIN ranks USING (run_id, device_id) {_NAMES} WHERE {_CHOSEN} AND NOT is_hccl
     UNION ALL BY NAME
     SELECT rank, 1 AS section, dense_rank() OVER (ORDER BY member) AS number,
-           concat_ws(' ', coalesce(role, 'group'), if(p2p, 'sends', 'collectives')) AS lane, {_OPERATION}
+           concat_ws(' ', role, if(p2p, 'sends', 'collectives')) AS lane, {_OPERATION}
     FROM aligned_ops LEFT JOIN (SELECT job, group_id, role FROM groups) USING (job, group_id) WHERE {_CHOSEN}
     UNION ALL BY NAME
     SELECT rank, 2 AS section, plane_id AS number, concat('plane ', plane_id) AS lane, {_ALIGNED}, {_NAME},
