@@ -128,6 +128,8 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
     query_time: Seconds = Seconds(30)
     query_memory: Size = Size(2 * 1024**3)
     query_rows: Positive = 1_000_000
+    report_time: Seconds = Seconds(1800)
+    report_memory: Size = Size(8 * 1024**3)
     decode_workers: Positive = min(os.cpu_count() or 1, 8)
     dask_scheduler: str | None = None
     shared_store: str | None = None

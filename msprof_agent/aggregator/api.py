@@ -135,7 +135,7 @@ class Api:
             with upload.open("wb") as file:
                 async for chunk in request.content.iter_chunked(CHUNK_BYTES):
                     file.write(chunk)
-            imported = await self._computing.apart(partial(self.service.import_runs, name, [upload]))
+            imported = await self._computing.importing(partial(self.service.import_runs, name, [upload]))
         self.decoding.request_all(name)
         self.housekeeping.outdate(name)
         return reply(imported)

@@ -77,7 +77,7 @@ class ResultRoutes:
     async def query(self, request: web.Request) -> web.Response:
         name = await self.computing.ready(request.match_info["capture"])
         query = msgspec.json.decode(await request.read(), type=Query)
-        body = await self.computing.in_turn(partial(self.service.query, name, query))
+        body = await self.computing.query(partial(self.service.query, name, query))
         return web.Response(body=body, content_type=_QUERY_TYPES.get(query.format, "application/json"))
 
     async def export(self, request: web.Request) -> web.StreamResponse:

@@ -15,7 +15,7 @@ from msprof_agent.job.tables import COMMON, TABLES, CaptureTables
 from msprof_agent.protocol.requests import Query
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
-from msprof_agent.store.workers import out_of_memory
+from msprof_agent.store.workers import Limits
 
 _THREADS = 4
 """One query leaves the other cores to the decoders and to other queries."""
@@ -38,7 +38,7 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
         tables.confine()
         result = _fetch(tables.connection.sql(query.sql).to_arrow_reader(_BATCH_ROWS), settings.query_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
-        raise _explain(error, memory) from None
+        raise _explain(error, Limits.of_query(settings)) from None
     return _RENDERERS[query.format](result)
 
 
@@ -49,10 +49,10 @@ def _reachable_from(sql: str) -> Sequence[str]:
     return [word for word in re.findall(r"\w+", sql.lower()) if word in TABLES]
 
 
-def _explain(error: Exception, memory: int) -> Error:
+def _explain(error: Exception, limits: Limits) -> Error:
     """Turn DuckDB's error, which may have passed through Arrow's reader, into one line with the fix."""
     if isinstance(error, duckdb.OutOfMemoryException) or "Out of Memory" in str(error):
-        return out_of_memory(memory)
+        return limits.out_of_memory()
     if isinstance(error, duckdb.PermissionException):
         return UsageError("a query reads its capture's tables, and no files")
     cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")

@@ -17,7 +17,7 @@ from msprof_agent.reports.report import Report, build_report
 from msprof_agent.reports.trace import export_trace
 from msprof_agent.store.local import LocalStore
 from msprof_agent.store.status import read_status
-from msprof_agent.store.workers import isolated
+from msprof_agent.store.workers import Limits, isolated
 
 
 class CaptureService(LocalStore):
@@ -30,7 +30,7 @@ class CaptureService(LocalStore):
     def query(self, capture: str, query: Query) -> bytes:
         self._decoded(capture)
         work = partial(run_query, self.settings, capture, query)
-        return isolated(work, self.settings.query_time, self.settings.query_memory)
+        return isolated(work, Limits.of_query(self.settings))
 
     def diff(
         self, before: str, after: str, threshold: float, job: str | None = None, after_job: str | None = None

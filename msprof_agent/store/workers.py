@@ -7,11 +7,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msprof_agent.errors import Error
+from msprof_agent.settings import AggregatorSettings
 from msprof_agent.text import show_size
 
 T = TypeVar("T")
@@ -21,6 +23,31 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _ALWAYS_PRELOADED = "msprof_agent.store.preload"
 _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED])
 _STACKS_BYTES = 512 * 1024 * 1024
+"""The stacks of a library's threads count as data, though little of them is ever used."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one piece of work may take. The settings `<kind>_time` and `<kind>_memory` state it."""
+
+    kind: Literal["query", "report"]
+    seconds: float
+    memory: int
+
+    @classmethod
+    def of_query(cls, settings: AggregatorSettings) -> "Limits":
+        return cls("query", settings.query_time, settings.query_memory)
+
+    @classmethod
+    def of_report(cls, settings: AggregatorSettings) -> "Limits":
+        return cls("report", settings.report_time, settings.report_memory)
+
+    def out_of_time(self) -> Error:
+        return Error(f"it ran past the limit of {self.seconds:g} s; narrow it, or raise {self.kind}_time")
+
+    def out_of_memory(self) -> Error:
+        limit = show_size(self.memory)
+        return Error(f"it needs more than the limit of {limit}; narrow it, or raise {self.kind}_memory")
 
 
 def preload(module: str) -> None:
@@ -41,45 +68,46 @@ def pool(workers: int, dask_scheduler: str | None = None) -> Executor:
     return executor
 
 
-def isolated(work: Callable[[], T], seconds: float | None = None, memory: int | None = None) -> T:
-    """Do `work` in a process that is killed after `seconds`, and can take little more than `memory`."""
+def isolated(work: Callable[[], T], limits: Limits | None = None) -> T:
+    """Do the work in a process of its own, which is killed if it goes past the limits."""
     ours, theirs = _PROCESSES.Pipe(duplex=False)
-    process = _PROCESSES.Process(target=_serve, args=(work, memory, theirs), daemon=True)
+    process = _PROCESSES.Process(target=_serve, args=(work, limits, theirs), daemon=True)
     process.start()
     theirs.close()
     try:
-        if not ours.poll(seconds):
-            raise Error(f"it ran past the limit of {seconds:g} s; narrow it, or raise query_time")
+        if limits and not ours.poll(limits.seconds):
+            raise limits.out_of_time()
         outcome: T | Exception = ours.recv()
     except EOFError:
-        raise out_of_memory(memory) from None
+        outcome = MemoryError()  # A library that cannot allocate may end the process without a word.
     finally:
         process.kill()
         process.join()
         ours.close()
+    if isinstance(outcome, MemoryError):
+        raise (
+            limits.out_of_memory() if limits else Error("its process was killed; check the machine's memory")
+        )
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
 
 
-def out_of_memory(limit: int | None) -> Error:
-    if limit is None:
-        return Error("its process was killed; check the machine's memory")
-    return Error(f"it needs more than the limit of {show_size(limit)}; narrow it, or raise query_memory")
-
-
-def _serve(work: Callable[[], Any], memory: int | None, pipe: Connection) -> None:
+def _serve(work: Callable[[], Any], limits: Limits | None, pipe: Connection) -> None:
     _end_with_parent()
-    if memory:
-        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    if limits:
+        allowed = _data_bytes_in_use() + limits.memory + _STACKS_BYTES
         with suppress(ValueError):  # A lower limit is already in force.
-            resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory + _STACKS_BYTES,) * 2)
+            resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
     try:
         pipe.send(work())
-    except MemoryError:
-        pipe.send(out_of_memory(memory))
     except Exception as error:
         pipe.send(error)
+
+
+def _data_bytes_in_use() -> int:
+    *_, data_pages, _ = Path("/proc/self/statm").read_text().split()
+    return int(data_pages) * resource.getpagesize()
 
 
 def _end_with_parent() -> None:

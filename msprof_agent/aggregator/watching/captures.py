@@ -13,7 +13,7 @@ from msprof_agent.errors import Error
 from msprof_agent.protocol.alerts import CaptureFinding, WatchedJob
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.reports.capture_service import CaptureService
-from msprof_agent.store.workers import isolated
+from msprof_agent.store.workers import Limits, isolated
 
 _LOOK_SECONDS = 1.0
 
@@ -50,5 +50,6 @@ class SlowdownCaptures:
             raise Error("no node gave data; check the agents' hook setting")
         self.decoding.request_all(name)
         await self.decoding.settled(name)
-        report = await asyncio.to_thread(isolated, partial(self.service.report, name, HANG_SECONDS))
+        work = partial(self.service.report, name, HANG_SECONDS)
+        report = await asyncio.to_thread(isolated, work, Limits.of_report(self.service.settings))
         return msgspec.json.decode(report, type=_Report).findings
