@@ -1,0 +1,16 @@
+"""The daemons' settings: what they are, and how they are read from files, variables and flags."""
+
+from msprof_agent.settings.daemons import AgentSettings, AggregatorSettings, Settings
+from msprof_agent.settings.files import read_secret, read_text, read_tokens
+from msprof_agent.settings.sources import ENVIRONMENT_PREFIX, load
+
+__all__ = [
+    "ENVIRONMENT_PREFIX",
+    "AgentSettings",
+    "AggregatorSettings",
+    "Settings",
+    "load",
+    "read_secret",
+    "read_text",
+    "read_tokens",
+]
