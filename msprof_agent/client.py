@@ -58,7 +58,7 @@ class Refused(Error):
 
 @dataclass(frozen=True)
 class Config:
-    """Made by `create_config`."""
+    """What a start asks for. `create_config` makes one."""
 
     fields: dict[str, Any]
 
@@ -79,7 +79,10 @@ def create_config(
     shapes: bool = False,
     labels: Mapping[str, str] | None = None,
 ) -> Config:
-    """`aclgrphProfCreateConfig`. None means all. With `model_id`, the capture is a subscription."""
+    """Return what a start asks for, as `aclgrphProfCreateConfig` does.
+
+    Devices or switches that are left out mean all. With `model_id`, the capture is a subscription.
+    """
     fields = {
         "type": "start" if model_id is None else "subscribe",
         "devIdList": None if devices is None else list(devices),
@@ -104,6 +107,8 @@ def create_config(
 
 
 class Cluster:
+    """A cluster, reached through its aggregator. Every failure raises `Error`."""
+
     def __init__(
         self, server: str = DEFAULT_SERVER, *, token: str | None = None, tls_ca: str | Path | None = None
     ) -> None:
@@ -120,36 +125,36 @@ class Cluster:
         return self._remote.alerts()
 
     def init(self, nodes: Nodes = None) -> Receipts:
-        """`aclgrphProfInit`."""
+        """Initialise the nodes, as `aclgrphProfInit` does."""
         return self._remote.command(type="init", nodes=_listed(nodes))
 
     def finalize(self, nodes: Nodes = None) -> Receipts:
-        """`aclgrphProfFinalize`: it also stops every capture on these nodes."""
+        """Stop every capture on the nodes and finalise them, as `aclgrphProfFinalize` does."""
         return self._remote.command(type="finalize", nodes=_listed(nodes))
 
     def start(self, name: str, config: Config | None = None, nodes: Nodes = None) -> Receipts:
-        """`aclgrphProfStart`. Each node's code is in its receipt."""
+        """Start a capture, as `aclgrphProfStart` does. Each node's code is in its receipt."""
         return self._remote.command(**(config or create_config()).fields, capture=name, nodes=_listed(nodes))
 
     def stop(self, name: str, devices: Iterable[int] | None = None) -> Receipts:
-        """`aclgrphProfStop`. It does not wait for the data; `wait` does."""
+        """Stop a capture, as `aclgrphProfStop` does. It does not wait for the data; `wait` does."""
         return self._remote.command(
             type="stop", capture=name, devIdList=None if devices is None else list(devices)
         )
 
     def wait(self, name: str) -> CaptureStatus:
-        """Until the capture has ended, has its verdict, and can be queried."""
+        """Return the status once the capture has ended, has its verdict, and can be queried."""
         return self._remote.wait(name)
 
     def status(self, name: str) -> CaptureStatus:
         return self._remote.status(name)
 
     def report(self, name: str) -> dict[str, Any]:
-        """What `report --json` prints."""
+        """Return what `report --json` prints."""
         return msgspec.json.decode(self._remote.report(name, HANG_SECONDS), type=dict[str, Any])
 
     def query(self, name: str, sql: str) -> "pyarrow.Table":
-        """This one call needs pyarrow."""
+        """Return the result of a SELECT statement. This one call needs pyarrow."""
         import pyarrow
 
         return pyarrow.ipc.open_stream(self._remote.query(name, Query(sql, "arrow"))).read_all()
@@ -174,7 +179,7 @@ class Cluster:
 
 
 class AsyncCluster:
-    """`Cluster`, for asyncio."""
+    """Has the methods of `Cluster` as coroutines."""
 
     def __init__(
         self, server: str = DEFAULT_SERVER, *, token: str | None = None, tls_ca: str | Path | None = None

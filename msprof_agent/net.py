@@ -19,7 +19,7 @@ MAX_PAUSE_SECONDS = 3.0
 
 
 class Address:
-    """`host:port`, perhaps after a scheme; `tls://`, `mqtts://` and `https://` ask for TLS."""
+    """An address is `host:port`, perhaps after a scheme. `tls://`, `mqtts://` and `https://` ask for TLS."""
 
     def __init__(self, text: str) -> None:
         if "@" in text:
@@ -34,7 +34,9 @@ class Address:
             port = None
         if port is None or not url.hostname:
             raise UsageError(f"{text!r} is not an address; write it like host:7878 or mqtt://host:1883")
-        self.host, self.port, self.tls = url.hostname, port, url.scheme in ("tls", "mqtts", "https")
+        self.host = url.hostname
+        self.port = port
+        self.tls = url.scheme in ("tls", "mqtts", "https")
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -75,13 +77,13 @@ def server_tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | N
 
 
 async def receive(reader: "StreamReader", limit: int = MAX_PAYLOAD_BYTES) -> bytes:
-    """A connection's next frame."""
+    """Return a connection's next frame, whose payload may be no longer than `limit`."""
     header = await reader.readexactly(HEADER_BYTES)
     return header + await reader.readexactly(frame_size(header, limit) - HEADER_BYTES)
 
 
 def pauses() -> Iterator[float]:
-    """Growing pauses, spread out so that a cluster does not come back all at once."""
+    """Yield growing pauses, spread out so that a cluster does not come back all at once."""
     pause = 0.1
     while True:
         yield pause * random.uniform(0.5, 1)

@@ -7,7 +7,7 @@ from tests.support.needs import PROJECT
 
 PACKAGE = PROJECT / "msprof_agent"
 PURE = {"errors", "text", "records", "protocol", "watch"}
-GROUND = PURE | {"clock", "disk", "net", "settings", "mqtt", "service", "logs", "__version__"}
+GROUND = PURE | {"clock", "disk", "net", "settings", "mqtt", "service", "logs", "http_client", "__version__"}
 STOREYS = ["arrays", "model", "readers", "store", "job", "analysis", "reports", "web", "aggregator"]
 MAY_IMPORT = {
     **dict.fromkeys((*GROUND, "agent", "remote", "__init__"), GROUND),

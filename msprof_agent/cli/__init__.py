@@ -13,24 +13,22 @@ from msprof_agent.cli.output import progress
 from msprof_agent.errors import Error
 from msprof_agent.text import printable
 
-COMMANDS = [
-    *("demo", "start", "stop", "status", "report", "query", "export", "diff", "nodes", "captures", "import"),
-    *(
-        "whatif",
-        "jobs",
-        "alerts",
-        "inspect",
-        "resend",
-        "rebuild",
-        "delete",
-        "agent",
-        "aggregator",
-        "doctor",
-        "simulate",
-    ),
-]
-_EXTRAS = dict.fromkeys(("aiohttp", "amqtt", "duckdb", "numpy", "prometheus_client", "pyarrow"), "aggregator")
-_EXTRAS["distributed"] = "cluster"
+_STEERING = ("demo", "start", "stop", "status", "nodes", "captures", "jobs", "alerts")
+_ANALYSING = ("import", "report", "whatif", "diff", "query", "export", "inspect")
+_MAINTAINING = ("resend", "rebuild", "delete", "agent", "aggregator", "doctor", "simulate")
+COMMANDS = [*_STEERING, *_ANALYSING, *_MAINTAINING]
+
+_EXTRA_OF_LIBRARY = {
+    "adbc_driver_sqlite": "aggregator",
+    "aiohttp": "aggregator",
+    "amqtt": "aggregator",
+    "duckdb": "aggregator",
+    "numpy": "aggregator",
+    "prometheus_client": "aggregator",
+    "pyarrow": "aggregator",
+    "distributed": "cluster",
+}
+_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -40,8 +38,11 @@ class _Commands(click.Group):
         return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = cmd_name.replace("import", "import_runs")
-        return import_module(f"{__name__}.{module}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        module = cmd_name.replace("import", "import_runs")  # A module cannot be named after a keyword.
+        command: click.Command = import_module(f"{__name__}.{module}").command
+        return command
 
 
 @click.group(
@@ -70,11 +71,11 @@ def main() -> None:
         path = error.ctx.command_path if error.ctx else "msprof-agent"
         _fail(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{path} --help`", 2)
     except click.Abort:
-        _fail("interrupted", 130)
+        _fail("interrupted", _INTERRUPTED)
     except Error as error:
         _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get(str(error.name))) is None:
+        if (extra := _EXTRA_OF_LIBRARY.get(str(error.name))) is None:
             raise
         _fail(f"this needs the extra '{extra}'; in the project's folder, run: pip install '.[{extra}]'", 1)
     except OSError as error:

@@ -11,7 +11,8 @@ from click.core import ParameterSource
 
 from msprof_agent.cli.output import progress
 from msprof_agent.errors import UsageError
-from msprof_agent.remote import DEFAULT_SERVER, Remote, Unreachable
+from msprof_agent.http_client import Unreachable
+from msprof_agent.remote import DEFAULT_SERVER, Remote
 from msprof_agent.settings import ENVIRONMENT_PREFIX, AggregatorSettings, load, read_secret
 from msprof_agent.text import parse_duration, parse_size
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from msprof_agent.errors import Error
-from msprof_agent.remote import Remote, Unreachable
+from msprof_agent.http_client import Unreachable
+from msprof_agent.remote import Remote
 from msprof_agent.settings import ENVIRONMENT_PREFIX
 
 T = TypeVar("T")
