@@ -1,6 +1,8 @@
 """From files to queryable tables: `msprof-agent import`, as a whole process."""
 
+import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -9,17 +11,86 @@ from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.rig import PROGRAM
 from msprof_agent.simulate.run import simulate
 from msprof_agent.store.layout import Store
+from msprof_agent.store.status import read_status
+from tests.support.needs import PROJECT
 from tests.support.stores import Imported
 
 RECORDS_PER_STEP = 8 * 460
+RELEASE_1_0 = "4873c7f"
+COMPARED_RECORDS = 3_000_000
+TURNS = 3
+"""Each import of a comparison runs this often, in turn with its peer, and the cheapest counts."""
+MODES = (
+    *("expanded", "solo", "aicpu", "aiv", "graph", "mc2", "950", "level0"),
+    *("expanded+solo+aicpu", "expanded+graph+aiv", "expanded+graph+aicpu"),
+)
+
+
+def import_cost(folder, **options):
+    shutil.rmtree(folder / "store", ignore_errors=True)
+    return cost_of(*PROGRAM, "import", "c", folder / "prof", "--store", folder / "store", **options)
+
+
+def stored_records(folder):
+    status = read_status(Store.open(folder / "store"), "c")
+    assert (status.verdict, status.queryable, status.undecoded) == ("complete", True, [])
+    return status.records
 
 
 def imported(folder, job):
     simulate(job, folder / "prof")
-    cost = cost_of(*PROGRAM, "import", "c", folder / "prof", "--store", folder / "store")
-    status = Store.open(folder / "store").status("c")
-    assert (status.verdict, status.queryable, status.undecoded) == ("complete", True, [])
-    return status.records, cost
+    cost = import_cost(folder)
+    return stored_records(folder), cost
+
+
+def simulate_records(folder, mode, records):
+    """Write a job of eight ranks with about this many records."""
+    few_steps = 20
+    few_records, _ = imported(folder / "trial", Job(nodes=1, mode=mode, steps=few_steps))
+    simulate(Job(nodes=1, mode=mode, steps=few_steps * records // few_records), folder / "prof")
+
+
+def against_release_1_0():
+    """That release comes from this repository's history, and runs on the same libraries."""
+    archive = subprocess.run(["git", "archive", RELEASE_1_0, "msprof_agent"], cwd=PROJECT, capture_output=True)
+    if archive.returncode:
+        absent("import against release 1.0", "this checkout lacks its commit")
+        return
+    with scratch() as folder, scratch() as release:
+        subprocess.run(["tar", "x"], cwd=release, input=archive.stdout, check=True)
+        simulate_records(folder, "host", COMPARED_RECORDS)
+        turns = [(import_cost(folder, cwd=release), import_cost(folder)) for _ in range(TURNS)]
+        records = stored_records(folder)
+    theirs, ours = (min(cost.cpu_seconds for cost in costs) for costs in zip(*turns, strict=True))
+    row(
+        f"import of {records / 1e6:.1f} M records with HCCL run from the host, CPU time",
+        f"{ours:.2f} s",
+        f"release 1.0 {theirs:.2f} s",
+        f"{ours / theirs:.2f}x",
+        "1.1x at most",
+        ours <= 1.1 * theirs,
+    )
+
+
+def nanoseconds_per_record(mode):
+    with scratch() as folder:
+        simulate_records(folder, mode, COMPARED_RECORDS)
+        seconds = min(import_cost(folder).cpu_seconds for _ in range(TURNS))
+        return 1e9 * seconds / stored_records(folder)
+
+
+def by_mode():
+    host = nanoseconds_per_record("host")
+    for mode in MODES:
+        own = nanoseconds_per_record(mode)
+        row(
+            f"import in the mode `{mode}`, CPU time for a record",
+            f"{own:.0f} ns",
+            f"`host` {host:.0f} ns",
+            f"{own / host:.2f}x",
+            "2x at most",
+            own <= 2 * host,
+        )
 
 
 def against_huawei(parser):
@@ -72,6 +143,8 @@ def run(options):
         "10x at most",
         costs[1] <= 10 * costs[0],
     )
+    against_release_1_0()
+    by_mode()
     if options.huawei_parser:
         against_huawei(options.huawei_parser)
     else:

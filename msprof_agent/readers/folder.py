@@ -145,6 +145,15 @@ class Folder:
     def info(self, key: str) -> Any:
         return self._json("info.json", None, anywhere=True).get(key)
 
+    def sample(self, device: int) -> dict[str, Any]:
+        """Return the settings with which a device was profiled."""
+        return self._json("sample.json", device, anywhere=True)
+
+    def chip(self, device: int) -> dict[str, Any]:
+        """Return what `info.json` says of a device: its cores and their frequencies."""
+        chip = _dig(self._json("info.json", device), "DeviceInfo", 0)
+        return chip if isinstance(chip, dict) else {}
+
     @property
     def started_ns(self) -> int | None:
         start = self._json("start_info", None, anywhere=True)

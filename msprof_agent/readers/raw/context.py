@@ -28,6 +28,7 @@ class Context:
     started_ns: int = NONE
     platform: int | None = None
     id_format: IdFormat = IdFormat.FLAGGED
+    has_counters: bool = False
     device: int | None = None
     host_clock: Clock = field(default_factory=Clock)
     device_clock: Clock = field(default_factory=Clock)

@@ -49,15 +49,21 @@ NO_AICPU_TASKS = Limitation(
     "capture with the switch hccl until the profile stops",
 )
 MC2 = Limitation(
-    "lateness in MC2 operators",
+    "slow ranks and links in MC2 operators",
     "their windows hold compute as well as communication",
     "run the job without fused communication",
+)
+UNSTOPPED_GRAPHS = Limitation(
+    "collectives in graphs",
+    "at Level0 their launches are written only when the profile stops",
+    "stop the profile, or profile at Level1 (start --level 1)",
 )
 
 
 def describe(info: RunInfo, traits: Traits, seen: Counter[Sighting], tables: Set[str]) -> None:
     """Add the modes, capabilities and limitations. `tables` are those that the run has streams for."""
-    is_level0 = bool(seen[Sighting.BARE_COLLECTIVE]) and "hccl_info" not in tables
+    lacks_hccl_records = "hccl_op_info" in tables and "hccl_info" not in tables
+    is_level0 = bool(seen[Sighting.BARE_COLLECTIVE]) and lacks_hccl_records
     modes = {
         "2021": bool(tables & {"hwts", "ge_task"}),
         traits.id_format.value: traits.id_format is not IdFormat.FLAGGED,
@@ -76,6 +82,7 @@ def describe(info: RunInfo, traits: Traits, seen: Counter[Sighting], tables: Set
         AIV: seen[Sighting.AIV_COLLECTIVE],
         CCU: seen[Sighting.CCU_COLLECTIVE],
         NO_AICPU_TASKS: lacks_aicpu_tasks and not is_level0,
+        UNSTOPPED_GRAPHS: traits.has_graphs and lacks_hccl_records and info.ended_ns is None,
         MC2: seen[Sighting.MC2_OPERATOR],
     }
     info.limitations += (limitation for limitation, holds in limitations.items() if holds)

@@ -1,6 +1,7 @@
 """The facts in today's records. Each function takes the records of one table, and names what it finds."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,16 @@ _WORD_BITS = 16
 _END = number_of(enums.DEVICE_EVENT, "END")
 _SUBTASK_START = number_of(enums.DEVICE_EVENT, "SUBTASK_START")
 _SUBTASK_END = number_of(enums.DEVICE_EVENT, "SUBTASK_END")
+
+# The bits of a record of counts, as Huawei's parser reads them in `ffts_pmu.py` and `ffts_block_pmu.py`.
+_SCHEDULING_SHIFT = 13
+_AS_SUBTASK = 4
+_CUBE_TASKS = (0, 5)
+_SUBTASK_TYPE_BITS = 0xFF
+_CUBE_SUBTASKS = (0, 6)
+_MIXED_SUBTASKS = (6, 7)
+_OVERFLOWED = 0x400
+_ON_VECTOR_CORE = 0x1
 
 
 def _stamp(values: Array, context: Context) -> dict[str, Array]:
@@ -186,6 +197,38 @@ def _aicpu_tasks(values: Array, context: Context) -> dict[str, Rows]:
     return {"aicpu_task": tasks}
 
 
+def _counts(values: Array, context: Context, *, of_block: bool) -> dict[str, Rows]:
+    """Return the counts that can be used. Of blocks, those are the ones of the cores that do not lead."""
+    scheduling = values["core_word"] >> _SCHEDULING_SHIFT
+    subtask_type = values["subtask_word"] & _SUBTASK_TYPE_BITS
+    is_subtask = scheduling == _AS_SUBTASK
+    cube_leads = np.where(is_subtask, np.isin(subtask_type, _CUBE_SUBTASKS), np.isin(scheduling, _CUBE_TASKS))
+    on_vector = ~cube_leads
+    usable = values["subtask_word"] & _OVERFLOWED == 0
+    if of_block:
+        on_vector = values["core_word"] & _ON_VECTOR_CORE != 0
+        usable = is_subtask & np.isin(subtask_type, _MIXED_SUBTASKS) & (on_vector == cube_leads)
+    counts = Rows(
+        time=context.device_clock.to_ns(values["start_ns"]),
+        end=context.device_clock.to_ns(values["end_ns"]),
+        key=context.id_format.logged_key(context.device or 0, 0, values["stream_word"], values["task_word"]),
+        cycles=values["cycles"].astype(np.float64),
+        counts=values["counts"].astype(np.float64),
+        on_vector=on_vector,
+        of_block=np.full(len(values), of_block),
+    )
+    return {"count": counts.where(usable & (counts["time"] != NONE))}
+
+
+def _frequencies(values: Array, context: Context) -> dict[str, Rows]:
+    times = context.device_clock.to_ns(values["time_ns"])
+    return {
+        "frequency": Rows(
+            time=times, device=np.full(len(values), context.device or 0), **widened(values, "mhz")
+        )
+    }
+
+
 PROJECTIONS: dict[str, Projection] = {
     "api_event": _calls,
     "task_track": _tracks,
@@ -200,4 +243,7 @@ PROJECTIONS: dict[str, Projection] = {
     "device_log_950": _device_log_950,
     "aicpu_markers": _markers,
     "aicpu_hccl_tasks": _aicpu_tasks,
+    "kernel_counts": partial(_counts, of_block=False),
+    "block_counts": partial(_counts, of_block=True),
+    "frequency_changes": _frequencies,
 }

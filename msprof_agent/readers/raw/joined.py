@@ -24,6 +24,7 @@ class Traits(msgspec.Struct, frozen=True):
 
     has_device_log: bool = False
     has_graphs: bool = False
+    has_counters: bool = False
     aligned: bool = True
     """Whether the times of host and device lie on one line."""
     timed: bool = True

@@ -20,6 +20,7 @@ WRITE = "write"
 """A write is a copy that always goes to the peer, whatever role its record states."""
 SEND = "send"
 POINT_TO_POINT = "p2p"
+COLLECTIVE = "collective"
 OPAQUE_KERNEL = "opaque kernel"
 """An opaque kernel is a whole collective: it copies and waits inside, and leaves no record of that."""
 AICPU_KERNEL = "aicpu kernel"
@@ -85,6 +86,8 @@ USUAL_NAMES = {
         *("Inter_Rank_Record", "Inter_Processor_Sync", "hccl_info"),
         *("Ub_Write_Or_Read", "Ub_Inline_Write", "Write_With_Notify", "Write_Reduce_With_Notify"),
         *("hcom_send_", "hcom_receive_", "hcom_recv_", "hcom_batchSendRecv_"),
+        *("hcom_allReduce_", "hcom_allGather_", "hcom_reduceScatter_", "hcom_broadcast_", "hcom_reduce_"),
+        *("hcom_alltoall_", "hcom_alltoallv_", "hcom_alltoallvc_", "hcom_scatter_"),
         *("AivKernel", "Ccu", "hcomAicpuInit", "HcclLaunchAicpuKernel"),
         *(f"{collective}{core}Kernel" for collective in _COLLECTIVES for core in ("Aiv", "Aicpu")),
     )
@@ -100,6 +103,8 @@ def meaning_of(name: str) -> str | None:
         return OPAQUE_KERNEL
     if name.endswith("aicpukernel"):
         return AICPU_KERNEL
+    if name.startswith("hcom"):
+        return _NAMES.get(name, COLLECTIVE)
     return _NAMES.get(name)
 
 

@@ -24,6 +24,7 @@ from msprof_agent.readers.raw.window import Windows
 from msprof_agent.records import enums
 from msprof_agent.records.catalog import TAGGED
 from msprof_agent.records.fields import read_record
+from msprof_agent.records.kinds_device import COUNTER_KINDS
 from msprof_agent.records.kinds_host import EXPAND_STREAM_SPEC
 from msprof_agent.records.layout import PLATFORM_950
 from msprof_agent.records.sidecars import hash_entries, type_entries
@@ -39,6 +40,7 @@ _BUSY_SHARE = 0.05
 """A stream with this share of the facts held is waited for, however far behind it is."""
 _STEADY_SHARE = 0.001
 """A stream with this share of the run's bytes writes steadily."""
+_BUFFERED_TABLES = {"device_log", "aicpu_markers", "kernel_counts"}
 _WIDER = 8
 """The factor by which the margin grows when a record comes too late for it."""
 
@@ -79,6 +81,7 @@ class RunPass:
             started_ns=self._folder.work_starts_ns or NONE,
             platform=self._folder.platform,
             id_format=self._id_format(),
+            has_counters=any(slices.type.kinds == COUNTER_KINDS for slices in self._slices.values()),
         )
 
     def decode(self) -> None:
@@ -136,6 +139,7 @@ class RunPass:
             has_device_log=bool(logs),
             has_graphs=any("capture_stream_info" in stream.tables for stream in streams),
             aligned=all(stream.clock.anchored for stream in streams if stream.slices.grammar is not TAGGED),
+            has_counters=self._context.has_counters,
             timed=all(stream.clock.known for stream in logs),
             id_format=self._context.id_format,
             started_ns=self._context.started_ns,
@@ -149,7 +153,7 @@ class RunPass:
     def _join(self, streams: list[Stream]) -> Counter[Sighting]:
         """Read the streams abreast, and join a window whenever enough facts are held."""
         progress = self._progress
-        windows = Windows(self._context, progress.traits, progress.meanings, self._reading.sink)
+        windows = Windows(self._reading, self._context, progress.traits, progress.meanings)
         threshold = WINDOW_ROWS
         while unread := [stream for stream in streams if not stream.exhausted]:
             if progress.traits.aligned and _rows(streams) >= threshold:
@@ -249,4 +253,6 @@ def _buffering(streams: list[Stream], progress: RawProgress) -> list[Stream]:
     if _rows(streams) >= 2 * WINDOW_ROWS:
         return []
     earliest = max(progress.cut.time + progress.margin_ns, 0)
-    return [stream for stream in streams if stream.on_device and stream.progress.time >= earliest]
+    return [
+        stream for stream in streams if stream.tables & _BUFFERED_TABLES and stream.progress.time >= earliest
+    ]

@@ -26,7 +26,7 @@ _SMALL_STRETCH_BYTES = 64 * 1024
 """A stretch smaller than this takes in the next, so that a slow stream does not leave thousands."""
 _RECENT_FACTS = 15
 """A stream's time is the median of this many of its last facts, so that one wild stamp does not set it."""
-_DESCRIBING_FACTS = ("group_streams", "graph_stream", "graph_operator")
+_DESCRIBING_FACTS = ("group_streams", "graph_stream", "graph_operator", "frequency")
 _COUNTED_TABLES = (
     *("api_event", "task_track", "hccl_op_info", "hccl_info"),
     *("device_log", "device_log_950", "aicpu_markers"),
@@ -54,16 +54,16 @@ class Stream:
     ) -> None:
         self.slices = slices
         self.tables = {kind.table for kind in slices.type.kinds}
-        self.on_device = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
+        on_device = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
         self._run = progress
         self._keeps_descriptions = base_name(name).startswith("unaging.")
         host_clock = Clock()
         device_clock = _UNSYNCHRONISED
-        if self.on_device:
+        if on_device:
             device_clock = folder.device_clock(slices.path)
         elif slices.grammar is not LINES:
             host_clock = folder.host_clock(slices.path)
-        self.clock = device_clock if self.on_device else host_clock
+        self.clock = device_clock if on_device else host_clock
         self._context = replace(
             run,
             device=folder.device_of(slices.path),
@@ -134,6 +134,8 @@ class Stream:
             stretch.latest = max(stretch.latest, latest)
             stretch.earliest = min(stretch.earliest, int(rows["time"].min()))
             stretch.describes |= name in _DESCRIBING_FACTS or name in FACTS_2021
+            if name == "frequency" and not self._context.has_counters:
+                continue
             if latest < NEVER:
                 self._note_time(name, latest)
             if name in FACTS_2021:

@@ -115,7 +115,13 @@ def _classify(tracks: Rows, meanings: Meanings) -> Array:
         kinds[of_type] = KIND_NUMBERS[kind]
         if meaning in _CORES:
             tracks["core"][of_type & ~has_operator] = _CORES[meaning]
-    kinds[tracks["in_collective"] | (tracks["core"] == _HCCL_CORE)] = KIND_NUMBERS[TaskKind.COMMUNICATION]
+    communicates = tracks["in_collective"] | (tracks["core"] == _HCCL_CORE)
+    for meaning in (words.COLLECTIVE, words.POINT_TO_POINT):
+        communicates |= means(tracks["name"], meaning, meanings.names)
+    # Until a profile at Level0 stops, nothing tells a graph's collectives from its kernels but their names.
+    is_nameless = (tracks["graph"] != 0) & (tracks["name"] == tracks["type"])
+    kinds[is_nameless & (kinds == KIND_NUMBERS[TaskKind.KERNEL])] = KIND_NUMBERS[TaskKind.OTHER]
+    kinds[communicates] = KIND_NUMBERS[TaskKind.COMMUNICATION]
     return kinds
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, ordinals
 from msprof_agent.model import tables
-from msprof_agent.readers.interface import Sink
+from msprof_agent.readers.interface import Reading
 from msprof_agent.readers.raw import model_rows
 from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.counters import Counters
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.join_2021 import join_2021, step_marks
 from msprof_agent.readers.raw.join_cann8 import join_cann8
@@ -32,11 +33,12 @@ MAX_TASKS_IN_FLIGHT = 200_000
 class Windows:
     """Joins the windows of one pass, and writes their rows."""
 
-    def __init__(self, context: Context, traits: Traits, meanings: Meanings, sink: Sink) -> None:
+    def __init__(self, reading: Reading, context: Context, traits: Traits, meanings: Meanings) -> None:
+        self._folder = reading.folder
         self._context = context
         self._traits = traits
         self._meanings = meanings
-        self._sink = sink
+        self._sink = reading.sink
         self.sightings: Counter[Sighting] = Counter()
         """What was seen among the provisional rows."""
 
@@ -62,15 +64,19 @@ class Windows:
             settled_ranges = np.unique(id_range_of(spans["key"][spans["start"] < new.time]))
             new.id_ranges = old.id_ranges.union(settled_ranges.tolist())
 
+        counters = None
+        if "count" in facts and self._traits.timed:
+            counters = Counters(facts, self._folder, self._context)
+            counters.assign(joined.tasks)
         tasks_settled = _is_settled(joined.tasks, new)
         ops_settled = _is_settled(ops, new)
         fresh = joined.only(
             tasks_settled & ~_is_settled(joined.tasks, old), ops_settled & ~_is_settled(ops, old)
         )
-        self._write(fresh, settled=True)
+        self._write(fresh, counters, settled=True)
         self._write_launches(facts["launch"], old.time, new.time, settled=True)
         if is_last:
-            self._write(joined.only(~tasks_settled, ~ops_settled), settled=False)
+            self._write(joined.only(~tasks_settled, ~ops_settled), counters, settled=False)
             self._write_launches(facts["launch"], new.time, NEVER, settled=False)
             self.sightings += self._sighted(joined, new.time, NEVER)
         return new
@@ -80,7 +86,7 @@ class Windows:
         joined = join_2021(facts)
         model_rows.identify_members(joined.ops, self._context, self._meanings)
         joined.ops["seq"] = ordinals(joined.ops["member"])
-        self._write(joined, settled=False)
+        self._write(joined, None, settled=False)
         steps = model_rows.step_table(step_marks(facts["ge_step"]), self._context)
         self._sink(tables.STEP_MARKS.name, steps, False)
         self.sightings += Counter(
@@ -104,13 +110,15 @@ class Windows:
         sightings = joined.sightings.items()
         return Counter({seen: int(((times >= start) & (times < end)).sum()) for seen, times in sightings})
 
-    def _write(self, joined: Joined, *, settled: bool) -> None:
+    def _write(self, joined: Joined, counters: Counters | None, *, settled: bool) -> None:
         if not self._traits.timed:
             for rows in (joined.tasks, joined.ops, joined.hccl):
                 rows.update(start=np.full(rows.size, NONE), end=np.full(rows.size, NONE))
         if joined.tasks.size:
             self._sink(tables.TASKS.name, model_rows.task_table(joined.tasks, self._context), settled)
             self._sink(tables.SHAPES.name, model_rows.shape_table(joined.shapes), settled)
+        for counted in counters.tables(joined.tasks) if counters else ():
+            self._sink(tables.TASK_COUNTERS.name, counted, settled)
         if joined.ops.size:
             for table, rows in model_rows.rank_tables(joined.ops, joined.hccl, self._context, self._meanings):
                 self._sink(table.name, rows, settled)
