@@ -86,8 +86,7 @@ _VIEWS = {
     "memory": "SELECT * EXCLUDE (run_id) FROM stored_memory",
     **PUBLIC_VIEWS,
 }
-_KIND_TABLES = tuple(record_schemas())
-PUBLIC = (*(name for name in _VIEWS if name != "names"), *_KIND_TABLES)
+PUBLIC = (*(name for name in _VIEWS if name != "names"), *record_schemas())
 
 
 class Database:
@@ -111,7 +110,7 @@ class Database:
                     self.files[part.table].append(str(folder.tables / part.file))
         self.undefined: dict[str, Definition] = {
             **{f"stored_{table}": partial(self._stored, table) for table in self.files},
-            **{table: partial(_resolved, table) for table in _KIND_TABLES},
+            **{table: partial(_resolved, table) for table in record_schemas()},
             **_VIEWS,
             **HELPER_VIEWS,
         }

@@ -333,6 +333,7 @@ def test_todays_streams_that_no_real_run_here_has(tmp_path):
             "5000_9",
             "named",
         ],
+        "device_id, stream_id, task_id FROM tasks": [3, 70_000, 80_000],
         "bytes, kind, thread_id, time_ns FROM memcpy_info": [4096, 2, 7, 100],
         "fusion_name, fusion_op, workspace_mem_size FROM fusions": ["named", ["named"], 4],
         "model_name, graph_id, model_id FROM graph_id_map": ["named", 5, 6],

@@ -18,6 +18,7 @@ from msprof_agent.readers.raw.facts_2021 import FACTS_2021
 from msprof_agent.readers.raw.model_rows import unjoined_tables
 from msprof_agent.readers.raw.progress import MAX_LISTED, Cut, RawProgress, StreamProgress, Stretch
 from msprof_agent.records.catalog import LINES
+from msprof_agent.records.layout import Meaning
 from msprof_agent.records.framing import Span
 from msprof_agent.records.streams import base_name
 
@@ -54,14 +55,16 @@ class Stream:
     ) -> None:
         self.slices = slices
         self.tables = {kind.table for kind in slices.type.kinds}
-        on_device = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
+        meanings = {field.meaning for kind in slices.type.kinds for field in kind.fields}
+        in_device_folder = slices.type.parts == "device" or base_name(name).startswith("DATA_PREPROCESS")
+        on_device = in_device_folder and Meaning.DEVICE_TIME in meanings
         self._run = progress
         self._keeps_descriptions = base_name(name).startswith("unaging.")
         host_clock = Clock()
         device_clock = _UNSYNCHRONISED
         if on_device:
             device_clock = folder.device_clock(slices.path)
-        elif slices.grammar is not LINES:
+        elif Meaning.HOST_TIME in meanings:
             host_clock = folder.host_clock(slices.path)
         self.clock = device_clock if on_device else host_clock
         self._context = replace(
