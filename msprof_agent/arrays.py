@@ -16,6 +16,7 @@ NONE = -1
 NEVER = 2**62
 """Later than any time."""
 _MIXER = np.int64(0x2545F4914F6CDD1D)
+"""The multiplier of the generator xorshift*, which spreads bits well."""
 
 
 class Rows(dict[str, Array]):
@@ -66,7 +67,7 @@ def _format(field: Field) -> Any:
 
 
 def at(values: Array, index: Array, default: int = NONE) -> Array:
-    """`values[index]`, with `default` where the index is NONE."""
+    """Return `values[index]`, with `default` where the index is NONE."""
     dtype = np.int64 if values.dtype.kind == "u" else values.dtype
     return np.append(values, np.array(default, dtype)).take(index)
 
@@ -84,7 +85,7 @@ def unset_as_none(values: Array) -> Array:
 
 
 def mix(*columns: Array | int) -> Array:
-    """One 64-bit key from several columns."""
+    """Return one 64-bit key from several columns."""
     key = np.zeros(1, np.int64)
     for column in columns:
         key = (key ^ np.asarray(column).astype(np.int64)) * _MIXER
@@ -93,7 +94,7 @@ def mix(*columns: Array | int) -> Array:
 
 
 def distinct(values: Array) -> tuple[Array, Array]:
-    """The distinct values of a column of fixed-size text, and each row's place among them."""
+    """Return the distinct values of a column of fixed-size text, and each row's place among them."""
     words = np.ascontiguousarray(values).view(f"V{values.itemsize}").view(np.uint32)
     _, first, index = np.unique(
         row_hashes(words.reshape(len(values), values.itemsize // 4)), return_index=True, return_inverse=True
@@ -107,7 +108,7 @@ def row_hashes(words: Array) -> Array:
 
 
 def starts_of(*sorted_keys: Array) -> Array:
-    """True where a row's keys differ from those of the row before."""
+    """Say where a row's keys differ from those of the row before."""
     starts = np.zeros(len(sorted_keys[0]), bool)
     starts[:1] = True
     for keys in sorted_keys:
@@ -116,7 +117,7 @@ def starts_of(*sorted_keys: Array) -> Array:
 
 
 def ordinals(keys: Array) -> Array:
-    """For each row, how many earlier rows have its key."""
+    """Return for each row how many earlier rows have its key."""
     order = np.argsort(keys, kind="stable")
     position = np.arange(len(keys))
     result = np.empty(len(keys), np.int64)
@@ -132,7 +133,7 @@ def first_rows(groups: Array, size: int) -> Array:
 
 
 def groups_of(keys: Array) -> Iterator[tuple[int, Array]]:
-    """Each key, and its rows."""
+    """Yield each key, and its rows."""
     order = np.argsort(keys, kind="stable")
     starts = np.flatnonzero(starts_of(keys[order]))
     return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
@@ -146,12 +147,12 @@ class Index:
         self.keys = keys[self.order]
 
     def bounds(self, wanted: Array) -> tuple[Array, Array]:
-        """Where each wanted key's rows begin in `order`, and how many they are."""
+        """Return where each wanted key's rows begin in `order`, and how many they are."""
         first = np.searchsorted(self.keys, wanted)
         return first, np.searchsorted(self.keys, wanted, "right") - first
 
     def nth(self, wanted: Array, n: Array | int = 0) -> Array:
-        """Each key's n-th row, or its last if it has fewer, or NONE."""
+        """Return each key's n-th row, or its last if it has fewer, or NONE."""
         if isinstance(n, int) and n == 0:
             first = np.searchsorted(self.keys, wanted)
             return np.where(at(self.keys, first) == wanted, at(self.order, first), NONE)
@@ -180,7 +181,7 @@ class Timeline:
         self._places = np.searchsorted(self._keys, self._keys) * self._stride + index.order
 
     def places(self, keys: Array, times: Array) -> tuple[Array, Array]:
-        """The places in `order` of each key's first row, and of its last one that is not after the time.
+        """Return the places in `order` of each key's first row, and of its last that is not after the time.
 
         The second is less than the first if there is no such row.
         """
@@ -210,6 +211,7 @@ class Timeline:
 
 
 def reduce_by(operation: np.ufunc, groups: Array, values: Array, size: int, initial: int) -> Array:
+    """Fold the values of each of `size` groups with an operation such as `np.add`."""
     result = np.full(size, initial, np.int64)
     operation.at(result, groups, values)
     return result

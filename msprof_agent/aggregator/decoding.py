@@ -17,21 +17,25 @@ from msprof_agent.store.workers import pool
 log = structlog.get_logger()
 
 PAUSE_SECONDS = 0.05
-"""Between two passes over one node, so that each has something to do."""
+"""The pause between two passes over one node, so that each has something to do."""
 _RETRY_SECONDS = 3.0
 _SETTLE_SECONDS = 600.0
 CANCEL_SECONDS = 30.0
 
 
 class Decoding:
+    """The queue of nodes whose tables are behind. Each node has one pass at a time."""
+
     def __init__(self, settings: AggregatorSettings, store: Store) -> None:
-        self._settings, self._store = settings, store
+        self._settings = settings
+        self._store = store
         self._pool = pool(settings.decode_workers, settings.dask_scheduler)
         self._waiting: dict[Key, bool] = {}
-        """Oldest first, each with whether it is a rebuild."""
+        """The nodes that wait for a pass, oldest first, each with whether that is a rebuild."""
         self._running: set[Key] = set()
         self._cancelled: set[str] = set()
-        self._wakeup, self._jobs = Wakeup(), Background()
+        self._wakeup = Wakeup()
+        self._jobs = Background()
         self.changed: set[Key] = set()
         """Nodes whose tables were written since the caller last cleared this."""
 
@@ -56,11 +60,12 @@ class Decoding:
             self._cancelled.discard(capture)
 
     async def settled(self, capture: str, seconds: float = _SETTLE_SECONDS) -> None:
+        """Wait until no pass over this capture runs or waits."""
         deadline = time.monotonic() + seconds
         while any(name == capture for name, _ in (*self._waiting, *self._running)):
             if time.monotonic() > deadline:
                 raise Error(f"{capture} is still being decoded; try again, or see the aggregator's log")
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(PAUSE_SECONDS)
 
     async def run(self, recovered: asyncio.Event) -> None:
         """After a power cut the mirror may hold torn bytes until the journal has been replayed."""
@@ -81,7 +86,8 @@ class Decoding:
             await self._wakeup.wait()
 
     async def _decode(self, key: Key, rebuild: bool) -> None:
-        workers, folder = self._pool, self._store.node(*key)
+        workers = self._pool
+        folder = self._store.node(*key)
         try:
             if key[0] not in self._cancelled and (rebuild or folder.is_stale()):
                 await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))

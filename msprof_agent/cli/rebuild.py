@@ -1,3 +1,5 @@
+"""The command `rebuild`."""
+
 import click
 
 from msprof_agent.cli import options

@@ -1,6 +1,7 @@
 """A stream's slices read as one run of bytes."""
 
 from bisect import bisect_right
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class Slices:
         self.type = stream_type_of(self.path, self.content(0, HEADER_BYTES))
         self.grammar = self.type.grammar
 
-    @property
+    @cached_property
     def holes(self) -> list[int]:
         """The positions at which the slices' numbers skip, because a slice was lost."""
         slices = [slice_of(split_generation(path)[0]) for path, _ in self.pieces]

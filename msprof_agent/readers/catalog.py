@@ -1,6 +1,7 @@
 """The list of readers, and the pass that takes one run through them."""
 
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from functools import cache
 
 import msgspec
@@ -30,13 +31,22 @@ MAX_UNDECODED_LISTED = 100
 _DEVICE_WORK = {Capability.KERNELS, Capability.COLLECTIVES}
 
 
+class Choice(str, Enum):
+    """Which readers take a run that has both raw files and parsed output."""
+
+    ORIGINALS = "originals"
+    STAND_INS = "stand-ins"
+    """The raw files were read to their end, and gave no device work."""
+    ORIGINALS_AFTER_ALL = "originals after all"
+    """The parsed output then gave nothing either."""
+
+
 class RunProgress(msgspec.Struct):
     """How far one run has been read."""
 
     states: dict[str, msgspec.Raw] = {}
     """What each reader remembers, by the reader's name."""
-    needs_stand_in: bool = False
-    """Whether the raw run was read to its end and gave no device work."""
+    choice: Choice = Choice.ORIGINALS
 
 
 @cache
@@ -51,29 +61,43 @@ def read_run(folder: Folder, node: str, progress: RunProgress, sink: Sink, *, fi
     After `StartOver`, the caller drops all of the run's rows and calls again with the same `progress`.
     """
     claims = {reader: sorted(filter(reader.claims, folder.sizes)) for reader in READERS}
-    originals = [reader for reader in READERS if claims[reader] and not reader.stands_in]
     stand_ins = [reader for reader in READERS if claims[reader] and reader.stands_in]
-    uses_stand_in = bool(stand_ins) and (progress.needs_stand_in or not originals)
+    originals = [reader for reader in READERS if claims[reader] and not reader.stands_in]
+    uses_stand_ins = bool(stand_ins) and (progress.choice is Choice.STAND_INS or not originals)
 
     infos = [folder.describe(node)]
-    for reader in stand_ins if uses_stand_in else originals:
+    for reader in stand_ins if uses_stand_ins else originals:
         reading = Reading(node, folder, claims[reader], final, sink, infos, progress.states.get(reader.name))
         _read(reader, reading, progress)
         infos = reading.infos
-        if uses_stand_in and any(info.provides for info in infos):
+        if uses_stand_ins and any(info.provides for info in infos):
             break
-    if stand_ins and final and not uses_stand_in and not infos[0].provides & _DEVICE_WORK:
-        progress.states = {}
-        progress.needs_stand_in = True
-        raise StartOver("the raw run gives no device work, so its parsed output is read")
+    if final and stand_ins and originals:
+        _reconsider(progress, {capability for info in infos for capability in info.provides})
 
     first = infos[0]
-    if uses_stand_in and folder.streams:
+    if uses_stand_ins and folder.streams:
         cause = "the raw run could not be decoded, so its parsed output was read instead"
         first.undecoded.append(Undecoded(folder.run, cause))
+    if progress.choice is Choice.ORIGINALS_AFTER_ALL and folder.streams:
+        first.undecoded.append(
+            Undecoded(folder.run, "neither the raw run nor its parsed output has device work")
+        )
     _list_unclaimed(folder, list(claims.values()), first)
     del first.undecoded[MAX_UNDECODED_LISTED:]
     return infos
+
+
+def _reconsider(progress: RunProgress, provided: set[Capability]) -> None:
+    """Start over with the other readers if those that were chosen gave too little."""
+    if progress.choice is Choice.ORIGINALS and not provided & _DEVICE_WORK:
+        progress.choice = Choice.STAND_INS
+    elif progress.choice is Choice.STAND_INS and not provided:
+        progress.choice = Choice.ORIGINALS_AFTER_ALL
+    else:
+        return
+    progress.states = {}
+    raise StartOver(f"too little was found, so the readers are now the {progress.choice.value}")
 
 
 def _read(reader: Reader, reading: Reading, progress: RunProgress) -> None:

@@ -9,22 +9,29 @@ from msprof_agent.arrays import NEVER, NONE, Array
 
 NANOSECONDS = Fraction(1000)
 """The rate, in MHz, of a clock that counts nanoseconds."""
+_SLOWEST_MHZ = 0.001
+_FASTEST_MHZ = 9000
+"""Up to this rate, the arithmetic of `to_ns` fits 64 bits."""
 
 
 class Clock(msgspec.Struct, frozen=True):
+    """A counter with a known rate, and one of its stamps whose time is known."""
+
     stamp: int = 0
     ns: int = 0
     """The time of `stamp`."""
     mhz: tuple[int, int] = (1000, 1)
+    """The rate, as a numerator and a denominator."""
     anchored: bool = True
     """Whether its times lie on the host's timeline."""
     known: bool = True
     """Whether even its rate is known. If not, its times only give an order."""
 
     def to_ns(self, stamps: Array) -> Array:
-        """NONE for a stamp of 0 or of all ones, which mean "not set"."""
+        """Return the time of each stamp. It is NONE for a stamp of 0 or of all ones, which mean "not set"."""
         stamps = stamps.astype(np.int64)
-        ticks, per_tick = stamps - self.stamp, NANOSECONDS / Fraction(*self.mhz)
+        ticks = stamps - self.stamp
+        per_tick = NANOSECONDS / Fraction(*self.mhz)
         if per_tick.denominator == 1:
             elapsed = ticks * per_tick.numerator
         else:
@@ -37,8 +44,9 @@ class Clock(msgspec.Struct, frozen=True):
 
 
 def megahertz(text: object) -> Fraction | None:
+    """Read a rate to the hertz. Return None if it is none that a clock could have."""
     try:
         rate = Fraction(round(float(str(text)) * 10**6), 10**6)
     except (ValueError, OverflowError):
         return None
-    return rate if 0.001 <= rate <= 9000 else None
+    return rate if _SLOWEST_MHZ <= rate <= _FASTEST_MHZ else None

@@ -29,7 +29,9 @@ from msprof_agent.records.streams import (
 
 MAX_SIDECAR_BYTES = 16 * 1024 * 1024
 _LIMIT = 2**61
+"""Numbers from files are taken modulo this, so that sums of them cannot overflow."""
 _HWTS_MHZ = "100"
+"""The rate of a 910's ticks, which runs of 2021 may leave out."""
 _SIDECAR = re.compile(
     r"(info\.json|start_info|end_info|(host|dev)_start\.log)(\.\d+)?"
     r"|(sample|incompatible|producer|profiler_info(_\d+)?|profiler_metadata)\.json|.*\.done"
@@ -45,12 +47,14 @@ class Folder:
     """One run below `root`. Its files are listed once."""
 
     def __init__(self, root: Path, run: str, superseded: Container[str] = ()) -> None:
-        self.root, self.run = root, run
+        self.root = root
+        self.run = run
         self.name = base_name(run) or root.name
         paths = (path for path in run_files(root, run) if path not in superseded)
         self.sizes = {path: os.path.getsize(f"{root}/{path}") for path in paths}
         self.size = sum(self.sizes.values())
         self.current = latest_first(self.sizes)
+        """Where the latest generation of each file is stored, by the file's plain name."""
         self.doubts: set[str] = set()
         """What had to be assumed for want of a clock file."""
         self._documents: dict[str, dict[str, Any]] = {}
@@ -110,10 +114,12 @@ class Folder:
             return file.read(MAX_SIDECAR_BYTES)
 
     def host_clock(self, path: str) -> Clock:
+        """Return the clock of a file's host stamps. They are monotonic time, or ticks if a rate is stated."""
         if producer := self._document(f"{os.path.dirname(path)}/{PRODUCER_FILE}"):
             return Clock(ns=_integer(producer.get("epoch_offset_ns")) or 0)
         device = self.device_of(path)
-        epoch, rate = self.epoch_offset(device), self._host_rate(device)
+        epoch = self.epoch_offset(device)
+        rate = self._host_rate(device)
         if rate is None:
             return Clock(ns=epoch)
         log = self._log("host_start.log", None) or self._log("host_start.log", device)
@@ -124,15 +130,17 @@ class Folder:
         return Clock(stamp, log.get("clock_monotonic_raw", 0) + epoch, rate.as_integer_ratio())
 
     def device_clock(self, path: str) -> Clock:
+        """Return the clock of a file's device ticks. Two logs of one moment tie it to the host's."""
         device = self.device_of(path)
-        rate = megahertz(_dig(self._json("info.json", device), "DeviceInfo", 0, "hwts_frequency"))
+        rate = megahertz(self.chip(device).get("hwts_frequency"))
         if rate is None and base_name(path).startswith(("hwts", "DATA_PREPROCESS")):
             self.doubts.add(f"no hwts_frequency in info.json, so the 910's {_HWTS_MHZ} MHz is assumed")
             rate = megahertz(_HWTS_MHZ)
         if rate is None:
             self.doubts.add("no hwts_frequency in info.json, so device times are left out")
             return Clock(anchored=False, known=False)
-        host, own = self._log("host_start.log", device), self._log("dev_start.log", device)
+        host = self._log("host_start.log", device)
+        own = self._log("dev_start.log", device)
         if "clock_monotonic_raw" not in host or "cntvct" not in own:
             self.doubts.add(
                 "no host_start.log or dev_start.log, so device times count from the device's boot"
@@ -143,22 +151,21 @@ class Folder:
         return Clock(own["cntvct"], origin, rate.as_integer_ratio())
 
     def info(self, key: str) -> Any:
+        """Return a value of `info.json`, or None."""
         return self._json("info.json", None, anywhere=True).get(key)
 
     def sample(self, device: int) -> dict[str, Any]:
         """Return the settings with which a device was profiled."""
         return self._json("sample.json", device, anywhere=True)
 
-    def chip(self, device: int) -> dict[str, Any]:
+    def chip(self, device: int | None) -> dict[str, Any]:
         """Return what `info.json` says of a device: its cores and their frequencies."""
         chip = _dig(self._json("info.json", device), "DeviceInfo", 0)
         return chip if isinstance(chip, dict) else {}
 
     @property
     def started_ns(self) -> int | None:
-        start = self._json("start_info", None, anywhere=True)
-        microseconds = _integer(start.get("collectionTimeBegin"))
-        return microseconds and microseconds * 1000 % _LIMIT
+        return _wall_ns(self._json("start_info", None, anywhere=True).get("collectionTimeBegin"))
 
     @property
     def work_starts_ns(self) -> int | None:
@@ -175,8 +182,7 @@ class Folder:
 
     @property
     def ended_ns(self) -> int | None:
-        microseconds = _integer(self._json("end_info", None, anywhere=True).get("collectionTimeEnd"))
-        return microseconds and microseconds * 1000 % _LIMIT
+        return _wall_ns(self._json("end_info", None, anywhere=True).get("collectionTimeEnd"))
 
     @property
     def rank(self) -> int | None:
@@ -216,14 +222,17 @@ class Folder:
         return megahertz(_dig(self._json("info.json", device, anywhere=True), "CPU", 0, "Frequency"))
 
     def epoch_offset(self, device: int | None) -> int:
+        """Return what must be added to a monotonic time to count it from the epoch."""
         start = self._json("start_info", device, anywhere=True)
-        wall, monotonic = _integer(start.get("collectionTimeBegin")), _integer(start.get("clockMonotonicRaw"))
+        wall = _wall_ns(start.get("collectionTimeBegin"))
+        monotonic = _integer(start.get("clockMonotonicRaw"))
         if wall is None or monotonic is None:
             self.doubts.add("no start_info, so times are not since the epoch")
             return 0
-        return wall * 1000 % _LIMIT - monotonic
+        return wall - monotonic
 
     def _find(self, stem: str, device: int | None, anywhere: bool) -> str:
+        """Return the sidecar of a device or of the host. With `anywhere`, another's may stand in."""
         named = [path for path in self._sidecars if re.fullmatch(rf"{stem}(\.\d+)?", base_name(path))]
         own = [path for path in named if self.device_of(path) == device]
         return next(iter(own or (named if anywhere else ())), "")
@@ -252,6 +261,11 @@ def _dig(document: Any, *keys: str | int) -> Any:
     except (LookupError, TypeError):
         return None
     return document
+
+
+def _wall_ns(microseconds: object) -> int | None:
+    number = _integer(microseconds)
+    return None if number is None else number * 1000 % _LIMIT
 
 
 def _integer(value: object) -> int | None:

@@ -12,12 +12,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from msprof_agent.records.kinds_2021 import BY_TAG
+from msprof_agent.records.kinds_2021 import BY_TAG, TAG_OFFSET
 
 CHAIN = 3
 HEADER_BYTES = 4
 MAX_RECORD_BYTES = 64 * 1024
+_FIRST_COLUMN_RECORDS = 64
 _COLUMN_RECORDS = 4096
+"""Headers are checked down a column, a few at first and then up to this many at once."""
+_BLOCK_RECORDS = (256, 16, 1)
+
+_ACL_TAG = 0
+_SHORT_ACL = 64
+_LONG_ACL = 128
+_LONG_ACL_TIMES = (8, 16)
+_SHORT_ACL_PID_TOP = 35
 
 Span = tuple[int, int]
 Column = tuple[int, re.Pattern[bytes]]
@@ -26,6 +35,8 @@ Column = tuple[int, re.Pattern[bytes]]
 
 @dataclass
 class Scan:
+    """What some bytes turned out to be."""
+
     good: list[Span] = field(default_factory=list)
     """Stretches of whole records."""
     bad: list[Span] = field(default_factory=list)
@@ -61,7 +72,7 @@ class Grammar(Protocol):
     def scan(self, data: bytes, *, lost: bool = False, final: bool = False) -> Scan: ...
 
     def walk(self, data: bytes, span: Span) -> Iterator[Span]:
-        """Each record in a good stretch."""
+        """Yield each record in a good stretch."""
 
 
 class Opaque:
@@ -124,11 +135,11 @@ class Marked:
         self._possible_header = re.compile(b"|".join((self._header.pattern, *beginnings)), re.DOTALL)
 
     def size_at(self, data: bytes, at: int) -> int:
-        """The size of the record whose header is at `at`; it may reach past the data."""
+        """Return the size of the record whose header is at `at`; it may reach past the data."""
         return self.size
 
     def _bytes_to_decide(self, data: bytes, at: int, size: int) -> int:
-        """How many bytes from `at` on must be there for `size` to stand."""
+        """Return how many bytes from `at` on must be there for `size` to stand."""
         return size
 
     def _record_pattern(self) -> bytes | None:
@@ -141,7 +152,7 @@ class Marked:
             return []
         return [
             (records, re.compile(b"(?:%b){%d}(?=%b)" % (record, records, self._header.pattern), re.DOTALL))
-            for records in (256, 16, 1)
+            for records in _BLOCK_RECORDS
         ]
 
     def begins(self, data: bytes) -> bool:
@@ -162,16 +173,18 @@ class Marked:
     def walk(self, data: bytes, span: Span) -> Iterator[Span]:
         at, end = span
         while at < end:
-            yield at, (at := at + self.size_at(data, at))
+            size = self.size_at(data, at)
+            yield at, at + size
+            at += size
 
     def _stride(self, data: bytes, at: int) -> tuple[int, list[Column]]:
-        """The size of records like the one at `at`, or 0, and what each byte of their headers must match."""
+        """Return the size of records like the one at `at`, or 0, and what their headers must match."""
         return self.size, self._columns
 
     def _take_alike(self, scan: Scan, data: bytes) -> None:
         """Most streams hold one kind, so each byte of the header can be checked down a column."""
         size, columns = self._stride(data, scan.end)
-        records = 64
+        records = _FIRST_COLUMN_RECORDS
         while size:
             end = scan.end + (records + 1) * size
             found = (pattern.match(data[scan.end + n : end : size]) for n, pattern in columns)
@@ -196,6 +209,7 @@ class Marked:
             scan.take(end, 1)
 
     def _torn_at(self, data: bytes, start: int, end: int, final: bool) -> int | None:
+        """Return where the stream picks up again inside a record, if it does."""
         if final and end == len(data):
             return None
         for at in self._candidates(data, start + 1, end):
@@ -206,6 +220,7 @@ class Marked:
         return None
 
     def _recover(self, scan: Scan, data: bytes, final: bool) -> None:
+        """Skip garbage up to the next chain of valid headers."""
         reached = scan.end
         try:
             for reached in self._candidates(data, scan.end, len(data)):
@@ -225,6 +240,7 @@ class Marked:
             start = match.start() + 1
 
     def _chain_at(self, data: bytes, at: int, final: bool) -> bool:
+        """Say whether `CHAIN` valid headers follow each other from here, or as many as the stream has."""
         for link in range(CHAIN):
             if at + HEADER_BYTES > len(data):
                 if not final:
@@ -238,7 +254,7 @@ class Marked:
         return True
 
     def _record_end(self, data: bytes, at: int, final: bool) -> int | None:
-        """Where the record at `at` ends, or None if there is no header."""
+        """Return where the record at `at` ends, or None if there is no header."""
         if not self._header.match(data, at):
             if not final and (at == len(data) or self._possible_header.match(data, at)):
                 raise _Undecided
@@ -259,10 +275,11 @@ class Tagged(Marked):
         super().__init__((b"Z", b"Z", _any_of(list(self._sizes)), rb"\x00"))
 
     def size_at(self, data: bytes, at: int) -> int:
-        return self._sizes[data[at + 2]] if data[at + 2] else self._acl_size(data, at)
+        tag = data[at + TAG_OFFSET]
+        return self._acl_size(data, at) if tag == _ACL_TAG else self._sizes[tag]
 
     def _stride(self, data: bytes, at: int) -> tuple[int, list[Column]]:
-        if not self._header.match(data, at) or not (tag := data[at + 2]):
+        if not self._header.match(data, at) or (tag := data[at + TAG_OFFSET]) == _ACL_TAG:
             return 0, []
         return self._sizes[tag], [
             *self._columns[:2],
@@ -274,25 +291,33 @@ class Tagged(Marked):
         """The header that told the last record's size may have been cut off, but its end is known."""
         at, end = span
         while at < end:
-            is_last = end - at == 64 or (end - at == 128 and not self._header.match(data, at + 64))
-            yield at, (at := end if is_last and not data[at + 2] else at + self.size_at(data, at))
+            size = self.size_at(data, at)
+            fills_the_rest = end - at == _LONG_ACL and not self._header.match(data, at + _SHORT_ACL)
+            if data[at + TAG_OFFSET] == _ACL_TAG and (end - at == _SHORT_ACL or fills_the_rest):
+                size = end - at
+            yield at, at + size
+            at += size
 
     def _bytes_to_decide(self, data: bytes, at: int, size: int) -> int:
-        is_guess = size == 64 and not data[at + 2] and not self._header.match(data, at + size)
-        return 128 + HEADER_BYTES if is_guess else size
+        is_short_acl = size == _SHORT_ACL and data[at + TAG_OFFSET] == _ACL_TAG
+        if is_short_acl and not self._header.match(data, at + size):
+            return _LONG_ACL + HEADER_BYTES
+        return size
 
     def _acl_size(self, data: bytes, at: int) -> int:
         """Tag 0 has two sizes. The next header tells which; failing that, where the times lie."""
-        for size in (64, 128):
+        for size in (_SHORT_ACL, _LONG_ACL):
             if self._header.match(data, at + size):
                 return size
-        first, second = (int.from_bytes(data[at + n : at + n + 8], "little") for n in (8, 16))
-        return 128 if first <= second or data[at + 35 : at + 36] != b"\0" else 64
+        # The long layout has a begin and an end here, and text where the short one has a pid's top byte.
+        begin, end = (int.from_bytes(data[at + n : at + n + 8], "little") for n in _LONG_ACL_TIMES)
+        has_text = data[at + _SHORT_ACL_PID_TOP : at + _SHORT_ACL_PID_TOP + 1] != b"\0"
+        return _LONG_ACL if begin <= end or has_text else _SHORT_ACL
 
     def _record_pattern(self) -> bytes:
         # The two ACL sizes must exclude each other, or a failed match would try every mix of them.
         long_acl = rb"\x00\x00.{60}(?!%b).{64}" % self._header.pattern
-        shapes = [shape for shape in BY_TAG if shape != (0, 128)]
+        shapes = [shape for shape in BY_TAG if shape != (_ACL_TAG, _LONG_ACL)]
         by_size = (
             _any_of([tag for tag, other in shapes if other == size]) + rb"\x00.{%d}" % (size - HEADER_BYTES)
             for size in sorted({size for _, size in shapes})
@@ -338,7 +363,9 @@ class SelfSized(Marked):
 
     def __init__(self, header: tuple[bytes, bytes, bytes, bytes], offset: int, width: int, base: int) -> None:
         super().__init__(header)
-        self._offset, self._width, self._base = offset, width, base
+        self._offset = offset
+        self._width = width
+        self._base = base
 
     def size_at(self, data: bytes, at: int) -> int:
         at += self._offset
@@ -358,12 +385,13 @@ class Framer:
         self.lost = False
 
     def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, Scan]:
-        """The bytes that are now decided, and what they are."""
+        """Return the bytes that are now decided, and what they are."""
         data = self.rest + data
         scan = self.grammar.scan(data, lost=self.lost, final=final)
-        self.rest, self.lost = data[scan.end :], scan.lost
+        self.rest = data[scan.end :]
+        self.lost = scan.lost
         return data[: scan.end], scan
 
     def holds_whole_records(self) -> bool:
-        """Whether the undecided bytes would all be good if the stream ended here."""
+        """Say whether the undecided bytes would all be good if the stream ended here."""
         return self.grammar.scan(self.rest, lost=self.lost, final=True).good == [(0, len(self.rest))]

@@ -9,11 +9,16 @@ from msprof_agent.records.enums import TRACE_ID
 _LINE = re.compile(
     rb"\[(\d{1,18})\].*?(?:(NOP_PIPE)|MOV_SPR_XN\s+SPR:(?:LPCNT|COND),\s*XN:X\d+=0x([0-9a-fA-F]{8})\b)"
 )
-_START, _STOP = 0b10, 0b11
+_ID_BITS = 30
+_START = 0b10
+_STOP = 0b11
+"""A mark is a write to a register. The two bits above the id say which mark it is."""
 
 
 @dataclass
 class Mark:
+    """One span. Its end is None if the log stops first."""
+
     trace_id: int
     depth: int
     start_tick: int
@@ -35,13 +40,15 @@ def kernel_marks(lines: Iterable[bytes]) -> list[Mark]:
         tick = int(match[1])
         if match[2]:
             if just_started:
-                just_started.start_tick, just_started = tick, None
+                just_started.start_tick = tick
+                just_started = None
             elif just_stopped:
                 just_stopped.end_tick = tick
             continue
-        event, trace_id = divmod(int(match[3], 16), 1 << 30)
+        event, trace_id = divmod(int(match[3], 16), 1 << _ID_BITS)
         if event == _START:
-            just_started, just_stopped = Mark(trace_id, len(running), tick), None
+            just_started = Mark(trace_id, len(running), tick)
+            just_stopped = None
             marks.append(just_started)
             running.append(just_started)
         elif event == _STOP:

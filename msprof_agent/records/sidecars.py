@@ -5,7 +5,13 @@ from collections.abc import Collection, Iterator
 
 from msprof_agent.records.streams import DONE, base_name
 
-_U32, _U64 = 2**32, 2**64
+_U32 = 2**32
+_U64 = 2**64
+_LARGEST_SLICE = 2**40
+_HASH_BYTES = 8
+_HIGH_FACTOR = 29
+_LOW_FACTOR = 131
+"""The profiler hashes a name twice, with these two factors, into the halves of one number."""
 
 
 def as_text(data: bytes) -> str:
@@ -13,14 +19,14 @@ def as_text(data: bytes) -> str:
 
 
 def numbers_in(data: bytes) -> dict[str, int]:
-    """The `key: number` lines of a `.done` file or a start log."""
+    """Return the `key: number` lines of a `.done` file or a start log."""
     return {key: int(value) for key, value in re.findall(r"(\w+) *: *(\d{1,20})\b", as_text(data))}
 
 
 def done_size(data: bytes) -> int | None:
-    """The size that a `.done` file vouches for; None while it is empty."""
+    """Return the size that a `.done` file vouches for, or None while it is empty."""
     size = numbers_in(data).get("filesize")
-    return size if size is None else min(size, 2**40)
+    return size if size is None else min(size, _LARGEST_SLICE)
 
 
 def has_ended(paths: Collection[str]) -> bool:
@@ -32,40 +38,41 @@ def has_ended(paths: Collection[str]) -> bool:
 
 
 def signed(value: int) -> int:
-    """A 64-bit hash as the signed number that tables keep, which every query engine reads alike."""
+    """Return a 64-bit hash as the signed number that tables keep, which every query engine reads alike."""
     return (value + _U64 // 2) % _U64 - _U64 // 2
 
 
 def name_hash(name: str) -> int:
-    """The profiler's hash of a name, signed."""
+    """Return the profiler's hash of a name, signed."""
     high = low = 0
     for byte in name.encode():
-        high, low = (high * 29 + byte) % _U32, (low * 131 + byte) % _U32
+        high = (high * _HIGH_FACTOR + byte) % _U32
+        low = (low * _LOW_FACTOR + byte) % _U32
     return signed(high * _U32 + low)
 
 
 def hash_entries(data: bytes) -> Iterator[tuple[int, str]]:
-    """The signed hashes and names in a `hash_dic`."""
+    """Yield the signed hashes and names in a `hash_dic`."""
     for key, name in re.findall(r"^ *(\d{1,20}) *:([^\r\n]*)", as_text(data), re.MULTILINE):
         yield signed(int(key)), name
 
 
 def type_entries(data: bytes) -> Iterator[tuple[int, int, str]]:
-    """The levels, types and names in a `type_info_dic`."""
+    """Yield the levels, types and names in a `type_info_dic`."""
     lines = re.findall(r"^ *(\d{1,5})_(\d{1,10}) *:([^\r\n]*)", as_text(data), re.MULTILINE)
     return ((int(level), int(type), name) for level, type, name in lines)
 
 
 def fixed_text(raw: bytes) -> str:
-    """A `char[]` field, which has no NUL when it is full."""
+    """Read a `char[]` field, which has no NUL when it is full."""
     return raw.partition(b"\0")[0].decode(errors="replace")
 
 
 def mixed_text(raw: bytes) -> str | None:
-    """The string in an `MsprofMixData`, or None if its content can only be a hash."""
+    """Return the string in an `MsprofMixData`, or None if its content can only be a hash."""
     head = raw.partition(b"\0")[0]
-    if len(head) > 8:
+    if len(head) > _HASH_BYTES:
         return fixed_text(raw)
     text = fixed_text(raw)
-    padded = not any(raw[len(head) : 8])
+    padded = not any(raw[len(head) : _HASH_BYTES])
     return text if padded and text.isprintable() and "\ufffd" not in text else None

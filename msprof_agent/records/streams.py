@@ -9,6 +9,7 @@ from msprof_agent.records.catalog import stream_type_of
 from msprof_agent.records.framing import Grammar
 
 HOST_DEVICE = 64
+"""The number under which the profiler files what the host itself writes."""
 DONE = ".done"
 KERNEL_LOG = ".instr_log.dump"
 SOCKET_STREAM = "records"
@@ -19,15 +20,14 @@ _SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
 _DICTIONARY = re.compile(r"\b(hash|type_info|data_format)_dic\b")
 _DEVICE_FOLDER = re.compile(r"(?:^|/)device_(\d{1,3})/")
 _DEVICE_SUFFIX = re.compile(r"\.(\d{1,3})(?:\.slice_\d+)?(?:\.done)?$")
-_RUN_FOLDER = re.compile(r"PROF_|JOB")
-_RANK_FILE = re.compile(r"profiler_(info(_\d+)?|metadata)\.json")
-_PARSER_OUTPUT = re.compile(r"sqlite|mindstudio_profiler_.*|.*\.complete")
 _GENERATION = re.compile(r"(.+)\.~(\d+)~")
 _remembered = lru_cache(maxsize=1024)
 """The same few names are asked about at every poll."""
 
 
 class Slice(NamedTuple):
+    """One numbered file of a stream."""
+
     stream: str
     number: int
 
@@ -47,7 +47,7 @@ def base_name(path: str) -> str:
 
 @_remembered
 def dictionary_of(path: str) -> str | None:
-    """`hash`, `type_info` or `data_format`, if this is a dictionary."""
+    """Return `hash`, `type_info` or `data_format`, if this is a dictionary."""
     match = _DICTIONARY.search(base_name(path))
     return match[1] if match else None
 
@@ -59,36 +59,27 @@ def grammar_of(path: str, head: bytes = b"") -> Grammar:
 
 @_remembered
 def device_of(path: str) -> int | None:
-    """The device that a path inside a run belongs to; None for the host's files."""
-    match = _DEVICE_FOLDER.search(path) or (not path.startswith("host/") and _DEVICE_SUFFIX.search(path))
-    return int(match[1]) if match and int(match[1]) < HOST_DEVICE else None
-
-
-def is_run_name(name: str) -> bool:
-    return bool(_RUN_FOLDER.match(name))
+    """Return the device that a path inside a run belongs to, or None for the host's files."""
+    match = _DEVICE_FOLDER.search(path)
+    if match is None and not path.startswith("host/"):
+        match = _DEVICE_SUFFIX.search(path)
+    if match and int(match[1]) < HOST_DEVICE:
+        return int(match[1])
+    return None
 
 
 def is_record_file(name: str) -> bool:
     return bool(_SLICE.fullmatch(name)) or name.endswith(KERNEL_LOG)
 
 
-def is_rank_file(name: str) -> bool:
-    """torch_npu writes these in the folder above a run."""
-    return bool(_RANK_FILE.fullmatch(name))
-
-
-def is_parser_output(name: str) -> bool:
-    return bool(_PARSER_OUTPUT.fullmatch(name))
-
-
 def first_slices(paths: Iterable[str]) -> dict[str, int]:
-    """Each stream's lowest slice number."""
+    """Return each stream's lowest slice number."""
     slices = sorted(filter(None, map(slice_of, paths)), reverse=True)
     return {piece.stream: piece.number for piece in slices}
 
 
 def missing_slices(paths: Iterable[str], first: Mapping[str, int]) -> Iterator[tuple[Slice, int]]:
-    """The start and length of each hole in the numbering, counted from `first` or else from 0."""
+    """Yield the start and length of each hole in the numbering, counted from `first` or else from 0."""
     following = dict(first)
     for stream, number in sorted(filter(None, map(slice_of, paths))):
         expected = following.get(stream, 0)
@@ -98,7 +89,7 @@ def missing_slices(paths: Iterable[str], first: Mapping[str, int]) -> Iterator[t
 
 
 def with_generation(path: str, generation: int) -> str:
-    """The name under which a file is kept after it has been replaced this many times."""
+    """Return the name under which a file is kept after it has been replaced this many times."""
     return f"{path}.~{generation}~" if generation else path
 
 
@@ -108,7 +99,7 @@ def split_generation(name: str) -> tuple[str, int]:
 
 
 def latest_first(names: Iterable[str]) -> dict[str, str]:
-    """Shown name to kept name: a file's last generation gets its plain name, the older ones `.~n~`."""
+    """Map shown names to kept ones. A file's last generation is shown plainly, and the others as `.~n~`."""
     shown = {name: name for name in names}
     for (path, _), name in sorted((split_generation(name), name) for name in shown if name.endswith("~")):
         del shown[name]

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -77,25 +78,30 @@ class _NodePass:
         self._node = summary.node
         self._state = state
         self._writers: dict[tuple[str, bool], PartWriter] = {}
+        self._free_numbers = count(max((run.number for run in state.decoded.values()), default=0) + 1)
+        self._abandoned: set[int] = set()
+        """The numbers of runs whose rows are to go at the end of the pass."""
 
     def decode(self) -> None:
         state = self._state
-        runs = self._find_runs()
-        for path in state.decoded.keys() - runs.keys():
+        folders = self._find_runs()
+        for path in state.decoded.keys() - folders.keys():
             gone = state.decoded.pop(path)
-            self._drop_rows(gone)
+            self._abandoned.add(gone.number)
             self._replace_infos(path, gone, [])
-        for path in runs:
+        for path in folders:
             if path not in state.decoded:
-                number = max((run.number for run in state.decoded.values()), default=0) + 1
-                state.decoded[path] = DecodedRun(number)
+                state.decoded[path] = DecodedRun(next(self._free_numbers))
         changed = [
-            path for path, run in runs.items() if state.stamp.closed or state.decoded[path].size != run.size
+            path
+            for path, folder in folders.items()
+            if state.stamp.closed or state.decoded[path].size != folder.size
         ]
         self._drop_provisional_rows({state.decoded[path].number for path in changed})
         for path in changed:
-            self._decode_run(runs[path], state.decoded[path])
-        self._close_writers()
+            self._decode_run(folders[path], state.decoded[path])
+        state.parts += (writer.close() for writer in self._writers.values())
+        state.parts = list(without_runs(self._folder.tables, state.parts, self._abandoned))
 
     def _find_runs(self) -> dict[str, Folder]:
         raw = self._folder.raw
@@ -117,18 +123,18 @@ class _NodePass:
         self._replace_infos(folder.run, run, infos)
 
     def _read(self, folder: Folder, run: DecodedRun, node: str) -> list[RunInfo]:
-        sink = partial(self._write, run.number)
         while True:
+            sink = partial(self._write, run.number)
             try:
                 return read_run(folder, node, run.progress, sink, final=self._state.stamp.closed)
             except StartOver as reason:
                 log.info("run decoded again", node=self._node, run=folder.run, reason=str(reason))
-                self._drop_rows(run)
+                self._abandon_rows(run)
             except OSError:
                 raise
             except Exception as error:
                 log.exception("run not decoded", node=self._node, run=folder.run)
-                self._drop_rows(run)
+                self._abandon_rows(run)
                 run.progress.states = {}
                 info = RunInfo(run_id_of(self._node, folder.run), folder.name, folder.size)
                 info.undecoded = [Undecoded(folder.run, f"the decoder failed: {error!r}")]
@@ -142,13 +148,10 @@ class _NodePass:
             self._writers[table, settled] = PartWriter(self._folder.tables, table, provisional=not settled)
         self._writers[table, settled].add(run, rows)
 
-    def _close_writers(self) -> None:
-        self._state.parts += (writer.close() for writer in self._writers.values())
-        self._writers.clear()
-
-    def _drop_rows(self, run: DecodedRun) -> None:
-        self._close_writers()
-        self._state.parts = list(without_runs(self._folder.tables, self._state.parts, {run.number}))
+    def _abandon_rows(self, run: DecodedRun) -> None:
+        """The run goes on under a new number, so that one rewrite serves all runs that start over."""
+        self._abandoned.add(run.number)
+        run.number = next(self._free_numbers)
 
     def _drop_provisional_rows(self, runs: set[int]) -> None:
         """Runs that only shared a file with these are left with a file apart, and then rest."""
