@@ -9,6 +9,7 @@ from msprof_agent import clock
 from msprof_agent.protocol.auction import Auction
 from msprof_agent.protocol.entries import Award, Bid, Bids
 from msprof_agent.protocol.names import HostIndex
+from msprof_agent.protocol.plan import Plan
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import holders_in
 
@@ -19,11 +20,14 @@ _IDLE_SECONDS = 600.0
 
 @dataclass
 class _CaptureAuction:
+    """A capture's auction, with what was last read about the capture."""
+
     auction: Auction = field(default_factory=Auction)
     members: set[str] = field(default_factory=set)
     """The nodes that take part. It is empty when they are not known."""
     hosts: HostIndex = field(default_factory=HostIndex)
     folders: Mapping[str, Collection[int]] = field(default_factory=dict)
+    created_at: float | None = None
     read_at: float = float("-inf")
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -35,9 +39,6 @@ class Arbiter:
         self._store = store
         self._folders = folders
         self._captures: dict[str, _CaptureAuction] = {}
-
-    def forget(self, capture: str) -> None:
-        self._captures.pop(capture, None)
 
     async def rule(self, node: str, bids: Bids) -> list[tuple[str, Award]]:
         """The awards that these bids lead to, each with the node to tell."""
@@ -72,7 +73,11 @@ class Arbiter:
         known = self._captures.setdefault(capture, _CaptureAuction())
         async with known.reading:
             if now - known.read_at > _REFRESH_SECONDS:
-                known.members, known.auction.holders = await asyncio.to_thread(self._read, capture)
+                plan, known.members, holders = await asyncio.to_thread(self._read, capture)
+                if plan and known.created_at not in (None, plan.created_at):
+                    known.auction = Auction()  # The capture was deleted, and its name is in use again.
+                known.created_at = plan.created_at if plan else None
+                known.auction.holders = holders
                 known.folders = self._folders()
                 known.hosts = HostIndex([*known.members, *known.folders])
                 known.read_at = clock.now()
@@ -82,8 +87,8 @@ class Arbiter:
             del self._captures[name]
         return known
 
-    def _read(self, capture: str) -> tuple[set[str], dict[str, str]]:
+    def _read(self, capture: str) -> tuple[Plan | None, set[str], dict[str, str]]:
         members = set(self._store.addressed(capture))
         if plan := self._store.plan(capture):
             members = members.union(plan.nodes) - plan.refused.keys()
-        return members, holders_in(self._store, capture)
+        return plan, members, holders_in(self._store, capture)

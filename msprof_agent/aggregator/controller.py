@@ -1,46 +1,48 @@
-"""Starts and stops captures, and repeats each command until the nodes' statuses agree with it."""
+"""Starts, stops and resends captures for the operator. Whatever reads the store does so on a thread."""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Callable, Set
-from contextlib import suppress
-from typing import Any
 
 import structlog
 
+from msprof_agent import clock
 from msprof_agent.aggregator.fleet import Fleet
 from msprof_agent.aggregator.job_targets import fields_by_node, find_job
 from msprof_agent.aggregator.plans import Plans
+from msprof_agent.aggregator.reminders import REPEAT_SECONDS, Fields, Reminders
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol.alerts import WatchedJob
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Resend, Type
 from msprof_agent.protocol.names import check_nodes
-from msprof_agent.protocol.plan import parse_leniently
+from msprof_agent.protocol.plan import Plan, parse_leniently
 from msprof_agent.protocol.requests import Receipt, Receipts
-from msprof_agent.protocol.verdict import Plan
+from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.service import together
 from msprof_agent.store.layout import Store
 from msprof_agent.store.status import read_status
+from msprof_agent.store.tombstones import Tombstones
 from msprof_agent.text import fold_hosts, parse_hosts
 
 log = structlog.get_logger()
 
-REPEAT_SECONDS = 1.0
 RESEND_SECONDS = 15.0
-_LINGER_SECONDS = 3600
-"""A capture is watched this long past its duration, since slow hooks start its clock late."""
-
-Fields = dict[str, Any]
+_RESEND_POLL_SECONDS = 0.1
 
 
 class Controller:
-    def __init__(self, store: Store, fleet: Fleet, plans: Plans) -> None:
-        self._store, self._fleet, self._plans = store, fleet, plans
+    """It sends each command once, and waits for the answers. `Reminders` sees to the nodes that were away."""
+
+    def __init__(self, store: Store, fleet: Fleet, plans: Plans, tombstones: Tombstones) -> None:
+        self._store = store
+        self._fleet = fleet
+        self._plans = plans
+        self._tombstones = tombstones
+        self._reminders = Reminders(store, fleet, plans, tombstones)
         self.watched_jobs: Callable[[], list[WatchedJob]] = list
         """Gives the jobs that a start can name. It is set once watching has been set up."""
-        self._asking: set[str] = set()
-        """Captures whose last command is too fresh for the statuses to show."""
 
     async def obey(self, fields: Fields) -> Receipts:
         """Check a command as an agent would, and send it. `nodes` may also be a host list."""
@@ -62,52 +64,34 @@ class Controller:
         return await self._stop(command.capture, command, fields)
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(REPEAT_SECONDS)
-            with suppress(OSError):  # On a full disk, they are saved once there is room.
-                self._plans.flush()
-            for name, plan in list(self._plans.active.items()):
-                if time.time() > plan.created_at + plan.duration + _LINGER_SECONDS:
-                    self._plans.forget(name)
-                elif name not in self._asking:
-                    owed = {node: self._owed(name, plan, node) for node in plan.nodes}
-                    await asyncio.gather(*(self._fleet.send(*pair) for pair in owed.items() if pair[1]))
-
-    def _owed(self, name: str, plan: Plan, node: str) -> Fields:
-        """The command that would bring a node in line, if any."""
-        if (status := self._fleet.status(node)) is None or node in plan.refused:
-            return {}
-        if state := status.captures.get(name):
-            if not (over := [d for d in state.devices if plan.stopped_at or d in plan.stopped_devices]):
-                return {}
-            subscribed = over[0] in status.devices and status.devices[over[0]].state == "subscribed"
-            stop: Fields = {"type": "unsubscribe" if subscribed else "stop", "capture": name}
-            return stop if over == state.devices else stop | {"devIdList": over}
-        left = plan.created_at + plan.duration - time.time()
-        if not plan.request or plan.stopped_at or left < 1 or self._store.node(name, node).summary():
-            return {}
-        return plan.request_for(node) | {"nodes": plan.nodes, "durationSeconds": left}
+        await together(self._reminders.run(), self._reminders.keep_plans_saved())
 
     async def _start(self, name: str, command: Command, named: list[str] | None, fields: Fields) -> Receipts:
         if (plan := self._plans.active.get(name)) and plan.request:
             is_repeat = plan.request | {"id": fields["id"]} == fields and named in (None, plan.nodes)
-            if is_repeat and not read_status(self._store, name).stopped:
+            if is_repeat and not (await self._status(name)).stopped:
                 return Receipts(name, await self._send_start(name, plan), running=True)
-        if self._store.disk.names(self._store.folder(name)):
+        is_being_started = name in self._plans.active and name in self._reminders.fresh
+        if is_being_started or self._store.has(name):
             raise Refusal(Code.CONFIG_INVALID, f"the name {name} has been used; choose another")
-        plan = Plan(time.time(), self._or_online(named), named is not None, command.duration, fields)
+        plan = Plan(clock.now(), self._or_online(named), named is not None, command.duration, fields)
         if command.job is not None:
             self._aim_at_job(plan, command.job)
         self._plans.forget(name)
-        self._plans.save(name, plan)
+        self._reminders.fresh.add(name)
+        try:
+            await self._plans.save(name, plan)
+        except OSError:
+            self._plans.forget(name)
+            raise
         receipts = await self._send_start(name, plan)
         if running := len(plan.refused) < len(plan.nodes):
-            plan.duration += time.time() - plan.created_at  # It counts from the hooks' receipts.
-            self._plans.save(name, plan)
+            plan.duration += clock.now() - plan.created_at  # It counts from the hooks' receipts.
+            await self._plans.save(name, plan)
             log.info("capture started", capture=name, nodes=len(plan.nodes), refused=len(plan.refused))
         else:
-            self._plans.forget(name)
-            self._store.delete(name)
+            await self._plans.forget_and_settle(name)
+            await asyncio.to_thread(self._store.delete, name)
         return Receipts(name, receipts, running)
 
     def _aim_at_job(self, plan: Plan, name: str) -> None:
@@ -125,22 +109,22 @@ class Controller:
         return await self._ask(name, plan.nodes, plan.request_for(), own_fields)
 
     async def _stop(self, name: str, command: Command, fields: Fields) -> Receipts:
-        status = read_status(self._store, name)
-        nodes = [node.node for node in status.nodes if node.state in ("collecting", "waiting", "silent")]
+        status = await self._status(name)
+        nodes = [node.node for node in status.nodes if node.is_open]
         plan = self._plans.active.get(name) or self._store.plan(name) or Plan(status.created_at)
-        start = parse_leniently(plan.request) if plan.request else status.command
-        if isinstance(start, Command) and start.type is Type.SUBSCRIBE:
+        start = plan.start or status.command
+        if start and start.type is Type.SUBSCRIBE:
             fields["type"] = "unsubscribe"
         if command.devices is None:
-            plan.stopped_at = plan.stopped_at or time.time()
-            self._plans.save(name, plan)
+            plan.stopped_at = plan.stopped_at or clock.now()
+            await self._plans.save(name, plan)
         receipts = await self._ask(name, nodes, fields) if nodes else []
         if command.devices is not None and any(receipt.outcome != "refused" for receipt in receipts):
             plan.stopped_devices = sorted({*plan.stopped_devices, *command.devices})
-            chosen = start.devices if isinstance(start, Command) else None
+            chosen = start.devices if start else None
             if self._none_left(name, nodes, chosen, {*plan.stopped_devices}):
-                plan.stopped_at = plan.stopped_at or time.time()
-            self._plans.save(name, plan)
+                plan.stopped_at = plan.stopped_at or clock.now()
+            await self._plans.save(name, plan)
         return Receipts(name, receipts, running=plan.stopped_at is None and bool(nodes))
 
     def _none_left(self, name: str, nodes: list[str], chosen: Set[int] | None, stopped: set[int]) -> bool:
@@ -152,23 +136,28 @@ class Controller:
 
     async def _resend(self, name: str, named: list[str] | None, fields: Fields) -> Receipts:
         """With the store lost, nobody knows who took part, so everyone online is asked too."""
-        before, plan = self._rounds(name), self._store.plan(name) or Plan(0)
+        before = await asyncio.to_thread(self._rounds, name)
+        plan = self._store.plan(name) or Plan(0)
         if plan.imported:
             raise UsageError(f"{name} was imported, so no agent has it; import it again")
         known = set(named) if named else {*before, *plan.nodes} - plan.refused.keys()
         asked = self._or_online(named or sorted({*known, *self._fleet.online()}))
-        receipts = [
-            r for r in await self._fleet.ask(asked, fields) if r.node in known or r.outcome == "accepted"
-        ]
+        await asyncio.to_thread(self._tombstones.remove, name, clock.now())
+        answers = await self._fleet.ask(asked, fields)
+        receipts = [receipt for receipt in answers if receipt.node in known or receipt.outcome == "accepted"]
         if not receipts:
             raise Error(f"no node that is online remembers {name}; check the name")
         # The verdict is the old one until each node's new round has reached the store.
         sending = {receipt.node for receipt in receipts if receipt.outcome == "accepted"}
         deadline = time.monotonic() + RESEND_SECONDS
         while sending and time.monotonic() < deadline:
-            await asyncio.sleep(0.1)
-            sending -= {node for node, round in self._rounds(name).items() if round > before.get(node, 0)}
+            await asyncio.sleep(_RESEND_POLL_SECONDS)
+            rounds = await asyncio.to_thread(self._rounds, name)
+            sending -= {node for node, round in rounds.items() if round > before.get(node, 0)}
         return Receipts(name, receipts)
+
+    async def _status(self, name: str) -> CaptureStatus:
+        return await asyncio.to_thread(read_status, self._store, name)
 
     def _rounds(self, name: str) -> dict[str, int]:
         return {node: summary.round for node, (_, summary) in self._store.nodes(name).items()}
@@ -176,11 +165,11 @@ class Controller:
     async def _ask(
         self, name: str, nodes: list[str], fields: Fields, own_fields: dict[str, Fields] | None = None
     ) -> list[Receipt]:
-        self._asking.add(name)
+        self._reminders.fresh.add(name)
         try:
             return await self._fleet.ask(nodes, fields, own_fields)
         finally:
-            asyncio.get_running_loop().call_later(REPEAT_SECONDS, self._asking.discard, name)
+            asyncio.get_running_loop().call_later(REPEAT_SECONDS, self._reminders.fresh.discard, name)
 
     def _or_online(self, named: list[str] | None) -> list[str]:
         if not (nodes := self._fleet.online() if named is None else named):

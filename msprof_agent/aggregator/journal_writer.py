@@ -8,6 +8,7 @@ from functools import partial
 
 import structlog
 
+from msprof_agent import clock
 from msprof_agent.disk.files import NO_SPACE
 from msprof_agent.disk.log import Log
 from msprof_agent.service import Wakeup
@@ -23,13 +24,19 @@ _GATHER_SECONDS = 0.02
 
 
 class JournalWriter:
+    """Frames are appended on the event loop, synced on one thread and applied on another."""
+
     def __init__(self, store: Store, limit: int | None, on_round: Callable[[Round], None]) -> None:
         self.store = store
         self.journal = Log(store.disk, store.journal)
-        self._limit, self._on_round = limit, on_round
-        self._ingest = Ingest(store, self.journal, time.time)
+        self._limit = limit
+        self._on_round = on_round
+        self._ingest = Ingest(store, self.journal, clock.now)
+        self.tombstones = self._ingest.tombstones
         self._thread = ThreadPoolExecutor(1, "mirror")
-        self._appended, self._synced, self._applied = Wakeup(), Wakeup(), Wakeup()
+        self._appended = Wakeup()
+        self._synced = Wakeup()
+        self._applied = Wakeup()
         self._queue = asyncio.Lock()
         self.backlog = 0
         """The weight of what is journalled and not yet applied."""
@@ -64,10 +71,13 @@ class JournalWriter:
     async def keep_applied(self) -> None:
         saved_at = 0.0
         while True:
-            done, due = Round(), time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+            done = Round()
+            due = time.monotonic() - saved_at >= CHECKPOINT_SECONDS
             try:
                 await self._in_turn(partial(self._ingest.apply, done, checkpoint=due))
-                self._disk_full, saved_at = False, time.monotonic() if due else saved_at
+                self._disk_full = False
+                if due:
+                    saved_at = time.monotonic()
             except OSError as error:
                 self._note_full_disk(error)
             self.backlog = max(self.backlog - done.weight, 0)
@@ -83,7 +93,9 @@ class JournalWriter:
 
     async def remeasure(self, measure: Callable[[set[str]], int]) -> None:
         """`measure` is told which captures have grown. What it cannot have seen yet is added."""
-        grown, self._grown, seen = self._grown, set(), self._admitted - self.backlog
+        grown = self._grown
+        self._grown = set()
+        seen = self._admitted - self.backlog
         self.used = await asyncio.to_thread(measure, grown) + self._admitted - seen
 
     async def delete(self, capture: str) -> None:

@@ -141,10 +141,17 @@ def _readable(root: Path) -> str:
         raise Error("there is no such folder; create it, or correct the setting")
     closed: list[OSError] = []
     runs = list(find_runs(root, closed.append))
-    files = (root / path for run in runs for path in run_files(root, run, closed.append))
-    barred = [path for path in files if not os.access(path, os.R_OK)] + [error.filename for error in closed]
-    if barred:
-        raise Error(f"this user cannot read {barred[0]}; add it to the job's group (docs/operations.md)")
+    for run in runs:
+        for path in run_files(root, run, closed.append):
+            # The file is really opened, since `os.access` ignores a capability to read.
+            try:
+                (root / path).open("rb").close()
+            except PermissionError as error:
+                closed.append(error)
+    if closed:
+        raise Error(
+            f"this user cannot read {closed[0].filename}; add it to the job's group (docs/operations.md)"
+        )
     return f"readable, with {count(len(runs), 'run')}"
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -125,6 +126,14 @@ class Disk:
                 folders.add(folder)
                 folder = os.path.dirname(folder)
         return folders
+
+
+def checksum_of(path: Path) -> int:
+    crc = 0
+    with path.open("rb", buffering=0) as file:
+        while data := file.read(1024 * 1024):
+            crc = zlib.crc32(data, crc)
+    return crc
 
 
 def _open_to_write(path: Path, flags: int = 0) -> int:

@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.disk.runs import RunFiles, is_database, open_below
+from msprof_agent.disk.runs import RunFiles, open_below
 from msprof_agent.protocol.entries import MAX_MARKS
 from msprof_agent.records.sidecars import as_text
 from msprof_agent.records.streams import base_name, is_record_file
@@ -145,7 +145,7 @@ def content_marks(root: Path, files: RunFiles) -> list[str]:
     It is made from the main file alone, so that a database is known again when it is given without its
     folder, and from the rank that the names state.
     """
-    databases = sorted(path for path in files.parsed if is_database(base_name(path)))
+    databases = _databases(files.parsed)
     texts = sorted((path for path in files.parsed if _MAIN_TEXT.fullmatch(base_name(path))), reverse=True)
     for path in (*databases, *texts):
         names = [path] if databases else sorted(files.worker)
@@ -157,14 +157,18 @@ def content_marks(root: Path, files: RunFiles) -> list[str]:
     return []
 
 
+def _databases(parsed: list[str]) -> list[str]:
+    """The databases that hold a profile. `analysis.db` holds only sums."""
+    return sorted(path for path in parsed if path.endswith(".db") and base_name(path) != "analysis.db")
+
+
 def _host_in_database(root: Path, parsed: list[str]) -> str:
-    for path in parsed:
-        if is_database(base_name(path)):
-            uri = f"{(root / path).absolute().as_uri()}?mode=ro&immutable=1"
-            with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
-                rows = database.execute("SELECT hostName FROM HOST_INFO LIMIT 2").fetchall()
-                if len(rows) == 1 and isinstance(rows[0][0], str):
-                    return rows[0][0]
+    for path in _databases(parsed):
+        uri = f"{(root / path).absolute().as_uri()}?mode=ro&immutable=1"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
+            rows = database.execute("SELECT hostName FROM HOST_INFO LIMIT 2").fetchall()
+            if len(rows) == 1 and isinstance(rows[0][0], str):
+                return rows[0][0]
     return ""
 
 

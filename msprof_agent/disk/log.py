@@ -8,6 +8,7 @@
 One thread may append while a second syncs and a third reads and trims.
 """
 
+import re
 import threading
 from collections.abc import Iterator
 from functools import lru_cache
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 SEGMENT_BYTES = 16 * 1024 * 1024
 _SEARCH_BYTES = 64 * 1024
+_SEGMENT = re.compile(r"[0-9]{20}\.log")
 
 
 @lru_cache(maxsize=16)
@@ -31,14 +33,23 @@ def _segment_path(folder: Path, start: int) -> Path:
 
 
 class Log:
+    """The segments in one folder. Any other file there is ignored."""
+
     def __init__(self, disk: Disk, folder: Path, segment_bytes: int = SEGMENT_BYTES) -> None:
-        self._disk, self._folder, self._segment_bytes = disk, folder, segment_bytes
+        self._disk = disk
+        self._folder = folder
+        self._segment_bytes = segment_bytes
         self._lock = threading.Lock()
-        self._starts = [int(name[:-4]) for name in disk.names(folder) if name.endswith(".log")]
+        strays = set(disk.folders(folder))
+        names = (name for name in disk.names(folder) if _SEGMENT.fullmatch(name) and name not in strays)
+        self._starts = [int(name.removesuffix(".log")) for name in names]
         self._writable = False
-        self.end = self._starts[-1] + (disk.size(self._path(self._starts[-1])) or 0) if self._starts else 0
-        self.start = self._starts[0] if self._starts else 0
+        self.start = 0
         """Everything before this position has been trimmed."""
+        self.end = 0
+        if self._starts:
+            self.start = self._starts[0]
+            self.end = self._starts[-1] + (disk.size(self._path(self._starts[-1])) or 0)
         # A killed process leaves pages that can be read but are not yet on the disk.
         self.synced = self.start
         self.sync()
@@ -97,6 +108,9 @@ class Log:
             frames.payload_of(frame)
         except NewerFrame:
             raise
+        except FileNotFoundError:
+            log.warning("a segment is gone", file=str(path), fix="resend the captures that are incomplete")
+            return None, available
         except BadFrame:
             size = min(size or self._distance_to_marker(path, offset), available)
             log.warning("skipped damaged bytes", file=str(path), offset=offset, bytes=size)

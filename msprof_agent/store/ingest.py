@@ -11,13 +11,18 @@ from itertools import islice
 from msprof_agent.disk.log import Log
 from msprof_agent.protocol.entries import Bids, Close, Data, Entry, Ping, Want, declared_size, decode
 from msprof_agent.protocol.frames import BadFrame
+from msprof_agent.protocol.progress import SilencePolicy
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key, Mirror
+from msprof_agent.store.status import read_status
+from msprof_agent.store.tombstones import Tombstones
 
 ROUND_BYTES = 32 * 1024 * 1024
 _ENTRY_COST = 4096
+"""Any entry costs about as much to apply as this many bytes of data."""
 _SOURCES_PER_WANT = 400
 _RANGES_PER_SOURCE = 64
+"""These two keep a `Want` within one frame."""
 
 
 def weight_of(entry: Entry) -> int:
@@ -29,7 +34,8 @@ class Session:
     """One node's connection."""
 
     def __init__(self, journal: Log, node: str) -> None:
-        self._journal, self._node = journal, node
+        self._journal = journal
+        self._node = node
         self._positions: deque[int] = deque()
         self._acked = 0
 
@@ -57,15 +63,23 @@ class Session:
 
 @dataclass
 class Round:
+    """What one call of `Ingest.apply` did."""
+
     weight: int = 0
     changed: set[Key] = field(default_factory=set)
     wants: list[tuple[str, Want]] = field(default_factory=list)
-    """For each, the node that asked."""
+    """The answers to resends, each with the node that asked."""
 
 
 class Ingest:
+    """It carries the journal's entries into the mirror. Only one thread may use it."""
+
     def __init__(self, store: Store, journal: Log, clock: Callable[[], float]) -> None:
-        self.journal, self._mirror = journal, Mirror(store, clock)
+        self.journal = journal
+        self.tombstones = Tombstones(store)
+        self._store = store
+        self._clock = clock
+        self._mirror = Mirror(store, clock)
         self._applied = journal.start
 
     @property
@@ -76,10 +90,11 @@ class Ingest:
         """Apply some of what is synced. `done` is filled as it goes, since a full disk can end it early."""
         for frame, position in self.journal.read(self._applied):
             if frame and isinstance(entry := decode(frame), Entry):
-                self._mirror.apply(entry)
+                if not self.tombstones.drops(entry, self._clock()):
+                    self._mirror.apply(entry)
+                    if isinstance(entry, Close) and entry.asking:
+                        done.wants += ((entry.node, want) for want in self._wants(entry))
                 done.weight += weight_of(entry)
-                if isinstance(entry, Close) and entry.asking:
-                    done.wants += ((entry.node, want) for want in self._wants(entry))
             self._applied = position
             if done.weight >= ROUND_BYTES:
                 break
@@ -90,7 +105,9 @@ class Ingest:
 
     def delete(self, capture: str) -> None:
         """Free the space first, for a full disk. Then trim, or a restart would bring the capture back."""
+        status = read_status(self._store, capture, SilencePolicy(self._clock()))
         self._mirror.delete(capture)
+        self.tombstones.erect(status, self._clock())
         self.apply(Round(), checkpoint=True)
 
     def _wants(self, close: Close) -> Iterator[Want]:

@@ -57,7 +57,7 @@ class Store:
         return own / "peers" / peer if peer else own
 
     def has(self, capture: str) -> bool:
-        return bool(self.disk.names(self.folder(capture)))
+        return not {PLAN_FILE, UNDO_FILE, "nodes", "peers"}.isdisjoint(self.disk.names(self.folder(capture)))
 
     def require(self, capture: str) -> None:
         if not self.has(capture):
@@ -97,15 +97,14 @@ class Store:
     def own_nodes(self, capture: str) -> list[str]:
         return self._named_folders(self.folder(capture) / "nodes")
 
+    def node_folders(self, capture: str, peer: str | None = None) -> list[NodeFolder]:
+        parent = self.folder(capture, peer) / "nodes"
+        return [NodeFolder(self.disk, parent / name, peer) for name in self._named_folders(parent)]
+
     def nodes(self, capture: str) -> dict[str, tuple[NodeFolder, Summary]]:
         """A node that moved between aggregators has several folders. Its latest counts."""
-        found = []
-        for peer in self.holders(capture):
-            parent = self.folder(capture, peer) / "nodes"
-            for name in self._named_folders(parent):
-                folder = NodeFolder(self.disk, parent / name, peer)
-                if summary := folder.summary():
-                    found.append((folder, summary))
+        folders = (folder for peer in self.holders(capture) for folder in self.node_folders(capture, peer))
+        found = [(folder, summary) for folder in folders if (summary := folder.summary())]
         found.sort(key=lambda pair: (pair[1].node, pair[1].round, pair[1].closed, pair[1].progress_at))
         return {summary.node: (folder, summary) for folder, summary in found}
 

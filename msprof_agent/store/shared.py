@@ -8,6 +8,7 @@ Each keeps its own disk, uploads its own nodes, and copies the others' tables. N
     deleted/<capture>@<serial>
 """
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,39 +17,55 @@ from pathlib import Path
 import msgspec
 from pyarrow import fs
 
+from msprof_agent.disk.files import Damaged
 from msprof_agent.disk.folders import FORMAT_FILE, VERSIONS, Format
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol.ledger import Ledger, Summary
-from msprof_agent.protocol.names import EVERY_NODE, check_name, is_source_name
+from msprof_agent.protocol.names import EVERY_NODE, check_name, is_name, is_source_name
 from msprof_agent.protocol.verdict import Plan
-from msprof_agent.store.layout import NodeFolder, Store
+from msprof_agent.store.checking import has_damaged_tables
+from msprof_agent.store.layout import PLAN_FILE, NodeFolder, Store
 from msprof_agent.store.manifest import DecoderState, Manifest
 from msprof_agent.store.tables import RETIRED_SECONDS, sweep
 
+_ANNOUNCEMENT = re.compile(r"index/([^/]+)/([^/]+)/([^/]+)@[0-9]{1,20}")
+_DELETION = re.compile(r"deleted/([^/]+)@([0-9]{1,20})")
+
 
 class Published(msgspec.Struct):
+    """The content of one file in the index: either a plan, or all about one node."""
+
     plan: Plan | None = None
     summary: Summary | None = None
     manifest: Manifest | None = None
     raw: dict[str, tuple[int, int]] = {}
     """The length and checksum of each uploaded file."""
     retired: dict[str, float] = {}
+    addressed: list[str] = []
+    """The nodes that the start named. They are passed on only where no aggregator saw the start."""
 
 
 class SharedStore:
+    """One aggregator's dealings with the shared store. Files there that it does not know are ignored."""
+
     def __init__(self, store: Store, url: str, name: str) -> None:
-        self._store, self._name = store, name
+        self._store = store
+        self._name = name
         try:
             self._files, self._root = fs.FileSystem.from_uri(url)
         except ValueError as error:
             raise UsageError(f"shared_store: {error}; give an absolute path or an s3:// URL") from None
         self._local = fs.LocalFileSystem()
-        self._seen: set[str] = set()
+        self._copied: dict[str, Path] = {}
+        """The files of the index that have been acted on, each with a local file that resulted."""
 
     def claim(self) -> None:
         if self._files.get_file_info(f"{self._root}/{FORMAT_FILE}").type == fs.FileType.NotFound:
             self._put(FORMAT_FILE, Format("shared", VERSIONS["shared"]))
-        found = msgspec.json.decode(self._get(FORMAT_FILE), type=Format)
+        try:
+            found = msgspec.json.decode(self._get(FORMAT_FILE), type=Format)
+        except ValueError as error:
+            raise Damaged(Path(self._root, FORMAT_FILE), str(error)) from None
         if found.kind != "shared" or found.version > VERSIONS["shared"]:
             raise Error(f"{self._root} has {found.kind} format {found.version}; upgrade, or choose another")
 
@@ -58,20 +75,27 @@ class SharedStore:
             if plan := self._store.own_plan(capture):
                 self._announce(capture, node, Published(plan=plan))
             return
-        folder, remote = self._store.node(capture, node), f"captures/{capture}/{node}/{self._name}"
-        summary, manifest = folder.summary(), folder.manifest()
-        ledger = folder.disk.load(folder.ledger_file, Ledger)
+        folder = self._store.node(capture, node)
+        remote = f"captures/{capture}/{node}/{self._name}"
+        summary = folder.summary()
+        manifest = folder.manifest()
+        ledger = folder.disk.load(folder.ledger_file, Ledger, disposable=True)
         old = self._published(capture, node, self._name)
         if summary is None or (old.summary, old.manifest) == (summary, manifest):
             return
         new = Published(None, summary, manifest, dict(old.raw))
+        if self._store.own_plan(capture) is None:
+            new.addressed = self._store.addressed(capture)
         for name, source in ledger.sources.items() if ledger else ():
             state = source.size, source.crc if source.intact else -1
             is_due = (source.intact or summary.closed) and new.raw.get(name) != state
             if is_due and (folder.raw / name).exists():
                 self._upload(folder.raw / name, f"{remote}/raw/{name}")
                 new.raw[name] = state
-        before, after = _files_of(old.manifest), _files_of(manifest)
+        if has_damaged_tables(folder):
+            return  # The next query makes them again.
+        before = _files_of(old.manifest)
+        after = _files_of(manifest)
         for file in after - before:
             self._upload(folder.tables / file, f"{remote}/tables/{file}")
         retired = old.retired | dict.fromkeys(before - after, time.time())
@@ -86,22 +110,25 @@ class SharedStore:
 
     def pull(self) -> set[str]:
         """Copy what the others have announced since the last time. The answer is the captures changed."""
-        listed, changed = self._list("index"), set()
-        latest = {path.rpartition("@")[0]: path for path in listed}
-        for stem, path in latest.items():
-            capture, node, peer = map(check_name, stem.split("/")[1:])
-            if peer != self._name and path not in self._seen:
-                # One that is being written, or was replaced just now, is read the next time.
-                with suppress(FileNotFoundError, msgspec.DecodeError):
-                    self._copy(capture, node, peer, msgspec.json.decode(self._get(path), type=Published))
-                    self._seen.add(path)
+        listed = [match for path in self._list("index") if (match := _ANNOUNCEMENT.fullmatch(path))]
+        latest = {match.groups(): match[0] for match in listed if all(map(is_name, match.groups()))}
+        self._copied = {path: self._copied[path] for path in latest.values() if path in self._copied}
+        changed = set()
+        for (capture, node, peer), path in latest.items():
+            if peer == self._name or (path in self._copied and self._copied[path].exists()):
+                continue
+            # One that is being written, or was replaced just now, is read the next time.
+            with suppress(FileNotFoundError, ValueError, UsageError):
+                published = msgspec.json.decode(self._get(path), type=Published)
+                if published.plan or published.summary:
+                    self._copied[path] = self._copy(capture, node, peer, published)
                     changed.add(capture)
-        self._seen &= set(listed)
         return changed
 
     def fetch_raw(self, capture: str, folder: NodeFolder) -> Iterator[tuple[str, str]]:
         """The name of each raw file that a peer holds for a node, and where `download` finds it."""
-        node, peer = folder.path.name, str(folder.peer)
+        node = folder.path.name
+        peer = str(folder.peer)
         for name in filter(is_source_name, self._published(capture, node, peer).raw):
             yield name, f"captures/{capture}/{node}/{peer}/raw/{name}"
 
@@ -122,13 +149,16 @@ class SharedStore:
 
     def deleted(self) -> dict[str, float]:
         """When each capture was last deleted."""
-        marks = (path.removeprefix("deleted/").rpartition("@") for path in self._list("deleted"))
-        return {capture: int(serial) / 1e9 for capture, _, serial in marks}
+        matches = filter(None, map(_DELETION.fullmatch, self._list("deleted")))
+        return {match[1]: int(match[2]) / 1e9 for match in matches}
 
-    def _copy(self, capture: str, node: str, peer: str, published: Published) -> None:
+    def _copy(self, capture: str, node: str, peer: str, published: Published) -> Path:
+        """Copy what an announcement lists. The answer is a file whose loss means copying it again."""
+        if published.addressed:
+            self._store.save_addressed(capture, published.addressed, peer)
         if published.plan:
             self._store.save_plan(capture, published.plan, peer)
-            return
+            return self._store.folder(capture, peer) / PLAN_FILE
         folder = self._store.node(capture, node, peer)
         old = folder.disk.load(folder.manifest_file, DecoderState, disposable=True)
         listed = _files_of(published.manifest)
@@ -141,13 +171,15 @@ class SharedStore:
             state = DecoderState(**msgspec.structs.asdict(published.manifest), retired=retired)
             folder.disk.save(folder.manifest_file, state)
         folder.disk.save(folder.summary_file, published.summary)
+        return folder.manifest_file if published.manifest else folder.summary_file
 
     def _announcements(self, capture: str, node: str, aggregator: str) -> list[str]:
-        return [path for path in self._list(f"index/{capture}/{node}") if f"/{aggregator}@" in path]
+        matches = filter(None, map(_ANNOUNCEMENT.fullmatch, self._list(f"index/{capture}/{node}")))
+        return [match[0] for match in matches if match[3] == aggregator]
 
     def _published(self, capture: str, node: str, aggregator: str) -> Published:
         for path in reversed(self._announcements(capture, node, aggregator)):
-            with suppress(msgspec.DecodeError):
+            with suppress(ValueError):
                 return msgspec.json.decode(self._get(path), type=Published)
         return Published()
 

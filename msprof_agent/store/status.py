@@ -18,17 +18,20 @@ MAX_UNDECODED = 10 * MAX_LISTED
 def read_status(store: Store, capture: str, silence: SilencePolicy | None = None) -> CaptureStatus:
     store.require(capture)
     nodes = store.nodes(capture)
+    manifests = {node: folder.manifest() for node, (folder, _) in nodes.items()}
+    damage = list(_damage(store, capture, nodes))
+    damage += (problem for manifest in manifests.values() if manifest for problem in manifest.damage)
     status = judge(
         capture,
         store.plan(capture),
         {node: summary for node, (_, summary) in nodes.items()},
         silence or SilencePolicy(clock.now()),
         addressed=[node for peer in store.holders(capture) for node in store.addressed(capture, peer)],
-        damage=list(_damage(store, capture, nodes)),
+        damage=damage,
     )
     status.queryable = True
-    for node, (folder, summary) in nodes.items():
-        manifest = folder.manifest()
+    for node, (_, summary) in nodes.items():
+        manifest = manifests[node]
         status.queryable &= is_current(manifest, summary)
         for run in manifest.runs.values() if manifest else ():
             status.undecoded_bytes += run.undecoded_bytes

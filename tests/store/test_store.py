@@ -119,8 +119,7 @@ def test_tables_are_rebuilt_when_the_decoder_is_newer_or_they_are_gone(tmp_path)
     assert store.service.query("c", count) == b'[{"n":10}]'
     for part in manifest.parent.glob("*.parquet"):
         part.unlink()
-    with pytest.raises(Error, match="msprof-agent rebuild c"):
-        store.service.query("c", count)
+    assert store.service.query("c", count) == b'[{"n":10}]'
     cli("rebuild", "c", "--store", store.root)
     assert store.service.query("c", count) == b'[{"n":10}]'
 

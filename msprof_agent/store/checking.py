@@ -1,0 +1,60 @@
+"""Noticing that stored files are no longer what was written.
+
+Reading everything for every query would be too slow. So a file's checksum is tried only if the file was
+modified after the list that names it was saved, or when a rebuild asks for all of them.
+"""
+
+import os
+from pathlib import Path
+
+from msprof_agent.disk.files import Damaged, checksum_of
+from msprof_agent.protocol.problems import MAX_LISTED, Problem
+from msprof_agent.store.node_folder import NodeFolder
+
+
+def has_damaged_tables(folder: NodeFolder) -> bool:
+    manifest = folder.manifest()
+    if manifest is None:
+        return False
+    listed_at = _modified_at(folder.manifest_file)
+    return not all(
+        part.file.startswith(f"{part.table}.")
+        and _is_intact(f"{folder.tables}/{part.file}", part.size, part.crc, listed_at)
+        for part in manifest.parts
+    )
+
+
+def damaged_raw_files(folder: NodeFolder, *, thorough: bool) -> list[Problem]:
+    """The raw files that once matched their seals and no longer do."""
+    try:
+        ledger = folder.ledger()
+    except Damaged:
+        return []
+    if ledger is None:
+        return []
+    listed_at = 0 if thorough else _modified_at(folder.ledger_file)
+    fix = f"run `msprof-agent resend {ledger.capture}`; if it was imported, delete it and import it again"
+    problems = [
+        Problem(ledger.node, "the stored file is damaged or gone", fix, name)
+        for name, source in ledger.sources.items()
+        if source.intact and not _is_intact(f"{folder.raw}/{name}", source.extent, source.crc, listed_at)
+        if source.extent == source.length
+    ]
+    return problems[:MAX_LISTED]
+
+
+def _modified_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _is_intact(path: str, size: int, crc: int | None, listed_at: int) -> bool:
+    try:
+        status = os.stat(path)
+        if status.st_size != size:
+            return False
+        return crc is None or status.st_mtime_ns <= listed_at or checksum_of(Path(path)) == crc
+    except (OSError, ValueError):
+        return False
