@@ -1,13 +1,15 @@
 """Answers the agents' bids for runs. After a restart, the store says who has which."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+
+from msgspec.structs import replace
 
 from msprof_agent import clock
 from msprof_agent.protocol.auction import Auction
-from msprof_agent.protocol.entries import Award, Bid, Bids
+from msprof_agent.protocol.entries import Award, Bids
 from msprof_agent.protocol.names import HostIndex
 from msprof_agent.protocol.plan import Plan
 from msprof_agent.store.layout import Store
@@ -26,7 +28,8 @@ class _CaptureAuction:
     members: set[str] = field(default_factory=set)
     """The nodes that take part. It is empty when they are not known."""
     hosts: HostIndex = field(default_factory=HostIndex)
-    folders: Mapping[str, Collection[int]] = field(default_factory=dict)
+    watchers: Counter[int] = field(default_factory=Counter)
+    """How many nodes watch each path. Where several do, it may well be shared storage."""
     created_at: float | None = None
     read_at: float = float("-inf")
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -45,11 +48,14 @@ class Arbiter:
         known = await self._refreshed(bids.capture)
         awards: list[tuple[str, Award]] = []
         for bid in bids.bids:
+            if known.watchers[bid.folder] > 1:
+                bid = replace(bid, on_network=True)
             contest = known.auction.enter(node, bid, known.hosts.find(bid.host), clock.now())
+            is_outsiders = bool(known.members) and contest.named not in known.members
             contest.settle(
                 clock.now(),
                 has_rivals=known.members != {node},
-                is_left_to_named=partial(self._is_an_outsiders, bid, contest.named, known),
+                is_left_to_named=is_outsiders and bid.on_network,
             )
             if contest.collector:
                 host = contest.host()
@@ -62,12 +68,6 @@ class Arbiter:
                 )
         return awards
 
-    def _is_an_outsiders(self, bid: Bid, named: str | None, known: _CaptureAuction) -> bool:
-        """Whether a run on shared storage was written by a node that the capture leaves out."""
-        if not known.members or named in known.members:
-            return False
-        return bid.on_network or bid.folder in known.folders.get(named or "", ())
-
     async def _refreshed(self, capture: str) -> _CaptureAuction:
         now = clock.now()
         known = self._captures.setdefault(capture, _CaptureAuction())
@@ -78,8 +78,9 @@ class Arbiter:
                     known.auction = Auction()  # The capture was deleted, and its name is in use again.
                 known.created_at = plan.created_at if plan else None
                 known.auction.holders = holders
-                known.folders = self._folders()
-                known.hosts = HostIndex([*known.members, *known.folders])
+                folders = self._folders()
+                known.watchers = Counter(folder for watched in folders.values() for folder in watched)
+                known.hosts = HostIndex([*known.members, *folders])
                 known.read_at = clock.now()
         for name in [
             name for name, other in self._captures.items() if 0 < other.read_at < now - _IDLE_SECONDS

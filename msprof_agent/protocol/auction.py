@@ -4,7 +4,6 @@ These are two questions. The first is settled once, so that the run's bytes cros
 second is answered from all bids so far, and a later bid can correct it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msprof_agent.protocol.entries import Bid
@@ -33,12 +32,15 @@ class Contest:
     told_host: str | None = None
     """The host that the last award named."""
 
-    def settle(self, now: float, *, has_rivals: bool, is_left_to_named: Callable[[], bool]) -> None:
-        """Choose the collector, if it is time. `has_rivals` says whether other nodes could still bid."""
+    def settle(self, now: float, *, has_rivals: bool, is_left_to_named: bool) -> None:
+        """Choose the collector, if it is time. `has_rivals` says whether other nodes could still bid.
+
+        `is_left_to_named` is set for a run on shared storage whose node was not asked to capture.
+        """
         if self.collector:
             return
         writer = self._writer()
-        if writer in self.bids or (self.named and is_left_to_named()):
+        if writer in self.bids or (self.named and is_left_to_named):
             self.collector = writer
             return
         patience = NAMED_NODE_SECONDS if self.named else RIVAL_SECONDS

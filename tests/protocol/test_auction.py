@@ -16,8 +16,8 @@ def outcome(bids, named=None, waited=10.0):
     auction = Auction()
     for node, each in bids.items():
         contest = auction.enter(node, each, named, now=0)
-        contest.settle(0, has_rivals=True, is_left_to_named=lambda: False)
-    contest.settle(waited, has_rivals=True, is_left_to_named=lambda: False)
+        contest.settle(0, has_rivals=True, is_left_to_named=False)
+    contest.settle(waited, has_rivals=True, is_left_to_named=False)
     return contest.collector, contest.host() if contest.collector else None
 
 

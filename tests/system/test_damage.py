@@ -50,7 +50,7 @@ COUNT = "SELECT count(*) AS n FROM ge_step"
 
 @pytest.fixture(scope="module")
 def template():
-    """A store with the captures `hurt` and `spared`, and an agent that was killed with `live` in its spool."""
+    """A store with the captures `hurt` and `spared`, and an agent with `live` in its spool."""
     with tempfile.TemporaryDirectory(prefix="msprof-") as folder:
         with Cluster(Path(folder)) as rig:
             rig.up("n0", aggregator={"shared_store": rig.folder / "shared", "name": "head"})
@@ -63,9 +63,8 @@ def template():
             wait_for(lambda: list(rig.folder.glob("store/journal/*.log")), "an entry in the journal")
             rig.end("aggregator")
             plant(stated_run("live", pid=7), rig.watched("n0"))
-            wait_for(
-                lambda: "end_info" in (rig.folder / "state/n0/captures/live.json").read_text(), "the spool"
-            )
+            state = rig.folder / "state/n0/captures/live.json"
+            wait_for(lambda: "end_info" in state.read_text(), "the spool")
             rig.end("n0", signal.SIGTERM)
         yield Path(folder)
 
