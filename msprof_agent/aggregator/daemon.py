@@ -1,14 +1,13 @@
 """Wires the aggregator's parts together."""
 
 import resource
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import structlog
 from aiohttp import web
 
-from msprof_agent import __version__
+from msprof_agent import __version__, clock
 from msprof_agent.aggregator.api import Api
 from msprof_agent.aggregator.controller import Controller
 from msprof_agent.aggregator.decoding import Decoding
@@ -46,11 +45,11 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
 
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(store.root, "another aggregator; stop it, or choose another store"))
-        service = PageService(settings, listening_since=time.time())
+        service = PageService(settings, listening_since=clock.now())
         fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
-        controller = Controller(store, fleet, plans)
         journal_writer = JournalWriter(store, settings.store_limit, applied)
+        controller = Controller(store, fleet, plans, journal_writer.tombstones)
         receiver = Receiver(settings, journal_writer)
         decoding = Decoding(settings, store)
         housekeeping = Housekeeping(settings, service, journal_writer, decoding, plans)

@@ -4,6 +4,7 @@ import msgspec
 
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.ledger import Summary
+from msprof_agent.protocol.problems import Problem
 from msprof_agent.readers.catalog import RunProgress
 from msprof_agent.readers.interface import DECODER_VERSION
 
@@ -37,6 +38,7 @@ class Part(msgspec.Struct):
     """Whether each run's next pass replaces that run's rows."""
     shares: list[tuple[int, int]] = []
     """In the file's order, the number of each run and how many rows are that run's."""
+    crc: int | None = None
 
 
 class Manifest(msgspec.Struct):
@@ -47,6 +49,8 @@ class Manifest(msgspec.Struct):
     parts: list[Part] = []
     runs: dict[str, RunInfo] = {}
     """Each description by its run's path. A run's second and later ones have a number after the path."""
+    damage: list[Problem] = []
+    """The raw files that no longer matched their seals when the tables were made."""
 
 
 def is_current(manifest: Manifest | None, summary: Summary) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from msprof_agent.disk.files import checksum_of
 from msprof_agent.readers.catalog import stored_schemas
 from msprof_agent.store.manifest import Part
 
@@ -51,6 +52,7 @@ class PartWriter:
         self._flush()
         self._writer.close()
         self.part.size = self._path.stat().st_size
+        self.part.crc = checksum_of(self._path)
         return self.part
 
     def _flush(self) -> None:

@@ -15,6 +15,7 @@ from msprof_agent.protocol.ledger import Summary
 from msprof_agent.readers.catalog import read_run
 from msprof_agent.readers.folder import Folder, run_id_of
 from msprof_agent.readers.interface import DECODER_VERSION, StartOver
+from msprof_agent.store.checking import damaged_raw_files, has_damaged_tables
 from msprof_agent.store.layout import NodeFolder, Store
 from msprof_agent.store.manifest import DecodedRun, DecoderState, Stamp
 from msprof_agent.store.parts import PartWriter, merge_some, without_runs
@@ -32,6 +33,7 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
         return
     with locked(folder.path):
         summary = folder.summary()
+        rebuild = rebuild or has_damaged_tables(folder)
         if summary is None or not (rebuild or folder.is_stale()):
             return
         folder.tables.mkdir(exist_ok=True)
@@ -41,6 +43,7 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
         resumes = not rebuild and old.decoder == DECODER_VERSION and old.stamp.leads_to(stamp)
         state = old if resumes else DecoderState()
         state.stamp = stamp
+        state.damage = damaged_raw_files(folder, thorough=rebuild) if summary.closed else []
         _NodePass(folder, summary, state).decode()
         state.parts = merge_some(folder.tables, state.parts)
         state.retired = sweep(folder, {part.file for part in state.parts}, old.retired)
