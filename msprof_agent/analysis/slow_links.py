@@ -28,53 +28,64 @@ _CLEAN_SHARE = 0.02
 """A sample sets the standard only if at most this share of it can have been spent waiting."""
 _MAX_FINDINGS = 100
 
+# There are millions of samples, so they go by member and peer, and get their ranks once they are summed.
+_LARGE = f"""
+    SELECT member, peer, coalesce(pulled, false) AS pulled, link, op_name_hash, own_seq, plane_id, bytes,
+           transit_ns, start_ns - clock_offset_ns AS began_ns,
+           hash(link, op_name_hash, group_size, round(2 * log2(bytes / coalesce(transfers, 1)))) AS class,
+           coalesce(link LIKE '%ROCE' AND NOT p2p, false) AS shakes_hands
+    FROM stored_rank_links JOIN members USING (member)
+    WHERE job = $1 AND judged AND NOT fused AND own_seq IS NOT NULL AND peer IS NOT NULL
+      AND transit_ns > 0 AND bytes >= {LEAST_BYTES} * coalesce(transfers, 1)"""
+
 # An RDMA transfer includes a handshake, so one that began before its peer was ready may have waited in it,
 # and that time is taken off. A peer is ready once it has entered; if it begins a transfer of its own while
 # this one lasts, it may have been busy inside its node until then. Where the peer was not captured, nothing
 # can be said. `until_last_ns` is how far into the transfer the group's last member came.
-_SAMPLES = f"""
-    large AS NOT MATERIALIZED (
-        SELECT src_rank, dst_rank, link, group_id, op_name_hash, seq, plane_id, bytes, transit_ns,
-               first_pair_id + seq AS pair_id, start_ns - clock_offset_ns AS began_ns,
-               hash(link, op_name_hash, group_size, round(2 * log2(bytes / coalesce(transfers, 1)))) AS class,
-               coalesce(link LIKE '%ROCE' AND NOT p2p, false) AS shakes_hands
-        FROM transfers
-        WHERE job = $1 AND judged AND NOT fused AND own_seq IS NOT NULL
-          AND transit_ns > 0 AND bytes >= {LEAST_BYTES} * coalesce(transfers, 1)
+_HANDSHAKES = f"""
+    CREATE OR REPLACE TEMP TABLE link_handshakes AS
+    WITH sends AS MATERIALIZED (
+        SELECT large.*, first_pair_id + shift + own_seq AS pair_id, place
+        FROM ({_LARGE}) large JOIN members USING (member) WHERE shakes_hands
+    ), first_sends AS (
+        SELECT pair_id, place AS peer, min(began_ns) AS sent_ns FROM sends GROUP BY ALL
     ), entries AS (
-        SELECT first_pair_id + shift + own_seq AS pair_id, rank AS dst_rank,
+        SELECT first_pair_id + shift + own_seq AS pair_id, place AS peer,
                start_ns - clock_offset_ns AS entry_ns, max(entry_ns) OVER (PARTITION BY pair_id) AS last_ns
         FROM stored_rank_ops JOIN members USING (member)
-        WHERE job = $1 AND first_pair_id IS NOT NULL AND start_ns IS NOT NULL
-    ), first_sends AS (
-        SELECT pair_id, src_rank AS dst_rank, min(began_ns) AS sent_ns
-        FROM large WHERE shakes_hands GROUP BY ALL
-    ), handshakes AS NOT MATERIALIZED (
-        SELECT large.*,
-               greatest(if(sent_ns < began_ns + transit_ns, sent_ns, entry_ns) - began_ns, 0) AS early_ns,
-               coalesce(last_ns - began_ns, 0) AS until_last_ns
-        FROM large JOIN entries USING (pair_id, dst_rank) LEFT JOIN first_sends USING (pair_id, dst_rank)
-        WHERE shakes_hands
-    ), samples AS NOT MATERIALIZED (
-        SELECT *, early_ns < {_CLEAN_SHARE} * transit_ns AS clean,
-               CASE WHEN early_ns < transit_ns THEN transit_ns - early_ns ELSE transit_ns END / bytes AS pace
-        FROM (FROM handshakes UNION ALL SELECT *, 0, 0 FROM large WHERE NOT shakes_hands)
-    )"""
+        WHERE start_ns IS NOT NULL AND first_pair_id + shift + own_seq IN (SELECT pair_id FROM sends)
+    )
+    SELECT sends.* EXCLUDE (pair_id, place),
+           greatest(if(sent_ns < began_ns + transit_ns, sent_ns, entry_ns) - began_ns, 0) AS early_ns,
+           coalesce(last_ns - began_ns, 0) AS until_last_ns
+    FROM sends JOIN entries USING (pair_id, peer) LEFT JOIN first_sends USING (pair_id, peer)"""
+
+_SAMPLES = f"""
+    SELECT *, early_ns < {_CLEAN_SHARE} * transit_ns AS clean,
+           if(early_ns < transit_ns, transit_ns - early_ns, transit_ns) / bytes AS pace
+    FROM (FROM link_handshakes UNION ALL SELECT *, 0, 0 FROM ({_LARGE}) WHERE NOT shakes_hands)"""
 
 # `spread` is how much the links of a class differ for good, and `noise` how much one link varies.
+# `recorded` is materialised, or the planner joins by place alone first, which is quadratic in the ranks.
 _CANDIDATES = f"""
     CREATE OR REPLACE TEMP TABLE link_candidates AS
-    WITH {_SAMPLES}, pairs AS (
-        SELECT class, src_rank, dst_rank, avg(transit_ns / bytes) AS with_waits, max(pace) AS worst,
-               avg(pace) FILTER (clean) AS mean, stddev(pace) FILTER (clean) AS deviation
-        FROM samples GROUP BY ALL
+    WITH sums AS (
+        SELECT class, member, peer, pulled, avg(transit_ns / bytes) AS with_waits, max(pace) AS worst,
+               avg(if(clean, pace, NULL)) AS mean, stddev(if(clean, pace, NULL)) AS deviation
+        FROM ({_SAMPLES}) GROUP BY ALL
+    ), recorded AS MATERIALIZED (
+        SELECT sums.*, job, group_hash, rank AS recorder FROM sums JOIN members USING (member)
+    ), directions AS MATERIALIZED (
+        SELECT r.*, if(pulled, p.rank, recorder) AS src_rank, if(pulled, recorder, p.rank) AS dst_rank
+        FROM recorded r JOIN places p ON p.job = r.job AND p.group_hash = r.group_hash AND p.place = peer
     ), classes AS (
         SELECT class, median(mean) AS usual, coalesce(median(deviation / mean), 0) AS noise,
                {_MAD_TO_SIGMA} * mad(mean) / median(mean) AS spread
-        FROM pairs WHERE mean IS NOT NULL GROUP BY ALL
+        FROM directions WHERE mean IS NOT NULL GROUP BY ALL
         HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) >= {_LEAST_LINKS}
     )
-    SELECT class, src_rank, dst_rank, usual, noise, spread FROM pairs JOIN classes USING (class)
+    SELECT class, member, peer, pulled, recorder, src_rank, dst_rank, usual, noise, spread
+    FROM directions JOIN classes USING (class)
     QUALIFY bool_or(with_waits >= {_SUSPECT_MEAN} * usual AND worst >= {SLOW_PACE} * usual)
             OVER (PARTITION BY src_rank, dst_rank)"""
 
@@ -84,14 +95,14 @@ _HELD_BY_STRAGGLER = """
     until_last_ns / bytes >= usual / 2 AND abs((transit_ns - until_last_ns) / bytes - usual) <= usual / 8"""
 
 _SLOW_LINKS = f"""
-    WITH {_SAMPLES}
     SELECT link, src_rank, dst_rank, count(*) AS samples, 1 / avg(usual) AS usual_gbps,
            quantile_disc(pace / usual, 0.25) AS lower_ratio, quantile_disc(pace / usual, 0.5) AS ratio,
            count(*) FILTER (pace / usual >= {SLOW_PACE}) AS slow, sum((pace - usual) * bytes) AS cost_ns,
-           max_by({{group_id: group_id, op_name_hash: op_name_hash, seq: seq, plane_id: plane_id,
-                    cost_ns: (pace - usual) * bytes, start_ns: began_ns, end_ns: began_ns + transit_ns}},
+           max_by({{recorder: recorder, group_id: group_id, op_name_hash: op_name_hash, seq: own_seq + shift,
+                    plane_id: plane_id, cost_ns: (pace - usual) * bytes,
+                    start_ns: began_ns, end_ns: began_ns + transit_ns}},
                   pace / usual, {MAX_EVIDENCE}) AS worst
-    FROM samples JOIN link_candidates USING (class, src_rank, dst_rank)
+    FROM ({_SAMPLES}) JOIN link_candidates USING (class, member, peer, pulled) JOIN members USING (member)
     WHERE NOT ({_HELD_BY_STRAGGLER})
     GROUP BY link, src_rank, dst_rank
     HAVING count(*) >= {_LEAST_SAMPLES} AND lower_ratio >= (1 + {SLOW_PACE}) / 2
@@ -108,6 +119,7 @@ def find_slow_links(tables: CaptureTables, job: JobInfo) -> list[Finding]:
     """Return a finding for each slow link, the costliest first. The two directions of a link are one."""
     if not job.judged or not tables.files["rank_links"]:
         return []
+    tables.execute(_HANDSHAKES, job.name)
     [(candidates,)] = tables.execute(_CANDIDATES, job.name).fetchall()
     if not candidates:
         return []
@@ -136,7 +148,7 @@ def _finding(link: dict[str, Any], job: JobInfo, span_ns: int | None, op_names: 
             seq=sample["seq"],
             cost_ns=int(sample["cost_ns"]),
             planes=[] if sample["plane_id"] is None else [sample["plane_id"]],
-            ranks=ends,
+            ranks=sorted(ends, key=lambda end: end != sample["recorder"]),
             start_ns=sample["start_ns"],
             end_ns=sample["end_ns"],
         )

@@ -25,7 +25,7 @@ def slow_links(store):
 def test_the_slow_link_is_named_beside_a_slow_rank(tmp_path, shape, mode, ends):
     job = replace(BASE, shape=shape, mode=mode, slow_links=(SlowLink(ends, 0.5),))
     [finding] = slow_links(simulated(tmp_path, job))
-    assert finding.ranks == finding.evidence[0].ranks == list(ends)
+    assert finding.ranks == sorted(finding.evidence[0].ranks) == list(ends)
     assert finding.slowdown == pytest.approx(1, abs=0.1)
 
 
