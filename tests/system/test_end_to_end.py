@@ -199,8 +199,10 @@ def test_a_live_report_names_a_slow_rank_and_withdraws_a_hang_whose_end_arrives(
         for name, data in tree(tmp_path / "node0").items()
         if "end_info" not in name and ".done" not in name
     }
-    # The device logs lack their last batch: all of the slow rank's last collective, and the others' ends.
-    held = {name: 64 * (28 if "device_2" in name else 22) for name in files if "stars_soc" in name}
+    # Every device log is behind, and rank 2's host has not launched the last step's collectives yet.
+    held = {name: 64 * (len(data) // 64 // 4) for name, data in files.items() if "stars_soc" in name}
+    launches = [name for name in files if "_1002_" in name and "/host/data/" in name and "_dic" not in name]
+    held |= {name: len(files[name]) // 8 for name in launches}
     cluster.start("live", nodes=["node0"])
     plant(
         {name: data[: len(data) - held.get(name, 0)] for name, data in files.items()},
