@@ -17,6 +17,7 @@ from msprof_agent.agent.state import THIS_NODE, Claim
 from msprof_agent.disk.identity import Origin
 from msprof_agent.protocol.entries import Award, Bid, Bids
 from msprof_agent.protocol.names import as_node_name, is_same_host
+from msprof_agent.service import Wakeup
 
 REPEAT_SECONDS = 0.5
 UNCONNECTED_SECONDS = 2.0
@@ -35,6 +36,8 @@ class BidLine:
         """It is None while there is no connection."""
         self.is_understood = True
         """An aggregator of release 1.0 takes no bids, and is sent every run."""
+        self.wanted = Wakeup()
+        """It is rung when a run waits for a connection, which is then tried again at once."""
 
 
 def folder_id(root: Path) -> int:
@@ -57,6 +60,8 @@ class Bidder:
         for key, claim in self._claims.items():
             if claim.origin is None:
                 continue
+            if key not in self._first_asked_at and self._line.send is None:
+                self._line.wanted.ring()
             waited = now - self._first_asked_at.setdefault(key, now)
             if claim.collector is None and self._has_waited_enough(claim.origin, waited):
                 self._take(claim)
@@ -67,13 +72,26 @@ class Bidder:
             assert self._line.send
             self._line.send(Bids(self._context.entries.capture, bids[start : start + _BIDS_IN_A_FRAME]))
 
+    def awaits_awards(self, now: float) -> bool:
+        """Whether a run that was taken without an answer may yet turn out to be another node's."""
+        node = self._context.settings.node
+        if not self._line.is_understood or self._context.saved.command.nodes == (node,):
+            return False
+        return any(
+            now - self._first_asked_at.get(key, now) < UNANSWERED_SECONDS
+            for key, claim in self._claims.items()
+            if claim.origin and not is_same_host(as_node_name(claim.origin.host), node)
+        )
+
     def hear(self, award: Award) -> None:
         claim = self._claims.get(award.key)
         if claim is None:
             return
         claim.origin = None
-        if award.collector == self._context.settings.node:
-            claim.host = award.host
+        node = self._context.settings.node
+        if award.collector == node or claim.collector == THIS_NODE:
+            host = award.host or award.collector
+            claim.host = None if host == node else host
             self._take(claim)
         elif claim.collector is None:
             claim.collector = award.collector

@@ -162,7 +162,8 @@ class Capture:
                 await tail.drain(now)
         if saved.stopped.keys() == saved.devices:
             saved.phase = "draining"
-            if not saved.connections and all(claim.closed for claim in saved.claims.values()):
+            has_drained = not saved.connections and all(claim.closed for claim in saved.claims.values())
+            if has_drained and not self._bidder.awaits_awards(now):
                 self._report_lone_launchers()
                 saved.phase = "closing"
                 self.must_save = True

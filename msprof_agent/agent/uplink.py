@@ -118,7 +118,7 @@ class Uplink:
             if time.monotonic() - answered_at > self._settings.failover:
                 self._addresses.append(self._addresses.pop(0))
                 answered_at = time.monotonic()
-            await asyncio.sleep(next(waiting))
+            await self._collector.bid_line.wanted.wait(next(waiting))
 
     async def _converse(self, channel: Channel, welcome: Message) -> None:
         line = self._collector.bid_line

@@ -8,6 +8,7 @@ import structlog
 
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.retention import Retention
+from msprof_agent.disk.files import Damaged
 from msprof_agent.errors import Error
 from msprof_agent.protocol.names import EVERY_NODE
 from msprof_agent.settings import AggregatorSettings
@@ -67,7 +68,7 @@ class Sharing:
                         is_claimed = True
                     await self._exchange(self._shared)
                 last_failure = ""
-            except OSError as error:
+            except (OSError, Damaged) as error:
                 if str(error) != last_failure:
                     last_failure = str(error)
                     log.warning("the shared store failed; trying again", reason=last_failure)

@@ -176,3 +176,15 @@ def test_with_the_aggregator_away_both_agents_spool_a_pods_run_and_it_still_coun
     assert [node.capture.saved.records for node in shared.nodes.values()] == [20, 20]
     shared.restart_aggregator()
     assert outcome(shared) == ("complete", 30)
+
+
+def test_a_late_bid_corrects_the_node_of_a_run_that_is_already_being_collected(shared, monkeypatch):
+    shared.start()
+    plant(stated_run("a", "machine-one"), shared.watched)
+    late = shared.nodes.pop("n1")
+    shared.flow()
+    assert held(shared) == {"prof/a": ("n0", None)}
+    shared.nodes["n1"] = late
+    monkeypatch.setattr("socket.gethostname", lambda: "machine-one")
+    assert outcome(shared) == ("complete", 10)
+    assert held(shared) == {"prof/a": ("n0", "n1")}

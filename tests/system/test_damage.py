@@ -98,9 +98,7 @@ def stays_up(rig, name, damaged):
     try:
         rig.await_nodes(*{name} - {"aggregator"})
         wait_for(lambda: list(rig.remote.captures()), "the captures")
-        if "shared/format" not in str(damaged) or not damaged.exists():
-            return True
-        rig.processes[name].wait(30)
+        return True
     except Error:
         pass
     assert rig.processes[name].poll() in (1, 2)
