@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_agent.disk.runs import open_below
+from msprof_agent.disk.listing import open_below
 from msprof_agent.protocol.entries import MAX_DATA_BYTES
 from msprof_agent.records.sidecars import done_size
 from msprof_agent.records.streams import DONE

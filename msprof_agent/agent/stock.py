@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msprof_agent.agent.state import Before
 from msprof_agent.agent.survey import Sighting, key_of
-from msprof_agent.disk.runs import RunFiles, Tree, files_below, is_rank_file
+from msprof_agent.disk.listing import files_below
+from msprof_agent.disk.runs import RunFiles, Tree, is_rank_file
 from msprof_agent.protocol.entries import MAX_SOURCE_BYTES
 from msprof_agent.records.sidecars import has_ended
 from msprof_agent.records.streams import Slice, base_name, first_slices, is_record_file, slice_of

@@ -14,7 +14,8 @@ from pathlib import Path
 from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, hung
 from msprof_agent.agent.throttle import Throttle, pause_after
 from msprof_agent.disk.identity import Origin, identity_files, is_whole, origin_of
-from msprof_agent.disk.runs import Listing, Tree, may_mark_a_run
+from msprof_agent.disk.listing import Listing
+from msprof_agent.disk.runs import Tree, may_mark_a_run
 from msprof_agent.text import printable
 
 _SHARE_OF_A_CORE = 0.003

@@ -11,7 +11,8 @@ from msprof_agent.agent.reading import Glance
 from msprof_agent.agent.state import Claim, Cursor
 from msprof_agent.agent.stock import signature
 from msprof_agent.agent.survey import key_of
-from msprof_agent.disk.runs import RunFiles, Tree, files_below
+from msprof_agent.disk.listing import files_below
+from msprof_agent.disk.runs import RunFiles, Tree
 from msprof_agent.protocol import completeness
 from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.problems import problem_with, unreadable

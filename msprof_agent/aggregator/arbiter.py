@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from msprof_agent import clock
 from msprof_agent.protocol.auction import Auction
-from msprof_agent.protocol.entries import Award, Bids
+from msprof_agent.protocol.entries import Award, Bids, HeldRun, Note
 from msprof_agent.protocol.names import HostIndex
 from msprof_agent.protocol.plan import Plan
 from msprof_agent.store.layout import Store
@@ -18,6 +18,8 @@ from msprof_agent.store.mirror import holders_in
 _REFRESH_SECONDS = 1.0
 """While bids come in, the store is read this often for what other aggregators have been sent."""
 _IDLE_SECONDS = 600.0
+_ABOVE_ANY_AGENTS = 2**40
+"""An agent counts a run's revisions from the time of day, in seconds."""
 
 
 @dataclass
@@ -43,30 +45,30 @@ class Arbiter:
         self._folders = folders
         self._captures: dict[str, _CaptureAuction] = {}
 
-    async def rule(self, node: str, bids: Bids) -> list[tuple[str, Award]]:
-        """The awards that these bids lead to, each with the node to tell."""
+    async def rule(self, node: str, bids: Bids) -> list[Award | Note]:
+        """The awards for the bidder, and any notes to journal for runs that others already collect."""
         known = await self._refreshed(bids.capture)
-        awards: list[tuple[str, Award]] = []
+        rulings: list[Award | Note] = []
         for bid in bids.bids:
-            if known.watchers[bid.folder] > 1:
-                bid = replace(bid, on_network=True)
-            contest = known.auction.enter(node, bid, known.hosts.find(bid.host), clock.now())
+            is_shared = bid.on_network or known.watchers[bid.folder] > 1
+            named = known.hosts.find(bid.host)
+            contest = known.auction.enter(node, replace(bid, on_network=is_shared), named, clock.now())
             is_outsiders = bool(known.members) and contest.named not in known.members
-            contest.settle(
-                clock.now(),
-                has_rivals=known.members != {node},
-                is_left_to_named=is_outsiders and bid.on_network,
-            )
-            if contest.collector:
-                host = contest.host()
-                told: Iterable[str] = {node}
-                if host != contest.told_host and contest.collector in contest.bids:
-                    told = {node, contest.collector}
-                contest.told_host = host
-                awards += (
-                    (to, Award(bids.capture, contest.bids[to].key, contest.collector, host)) for to in told
+            has_rivals = known.members != {node}
+            contest.settle(clock.now(), has_rivals=has_rivals, is_left_to_named=is_outsiders and is_shared)
+            if contest.collector is None:
+                continue
+            host = contest.host()
+            rulings.append(Award(bids.capture, bid.key, contest.collector, host))
+            winning = contest.bids.get(contest.collector)
+            if winning and contest.collector != node and host != contest.told_host:
+                # The collector may have closed the capture by now, so the store is told directly.
+                run = HeldRun(
+                    winning.key, winning.marks, host, revision=_ABOVE_ANY_AGENTS + len(contest.bids)
                 )
-        return awards
+                rulings.append(Note(bids.capture, contest.collector, "", run))
+            contest.told_host = host
+        return rulings
 
     async def _refreshed(self, capture: str) -> _CaptureAuction:
         now = clock.now()
@@ -82,10 +84,9 @@ class Arbiter:
                 known.watchers = Counter(folder for watched in folders.values() for folder in watched)
                 known.hosts = HostIndex([*known.members, *folders])
                 known.read_at = clock.now()
-        for name in [
-            name for name, other in self._captures.items() if 0 < other.read_at < now - _IDLE_SECONDS
-        ]:
-            del self._captures[name]
+        for name, other in list(self._captures.items()):
+            if 0 < other.read_at < now - _IDLE_SECONDS:
+                del self._captures[name]
         return known
 
     def _read(self, capture: str) -> tuple[Plan | None, set[str], dict[str, str]]:

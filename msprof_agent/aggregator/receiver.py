@@ -106,9 +106,9 @@ class Receiver:
                 peer.told = acked
                 peer.send(Ack(acked))
 
-    def answer(self, node: str, message: Want | Award) -> None:
+    def answer(self, node: str, want: Want) -> None:
         if peer := self.peers.get(node):
-            peer.send(message)
+            peer.send(want)
 
     def _watched_folders(self) -> dict[str, Collection[int]]:
         return {node: peer.folders for node, peer in self.peers.items()}
@@ -161,12 +161,19 @@ class Receiver:
                 if isinstance(message, Entry):
                     await self._admit(peer, frame, weight_of(message))
                 elif isinstance(message, Bids):
-                    for node, award in await self.arbiter.rule(hello.node, message):
-                        self.answer(node, award)
+                    await self._answer_bids(hello.node, peer, message)
                 peer.heard_at = time.monotonic()
         finally:
             if self.peers.get(hello.node) is peer:
                 del self.peers[hello.node]
+
+    async def _answer_bids(self, node: str, peer: Peer, bids: Bids) -> None:
+        for ruling in await self.arbiter.rule(node, bids):
+            if isinstance(ruling, Award):
+                peer.send(ruling)
+            else:
+                session = Session(self._journal_writer.journal, ruling.node)
+                await self._journal_writer.admit(session, encode(ruling), weight_of(ruling))
 
     async def _admit(self, peer: Peer, frame: bytes, weight: int) -> None:
         peer.held_back = True

@@ -17,7 +17,8 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.disk.runs import RunFiles, open_below
+from msprof_agent.disk.listing import open_below
+from msprof_agent.disk.runs import RunFiles
 from msprof_agent.protocol.entries import MAX_MARKS
 from msprof_agent.records.sidecars import as_text
 from msprof_agent.records.streams import base_name, is_record_file

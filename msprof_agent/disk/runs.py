@@ -7,28 +7,22 @@ A folder is a run because of what it holds, whatever it is called.
   belong to the run.
 - Where there is no raw run, the output of Huawei's parser is the run. That run is the worker's folder,
   or else the one folder or database that was kept of it.
-
-No link is followed, and only regular files are listed or read.
 """
 
 import errno
 import os
 import re
-import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
+from msprof_agent.disk.listing import MAX_DEPTH, Listing, OnError, or_empty, read_folder
 from msprof_agent.records.streams import PRODUCER_FILE, is_record_file, split_generation
 
-MAX_DEPTH = 32
 FRAMEWORK = "FRAMEWORK"
 TORCH_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 MSPROF_OUTPUT = "mindstudio_profiler_output"
 CLUSTER_OUTPUT = "cluster_analysis_output"
-OnError = Callable[[OSError], object]
 
 _PART = re.compile(r"host|device_\d+")
 _SIDECAR = re.compile(r"(start_info|end_info|host_start\.log|dev_start\.log)(\.\d+)?|info\.json\.\d+")
@@ -39,7 +33,8 @@ _RANK_DATABASE = re.compile(r"[^.]*(ascend_pytorch_profiler|msprof_).*\.db")
 _CLUSTER_DATABASE = re.compile(r"[^.]*cluster_analysis.*\.db")
 _TEXT_EXPORT = re.compile(r"kernel_details\.csv|communication\.json|op_summary_[\d_]+\.csv")
 _TIMELINE = re.compile(r"trace_view\.json|msprof_\w+\.json")
-_PARSER_SCRATCH = re.compile(r"sqlite|analyze|summary|timeline|logs?|mindstudio_profiler_log|.*\.complete")
+_PARSED_FOLDERS = (TORCH_OUTPUT, MSPROF_OUTPUT, "analyze", "summary")
+_PARSER_SCRATCH = re.compile(r"sqlite|timeline|logs?|mindstudio_profiler_log|.*\.complete")
 _LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found")
 _MARKER = re.compile(
     "|".join(
@@ -49,14 +44,6 @@ _MARKER = re.compile(
         ]
     )
 )
-
-
-class Listing(NamedTuple):
-    """The names in one folder, by what they are."""
-
-    folders: list[str]
-    files: list[str]
-    links: list[str]
 
 
 @dataclass
@@ -111,45 +98,8 @@ def may_mark_a_run(name: str) -> bool:
     return is_record_file(name) or bool(_MARKER.fullmatch(name))
 
 
-def read_folder(folder: str | Path) -> Listing:
-    found = Listing([], [], [])
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_file(follow_symlinks=False):
-                found.files.append(entry.name)
-            elif entry.is_dir(follow_symlinks=False):
-                found.folders.append(entry.name)
-            elif entry.is_symlink():
-                found.links.append(entry.name)
-    found.folders.sort()
-    return found
-
-
 def _read_without_litter(folder: str) -> Listing:
     return Listing(*([name for name in names if not is_litter(name)] for names in read_folder(folder)))
-
-
-def _or_empty(read: Callable[[], Listing], on_error: OnError | None) -> Listing:
-    """A folder that has gone is empty. Any other failure goes to `on_error`, or else is raised."""
-    try:
-        return read()
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError as error:
-        if on_error is None:
-            raise
-        on_error(error)
-    return Listing([], [], [])
-
-
-def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:
-    """The relative path of every regular file below a folder."""
-    listing = _or_empty(lambda: read_folder(folder), on_error)
-    yield from listing.files
-    if depth:
-        for name in listing.folders:
-            for path in files_below(os.path.join(folder, name), on_error, depth - 1):
-                yield f"{name}/{path}"
 
 
 def find_runs(root: Path, on_error: OnError | None = None) -> Iterator[str]:
@@ -192,7 +142,7 @@ class Tree:
     def listing(self, folder: str) -> Listing:
         if folder not in self._listings:
             path = os.path.join(self.root, folder)
-            self._listings[folder] = _or_empty(
+            self._listings[folder] = or_empty(
                 lambda: self._lister(path, _read_without_litter), self._on_error
             )
         return self._listings[folder]
@@ -277,7 +227,11 @@ class Tree:
                 return True
         if self._has_sidecars(folder):
             return True
-        others = [name for name in listing.folders if not _PARSER_SCRATCH.fullmatch(name)]
+        others = [
+            name
+            for name in listing.folders
+            if not (name in _PARSED_FOLDERS or _PARSER_SCRATCH.fullmatch(name))
+        ]
         return others == ["data"] and self._has_data(folder)
 
     def _has_sidecars(self, folder: str) -> bool:
@@ -315,7 +269,7 @@ class Tree:
             path = os.path.join(folder, name)
             if _PARSER_SCRATCH.fullmatch(name) or path.count("/") > 2 * MAX_DEPTH:
                 files.left.append(path)
-            elif name in (TORCH_OUTPUT, MSPROF_OUTPUT):
+            elif name in _PARSED_FOLDERS:
                 self._add_folder(path, files, files.parsed)
             else:
                 self._add_folder(path, files, into)
@@ -339,7 +293,7 @@ class Tree:
                 files.parsed.append(os.path.join(folder, name))
         for name in listing.folders:
             path = os.path.join(folder, name)
-            if name == MSPROF_OUTPUT:
+            if name in (MSPROF_OUTPUT, "analyze"):
                 self._add_folder(path, files, files.parsed)
             elif name not in (FRAMEWORK, TORCH_OUTPUT) and (self._is_raw_run(path) or self.runs(path)):
                 # This is what remains of the raw run once its records have been deleted.
@@ -349,21 +303,3 @@ class Tree:
 def _is_inside_a_run(folder: str) -> bool:
     """A run's parts fill up while it is listed, and must not be taken for runs of their own."""
     return bool(_PART.fullmatch(os.path.basename(folder.removesuffix("/data"))))
-
-
-@contextmanager
-def open_below(root: Path, path: str) -> Iterator[int]:
-    """A descriptor for a regular file, reached through no link, whatever was swapped in since a listing."""
-    *folders, name = path.split("/")
-    steps = [(folder, os.O_PATH | os.O_DIRECTORY) for folder in folders] + [(name, os.O_NONBLOCK)]
-    descriptor = os.open(root, os.O_PATH | os.O_DIRECTORY)
-    try:
-        for part, flags in steps:
-            inner = os.open(part, flags | os.O_NOFOLLOW, dir_fd=descriptor)
-            os.close(descriptor)
-            descriptor = inner
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(0, "not a regular file")
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -194,7 +194,7 @@ class Bids(Message, frozen=True):
 
 
 class Award(Message, frozen=True):
-    """It answers one bid. A later award to the same collector may correct the `host`."""
+    """It answers one bid. `host` is the node on which the run was written, if that is not the collector."""
 
     capture: str
     key: str

@@ -13,7 +13,7 @@ import msgspec
 
 from msprof_agent.disk.files import Damaged
 from msprof_agent.disk.folders import locked
-from msprof_agent.disk.runs import MAX_DEPTH, files_below
+from msprof_agent.disk.listing import MAX_DEPTH, files_below
 from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.protocol.plan import Plan
 from msprof_agent.store.layout import PLAN_FILE, UNDO_FILE, NodeFolder, Store

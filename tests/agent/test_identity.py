@@ -186,5 +186,5 @@ def test_a_late_bid_corrects_the_node_of_a_run_that_is_already_being_collected(s
     assert held(shared) == {"prof/a": ("n0", None)}
     shared.nodes["n1"] = late
     monkeypatch.setattr("socket.gethostname", lambda: "machine-one")
-    assert outcome(shared) == ("complete", 10)
-    assert held(shared) == {"prof/a": ("n0", "n1")}
+    status = shared.finish()
+    assert (status.problems, held(shared)) == ([], {"prof/a": ("n0", "n1")})

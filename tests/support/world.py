@@ -142,8 +142,7 @@ class Node:
                     wire.session.append(wire.frames[0])
                     self.world.delivered.append(message)
                 elif isinstance(message, Bids):
-                    for node, award in self.world.run(self.world.arbiter.rule(self.name, message)):
-                        self.world.nodes[node].collector.hear(award)
+                    self._rule_on(message)
                 wire.frames.popleft()
 
     def acknowledge(self):
@@ -152,6 +151,13 @@ class Node:
     def hear_acks(self):
         while self.wire.acks:
             self.wire.outbox.acked(self.wire.acks.popleft())
+
+    def _rule_on(self, bids):
+        for ruling in self.world.run(self.world.arbiter.rule(self.name, bids)):
+            if isinstance(ruling, Entry):
+                self.world.ingest.journal.append(encode(ruling))
+            else:
+                self.collector.hear(ruling)
 
     def _adopt(self, saved):
         saved.set_clock(self.clock, "this boot")
