@@ -1,4 +1,5 @@
-"""A start on many agents until the last reply, against bare MQTT round trips to as many clients.
+"""A start on many agents until the last reply, against bare MQTT round trips to as many clients; and how
+the aggregator's work for a status and for a stop grows with the number of agents.
 
 Run as a module, it is one of the processes that hold them: `agents|echoes BROKER DATA FOLDER FIRST LAST`.
 """
@@ -15,7 +16,7 @@ from statistics import median
 
 import uvloop
 
-from benchmarks.measure import cluster, row
+from benchmarks.measure import cluster, cpu_seconds, row
 from msprof_agent.agent.daemon import run_agent
 from msprof_agent.logs import configure_logs
 from msprof_agent.mqtt import Broker, Message
@@ -26,6 +27,9 @@ from tests.support.cluster import Operator
 
 PROCESSES = 2
 REPEATS = 9
+FEW = 125
+MANY = 1250
+STATUSES = 20
 
 
 async def echo(settings):
@@ -99,19 +103,64 @@ def echoer(clients):
 
 
 @contextmanager
-def paused(rig):
-    """So that the agents' heartbeats do not slow the peer."""
-    for process in rig.processes.values():
+def paused(rig, *names):
+    """Stop these processes, or all, so that the agents' heartbeats do not count in a measurement."""
+    processes = [rig.processes[name] for name in names or rig.processes]
+    for process in processes:
         process.send_signal(signal.SIGSTOP)
     try:
         yield
     finally:
-        for process in rig.processes.values():
+        for process in processes:
             process.send_signal(signal.SIGCONT)
         time.sleep(0.5)
 
 
+def costs_on(agents):
+    """The aggregator's CPU seconds for a start, for one status and from a stop to its verdict."""
+    with cluster() as rig:
+        launch(rig.up(), "agents", agents)
+        wait_for(lambda: sum(node.online for node in rig.remote.nodes()) == agents, "the agents", 300)
+
+        def cost_of(work):
+            before = cpu_seconds(rig, "aggregator")
+            work()
+            return cpu_seconds(rig, "aggregator") - before
+
+        def start():
+            rig.remote.command(type="start", capture="c")
+
+        def ask_for_statuses():
+            for _ in range(STATUSES):
+                rig.remote.status("c")
+
+        starting = cost_of(start)
+        wait_for(
+            lambda: {node.state for node in rig.remote.status("c").nodes} == {"collecting"}, "openings", 300
+        )
+        stopping = cost_of(lambda: rig.stop("c"))
+        assert {node.state for node in rig.remote.status("c").nodes} == {"idle"}
+        with paused(rig, *(f"agents{n}" for n in range(PROCESSES))):
+            time.sleep(3)
+            return starting, cost_of(ask_for_statuses) / STATUSES, stopping
+
+
+def growth():
+    for work, few, many in zip(
+        ("start", "one status", "stop to verdict"), costs_on(FEW), costs_on(MANY), strict=True
+    ):
+        row(
+            f"{work} on {MANY:,} agents, the aggregator's CPU",
+            f"{many * 1000:,.0f} ms",
+            f"on {FEW}: {few * 1000:,.0f} ms",
+            f"{many / few:.1f}x",
+            "12x at most",
+            many <= 12 * few,
+        )
+
+
 def run(_options):
+    growth()
     with starter(64) as (_, start):
         few = median(start() for _ in range(REPEATS))
     row("start on 64 agents", f"{few * 1000:.0f} ms", target="1 s", met=few <= 1)

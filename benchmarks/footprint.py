@@ -1,8 +1,15 @@
 """What the agent costs a node."""
 
+import os
+import socket
+import threading
 import time
+import zlib
+from itertools import cycle
 
-from benchmarks.measure import POLL, cluster, cpu_seconds, decoding_held, peak_bytes, row
+import zstandard
+
+from benchmarks.measure import POLL, cluster, cpu_seconds, decoding_held, peak_bytes, row, scratch
 from msprof_agent.simulate.encoders.today import Encoder
 from msprof_agent.simulate.events import StageEvents
 from msprof_agent.simulate.job import Job
@@ -51,8 +58,44 @@ def under_load(old_files=0, seconds=SECONDS):
         return share, peak_bytes(rig.processes["n0"].pid)
 
 
+def bare_share(seconds=SECONDS):
+    """The share of a core for only reading, checksumming, compressing, syncing and sending the load."""
+    with scratch() as folder:
+        write_load(folder / "prof", 3)
+        slices = [path for path in folder.rglob("*slice_*") if path.suffix != ".done"]
+        sender, receiver = socket.socketpair()
+        threading.Thread(target=lambda: all(iter(lambda: receiver.recv(2**20), b"")), daemon=True).start()
+        compressor = zstandard.ZstdCompressor(level=1)
+        read = 0
+        unsynced = 0
+        began = time.thread_time()
+        with sender, (folder / "spool").open("wb", buffering=0) as spool:
+            files = cycle(slices)
+            while read < BYTES_PER_SECOND * seconds:
+                data = next(files).read_bytes()
+                zlib.crc32(data)
+                packed = compressor.compress(data)
+                spool.write(packed)
+                unsynced += len(data)
+                if unsynced >= BYTES_PER_SECOND * POLL:
+                    os.fsync(spool.fileno())
+                    unsynced = 0
+                sender.sendall(packed)
+                read += len(data)
+        return (time.thread_time() - began) / seconds
+
+
 def run(_options):
     share, memory = under_load()
+    bare = bare_share()
+    row(
+        "agent at 16 MB/s, against a bare loop",
+        f"{share:.1%} of a core",
+        f"{bare:.1%}",
+        f"{share / bare:.1f}x",
+        "1.5x at most",
+        share <= 1.5 * bare,
+    )
     row("agent, 8 devices writing 16 MB/s", f"{share:.1%} of a core", target="8%", met=share <= 0.08)
     row("the same, peak memory", f"{memory / 1e6:.0f} MB", target="60 MB", met=memory <= 60e6)
     crowded, _ = under_load(old_files=10_000)

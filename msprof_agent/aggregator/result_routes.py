@@ -11,7 +11,7 @@ from aiohttp import web
 from msprof_agent.aggregator.computing import Computing
 from msprof_agent.aggregator.guard import CAPTURE_ROUTE, parameters, reply
 from msprof_agent.disk.archives import pack
-from msprof_agent.disk.runs import files_below
+from msprof_agent.disk.listing import files_below
 from msprof_agent.protocol.requests import DIFF_THRESHOLD, HANG_SECONDS, Export, NotNegative, Query, WhatIf
 from msprof_agent.store.layout import Store
 from msprof_agent.web.service import PageService

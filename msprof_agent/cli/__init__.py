@@ -72,6 +72,13 @@ def main() -> None:
         _fail(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{path} --help`", 2)
     except click.Abort:
         _fail("interrupted", _INTERRUPTED)
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        # DuckDB reports Ctrl-C so. Its threads go on with the query, and an orderly exit would wait for them.
+        progress("")
+        click.echo("error: interrupted", err=True)
+        os._exit(_INTERRUPTED)
     except Error as error:
         _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from msprof_agent.disk.runs import files_below
+from msprof_agent.disk.listing import files_below
 from msprof_agent.disk.slices import Slices, why_bad
 from msprof_agent.errors import Error
 from msprof_agent.records.catalog import OPAQUE

@@ -8,7 +8,7 @@ import msgspec
 from msprof_agent.analysis.diff import diff
 from msprof_agent.analysis.query import run_query
 from msprof_agent.analysis.whatif import what_if
-from msprof_agent.disk.runs import files_below
+from msprof_agent.disk.listing import files_below
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.requests import Export, Exported, Query, WhatIf
 from msprof_agent.reports.ascend import export_ascend

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from msprof_agent.disk.runs import files_below
+from msprof_agent.disk.listing import files_below
 from msprof_agent.errors import Error
 from msprof_agent.job.catalog import select_job
 from msprof_agent.job.tables import COMMON, TABLES, CaptureTables

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from msprof_agent.disk.runs import open_below
+from msprof_agent.disk.listing import open_below
 from msprof_agent.protocol.commands import Worker
 
 MAX_LOG_BYTES = 256 * 1024

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msprof_agent.agent.job_status.processes import Process
-from msprof_agent.disk.runs import open_below
+from msprof_agent.disk.listing import open_below
 from msprof_agent.protocol.job_status import RankReport, position_of
 from msprof_agent.text import printable
 from msprof_agent.watch.status_file import MAX_FILE_BYTES, FileName, MalformedStatus, Status, parse_status

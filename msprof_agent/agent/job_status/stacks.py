@@ -14,7 +14,7 @@ from pathlib import Path
 from msprof_agent.agent.job_status.files import StatusFile
 from msprof_agent.agent.job_status.listing import PIPE_SUFFIX
 from msprof_agent.agent.job_status.processes import PROC
-from msprof_agent.disk.runs import open_below
+from msprof_agent.disk.listing import open_below
 
 DEFAULT_DUMP_PREFIX = "/tmp/hccl_trace_rank_"
 STACKS_SUFFIX = "_py_traceback"
