@@ -64,7 +64,8 @@ def _counters(file: CsvFile) -> list[str]:
     counters = []
     for place, name in enumerate(file.header):
         if "_" in name and plain_name(name) != "deviceid":
-            literal = name.replace("'", "''")
+            stem, bracket, unit = name.partition("(")
+            literal = f"{stem.lower()}{bracket}{unit}".replace("'", "''")
             counters.append(f"{{counter: '{literal}', value: TRY_CAST(number(c{place}) AS DOUBLE)}}")
     return counters
 

@@ -18,11 +18,13 @@ MEMORY_LIMIT = "400MB"
 BATCH_ROWS = 128 * 1024
 _MAX_CAUSE_LENGTH = 200
 
-# Huawei writes "N/A" for absent text, and all ones in 32 bits for an absent id.
+# Huawei writes "N/A" for absent text, and all ones in 32 bits for an absent id. A spreadsheet may write a
+# decimal comma.
 _MACROS = r"""
     CREATE MACRO stated(text) AS nullif(nullif(trim(text, E' \t'), ''), 'N/A');
     CREATE MACRO stated_id(id) AS CASE WHEN id BETWEEN 0 AND 4294967294 THEN id END;
-    CREATE MACRO number(text) AS replace(stated(text), ',', '.');
+    CREATE MACRO number(text) AS
+        CASE WHEN contains(text, '.') THEN stated(text) ELSE replace(stated(text), ',', '.') END;
     CREATE MACRO microseconds_to_ns(text) AS (number(text)::DECIMAL(30, 3) * 1000)::BIGINT;
     CREATE MACRO digits_in(text) AS TRY_CAST(regexp_extract(text, '\d+') AS BIGINT);
     CREATE MACRO signed(unsigned) AS unsigned::UBIGINT::BIT::BIGINT;
@@ -109,10 +111,12 @@ class Workspace:
             yield pa.Table.from_batches([batch])
 
     def insert(self, table: str, rows: pa.Table, columns: str = "*") -> None:
-        """Add Arrow rows to a table, as these expressions over them give it."""
-        self._connection.register("inserted", rows)
-        self._connection.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM inserted")
-        self._connection.unregister("inserted")
+        """Add Arrow rows to a table, as these expressions over them give it.
+
+        DuckDB finds `rows` among this function's variables. A registered table would be kept in memory
+        until the transaction ends.
+        """
+        self._connection.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM rows")
 
     def offer(self, table: Table, sql: str, source: str | None = None) -> None:
         """Say how a table of the model is made. The first offer that has rows is the one that is used.
@@ -146,9 +150,16 @@ class Workspace:
         """DuckDB's messages go on to quote the query and to advise on its own options."""
         if isinstance(error, Unreadable):
             return str(error)
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return (
+                f"it cannot be read within {MEMORY_LIMIT} of memory and the space in {self._folder.parent}; "
+                "set TMPDIR to a larger folder and run `msprof-agent rebuild`, or profile fewer steps"
+            )
         text = re.split(r"\n\n|Possible |Try | when casting", str(error))[0]
         text = re.sub(r"^[\w ]+ Error: |Original Line: .*\n", "", text, flags=re.MULTILINE)
         text = re.sub(rf'( in file)? "?{re.escape(str(self._folder))}/\w+"?', "", text)
+        text = re.sub(r"to (DECIMAL\(.*\)|DOUBLE)", "to a number", text)
+        text = re.sub(r"(?s)The CSV Parser state machine.*", "its line ends or quotes are mixed", text)
         summary = " ".join(text.split())[:_MAX_CAUSE_LENGTH].rstrip(". ")
         return f"it is cut or damaged ({summary}); copy or export it again"
 
@@ -161,9 +172,10 @@ def open_workspace(run_id: int) -> Iterator[Workspace]:
             "memory_limit": MEMORY_LIMIT,
             "temp_directory": folder,
             "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
         }
         with duckdb.connect(config=config) as connection:
             connection.execute(f"SET enable_progress_bar = false; SET VARIABLE run_id = {run_id}")
+            # DuckDB takes filtered trace events for few, and would join them in quadratic time.
+            connection.execute("SET asof_loop_join_threshold = 0")
             connection.execute(_MACROS + _COMMON_TABLES)
             yield Workspace(connection, Path(folder))

@@ -9,6 +9,7 @@ from msprof_agent.store.database import name_sql
 
 # Huawei writes a time as microseconds with three decimals, which a float cannot hold.
 _ONCE = """
+    SET parquet_metadata_cache = true;
     CREATE OR REPLACE TEMP MACRO microseconds(ns) AS (ns::DECIMAL(30, 0) * 0.001)::VARCHAR;
     CREATE OR REPLACE TEMP TABLE export_names AS SELECT * FROM names;
     CREATE OR REPLACE TEMP TABLE export_shapes AS SELECT DISTINCT * FROM stored_shapes;

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from msprof_agent.model.runs import Capability
+from msprof_agent.simulate.job import Job
+from msprof_agent.simulate.run import simulate
 from tests.support import parsed_files
 from tests.support.framework_files import worker_files, write_files
 from tests.support.parsed_files import GROUP_ID, at, database_tables, write_database, write_text_export
@@ -152,3 +154,13 @@ def test_parsed_output_stands_in_for_a_raw_run_that_cannot_be_decoded(tmp_path):
     run = ReadRun(tmp_path)
     assert len(run.rows("tasks", "name")) == 5
     assert any("parsed output was read instead" in cause for cause in run.problems.values())
+
+
+def test_a_raw_run_that_can_be_decoded_is_read_and_its_parsed_output_is_not(tmp_path):
+    simulate(Job(nodes=1, devices=2, steps=1), tmp_path)
+    raw_tasks = ReadRun(tmp_path).rows("tasks", "start_ns")
+    for worker in list(tmp_path.glob("*/*_ascend_pt")):
+        write_database(worker / IN_A_WORKER)
+    run = ReadRun(tmp_path)
+    assert list(tmp_path.rglob(NAME))
+    assert (run.rows("tasks", "start_ns"), run.problems) == (raw_tasks, {})
