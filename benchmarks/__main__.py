@@ -3,7 +3,17 @@
 import argparse
 from importlib import import_module
 
-PARTS = ("transport", "footprint", "decoding", "reporting", "timeline", "control", "latency", "watching")
+PARTS = (
+    "transport",
+    "footprint",
+    "decoding",
+    "parsed",
+    "reporting",
+    "timeline",
+    "control",
+    "latency",
+    "watching",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
