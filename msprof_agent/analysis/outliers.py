@@ -18,11 +18,11 @@ from msprof_agent.arrays import Array
 
 _SMALL_REFERENCE = 8
 """Among this few healthy peers a rank would sway the median, so each is compared with the others only."""
-_PRIOR_RANKS = 16
+_PRIOR_RANKS = 24
 """What is known of healthy ranks in general weighs as much as this many ranks of the job."""
-_WIDEST_SPREAD = 3.0
-"""Ranks that differ for good by more than this many times the known spread are not all healthy."""
 _QUARTILE_SIGMAS = 0.674
+_RARE = 0.1
+"""A lasting outlier has passed the test for normal noise. This looser one is for noise with a long tail."""
 _NODE_SHARE = 0.4
 """A node is slow as a whole if each of its ranks shows this part of the slowdown of a middling one."""
 
@@ -98,19 +98,22 @@ class Comparison:
         if changes.shape[1] >= thresholds.FEW_STEPS:
             changes = np.minimum(changes, np.sort(changes, axis=1)[:, -2:-1])
         sigma = float(changes.mean()) * SIGMA_PER_MEAN_DEVIATION / math.sqrt(2)
-        return sigma * (1 + 2 / math.sqrt(changes.size))
+        return sigma * (1 + 1.5 / math.sqrt(changes.size))
 
     @cached_property
     def _spread(self) -> float:
-        """By how much this job's healthy ranks differ for good. Only the faster half is trusted to say."""
-        levels = np.sort(self.excess[self._rows].mean(axis=1))
-        ranks = len(levels)
-        seen = (levels[(ranks - 1) // 2] - levels[(ranks - 1) // 4]) / _QUARTILE_SIGMAS
-        lasting = max(seen**2 - self._noise**2 / self._steps, 0)
-        spread = math.sqrt((_PRIOR_RANKS * self._known_spread**2 + ranks * lasting) / (_PRIOR_RANKS + ranks))
+        """By how much this job's healthy ranks differ for good, as a standard deviation."""
+        levels = self.excess[self._rows].mean(axis=1)
         if self._steps < thresholds.FEW_STEPS:
-            return spread
-        return min(spread, _WIDEST_SPREAD * self._known_spread)
+            # The noise is unknown, and with it who is healthy. The faster half is trusted to show both.
+            middle, quartile = np.quantile(levels, [0.5, 0.25], method="lower")
+            seen = float(middle - quartile) / _QUARTILE_SIGMAS
+        else:
+            levels = levels[self.healthy[self._rows]]
+            seen = SIGMA_PER_MEAN_DEVIATION * float(np.abs(levels - np.median(levels)).mean())
+        lasting = max(seen**2 - self._noise**2 / self._steps, 0)
+        weights = [_PRIOR_RANKS, len(levels)]
+        return math.sqrt(np.average([self._known_spread**2, lasting], weights=weights))
 
     def steps_needed(self, slowdown: float) -> int | None:
         """Return how many steps would show this slowdown through the noise, if there are fewer."""
@@ -154,24 +157,24 @@ class Comparison:
         excess = self.excess[row]
         onset = _onset(excess)
         window = excess[onset:]
-        size = min(float(window.mean()), float(np.median(window)))
+        size = float(window.mean())
         tests = len(self._rows) * (self._steps if onset else 1)
         lasting_doubt = _sigmas(len(self._rows)) * self._spread * math.sqrt(1 + 1 / self._peers[row])
         chance_doubt = _sigmas(tests) * self._noise / math.sqrt(len(window))
         in_most_steps = np.quantile(window, 0.25, method="lower") > size / 4
         if size < max(least, math.hypot(lasting_doubt, chance_doubt)) or not in_most_steps:
             return None
-        return Outlier(row, np.arange(self._steps) >= onset, float(window.mean()), lasting=True)
+        return Outlier(row, np.arange(self._steps) >= onset, size, lasting=True)
 
     def _is_rare(self, found: Outlier, usual: Array) -> bool:
         """Return whether the other ranks are too seldom that slow for this to be a run of bad luck."""
         if self._steps < thresholds.FEW_STEPS or not len(usual):
             return True
-        level = found.size * 2 / 3
+        level = found.size * 3 / 4
         rate = 1 - np.searchsorted(usual, level) / len(usual)
         window = self.excess[found.row, found.steps]
         chance = binomial_tail(int((window >= level).sum()), len(window), float(rate))
-        return chance * len(self._rows) < 10 * thresholds.FALSE_ALARMS
+        return chance * len(self._rows) < _RARE
 
     def _recurring(self, rows: Array, least: float, nodes: Array) -> list[Outlier]:
         """Return those that stall too often, or too regularly, for the rate at which the others do."""

@@ -5,8 +5,8 @@ from enum import Enum
 
 import numpy as np
 
-from msprof_agent.analysis import waits
-from msprof_agent.arrays import Array
+from msprof_agent.analysis import thresholds, waits
+from msprof_agent.arrays import NEVER, Array
 from msprof_agent.job.intervals import Cover
 from msprof_agent.job.traces import Kernels, RankTrace, Spans, starting_within
 
@@ -44,10 +44,8 @@ class KernelTimes:
     step: Array
     """The place of its step among those compared."""
     piece: Array
-    lead: Array
-    """How long before its start the host queued it. It is 0 where that is unknown."""
-    since_launch: Array
-    """How long after the previous kernel the host queued it."""
+    launch_pace: Array
+    """How long the host worked between queueing the previous kernel and this one, as far as that shows."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class RankReduction:
             host,
             longest_gap,
             self._late_launch_share(),
-            self._kernel_times(graph),
+            self._kernel_times(graph, self.comm.end[awaited]),
         )
         return work, graph
 
@@ -127,7 +125,7 @@ class RankReduction:
         late = (kernels.launch[1:] > kernels.end[:-1]) & (kernels.launch[1:] < kernels.start[1:])
         return float(gaps[late].sum() / max(gaps.sum(), 1))
 
-    def _kernel_times(self, graph: waits.RankGraph) -> KernelTimes:
+    def _kernel_times(self, graph: waits.RankGraph, wait_ends: Array) -> KernelTimes:
         kernels = self._kernels
         piece_starts = graph.start[1 : len(graph.busy)]
         return KernelTimes(
@@ -135,6 +133,20 @@ class RankReduction:
             duration=(kernels.end - kernels.start).astype(np.float32),
             step=waits.step_of(kernels.start, self._edges).astype(np.int32),
             piece=np.searchsorted(piece_starts, kernels.start, "right").astype(np.int32),
-            lead=(kernels.start - kernels.launch).astype(np.float32),
-            since_launch=np.diff(kernels.launch, prepend=kernels.launch[:1]).astype(np.float32),
+            launch_pace=_launch_pace(kernels, wait_ends),
         )
+
+
+def _launch_pace(kernels: Kernels, wait_ends: Array) -> Array:
+    """Return the time since the previous launch, less any long wait that the host sat out with its device."""
+    pace = np.diff(kernels.launch, prepend=kernels.launch[:1])
+    following = np.searchsorted(kernels.start, wait_ends - thresholds.SLACK_NS)
+    inside = (following > 0) & (following < len(kernels))
+    following = following[inside]
+    lead = kernels.start - kernels.launch
+    gap = kernels.start[following] - kernels.end[following - 1]
+    prompt = kernels.start[following] - wait_ends[inside] <= thresholds.PROMPT_NS
+    just_queued = lead[following] <= lead.min(initial=NEVER) + thresholds.PROMPT_NS
+    sat_out = prompt & just_queued & (gap > 2 * thresholds.PROMPT_NS)
+    pace[following[sat_out]] -= gap[sat_out]
+    return np.asarray(np.maximum(pace, 0), np.float32)

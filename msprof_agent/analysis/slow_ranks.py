@@ -114,7 +114,8 @@ def _named(case: Case, culprit: Culprit) -> Finding:
     when = f"in {finding.occurrences} of {count(finding.out_of, 'step')}"
     if finding.out_of == 1:
         when = "in the one step that was captured"
-    if lead.lasting and not lead.steps[0]:
+    # The first step lacks the wait that precedes it, so a slow host may show only from the second.
+    if lead.lasting and not lead.steps[1 if lead.cause == "host" and finding.out_of > 1 else 0]:
         finding.since_step = int(case.work.steps[lead.steps][0])
         when = f"from step {finding.since_step} on"
     verb = {"kernels": "computes", "host": "is held up by its host and takes", None: "takes"}[lead.cause]
@@ -141,7 +142,7 @@ def _explain_host(case: Case, lead: Suspect, finding: Finding) -> str:
     work = case.work.ranks[lead.row]
     excess_ns = float((work.host - lead.host_ns).sum())
     clause = f"the device sat idle {show_time(excess_ns / finding.occurrences)} longer in a step"
-    if work.late_launch_share >= 0.5:
+    if work.late_launch_share >= thresholds.LAUNCH_BOUND:
         clause += ", waiting for launches"
     first, last = np.flatnonzero(lead.steps)[[0, -1]]
     span = (int(work.edges[first]), int(work.edges[last + 1]))

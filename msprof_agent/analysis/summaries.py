@@ -93,9 +93,11 @@ class OperatorSummary(msgspec.Struct):
     total_ns: int | None
     longest_ns: int | None
     bound_by: str | None = None
-    """The unit of the core that is busiest in it, where hardware counters were captured."""
+    """Where hardware counters were captured: `compute`, `memory`, `scalar`, or `latency` if no pipe is busy."""
+    bound_pipe: str | None = None
+    """The core's busiest pipe, by Huawei's name for it."""
     bound_ratio: float | None = None
-    """The share of its time in which that unit is busy."""
+    """The share of its time in which that pipe is busy."""
 
 
 class MemoryPeak(msgspec.Struct):

@@ -12,7 +12,7 @@ from msprof_agent.analysis.cohorts import Cohort, KernelGrid
 from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import Comparison, Outlier
-from msprof_agent.analysis.rank_work import Basis, RankWork
+from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array
 
@@ -146,7 +146,7 @@ class Lineup:
             longest_excess = work.longest_gap - np.median(self._work.longest_gap[peers], axis=0)
             if len(excess) == 1 and longest_excess[0] > excess[0] / 2:
                 continue  # One long gap in one step may be a pause that any rank could have.
-            shown = _shown_by_launches(work, [self._work.ranks[peer] for peer in peers], outlier.steps)
+            shown = _shown_by_launches(self._work, outlier.row, peers, outlier.steps)
             share = min(shown / excess.sum(), 1)
             if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:
                 host_ns = work.host - share * excess
@@ -209,31 +209,24 @@ def _by_stage(cohorts: list[Cohort]) -> KernelGrid:
     return KernelGrid(np.array(times), np.array(calls), operators, np.isin(operators, optimizer))
 
 
-def _shown_by_launches(work: RankWork, peers: list[RankWork], steps: Array) -> float:
+def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) -> float:
     """Return how much of a rank's extra idle time its launches bear out, or infinity if they cannot say.
 
-    Where the host sets the pace, the ranks that wait for the slowest queue up work meanwhile and then never
-    idle. So a host that is 1% slower can have all the idle time. Its pace of launching tells the truth.
+    Where the hosts set the pace, those that wait for the slowest go on launching meanwhile, and so their
+    devices idle less. A host that is 1% slower can then have twice the idle time. Its pace tells the truth.
     """
-
-    def chosen(rank: RankWork, column: Array) -> Array:
-        return np.asarray(column[steps[rank.kernels.step]])
-
-    def lead(rank: RankWork) -> float:
-        return float(np.median(chosen(rank, rank.kernels.lead)))
-
-    def paces(rank: RankWork) -> tuple[float, float]:
-        """Return the usual time between launches, and their sum without each step's wait for the device."""
-        intervals = np.sort(chosen(rank, rank.kernels.since_launch))
-        return float(np.median(intervals)), float(intervals[: -steps.sum()].sum())
-
-    if not all(len(chosen(rank, rank.kernels.lead)) for rank in (work, *peers)):
+    cohort, _ = work.seats[row]
+    if cohort.basis is not Basis.KERNELS or work.ranks[row].late_launch_share < thresholds.LAUNCH_BOUND:
         return math.inf
-    peers_run_ahead = np.median([lead(peer) for peer in peers]) > 3 * lead(work) + thresholds.PROMPT_NS
-    if not peers_run_ahead or work.late_launch_share < 0.5:
-        return math.inf
-    own = np.array(paces(work))
-    ratio = float((own / np.maximum(np.median([paces(peer) for peer in peers], axis=0), 1)).max())
-    by_pace = own[1] * (1 - 1 / ratio) if ratio > 1 + thresholds.HOST_SPREAD else 0
-    by_long_gaps = (work.longest_gap - np.median([peer.longest_gap for peer in peers], axis=0))[steps].sum()
-    return float(max(by_pace, by_long_gaps, 0))
+
+    def by_slot(row: int) -> Array:
+        kernels = work.ranks[row].kernels
+        slots = cohort.slots[work.seats[row][1]]
+        return np.bincount(slots, kernels.launch_pace * steps[kernels.step], len(cohort.grid.operators))
+
+    own = by_slot(row)
+    usual = np.median([by_slot(peer) for peer in peers], axis=0)
+    by_pace = (own - usual)[own > (1 + thresholds.HOST_SPREAD) * usual].sum()
+    # The peers may spend as long between two launches waiting for their devices as this rank for its data.
+    by_long_gaps = (work.longest_gap[row] - np.median(work.longest_gap[peers], axis=0))[steps].sum()
+    return float(max(by_pace, by_long_gaps))

@@ -19,7 +19,7 @@ HOST_SPREAD = 0.05
 """The idle times of healthy ranks differ for good by about this share, as in a real job of eight ranks."""
 LEAST_SLOWDOWN = 0.035
 """The least slowdown that is named. It lies between healthy devices and a fault of 5%."""
-FALSE_ALARMS = 0.003
+FALSE_ALARMS = 0.004
 """The share of healthy jobs in which one test may name a rank by chance, however many ranks a job has."""
 FEW_STEPS = 3
 """With fewer steps than this, a lasting fault cannot be told from an unlucky step by its repetition."""
@@ -34,6 +34,8 @@ SPARED_SHARE = 0.15
 """A slow device spares less than this share of the kernels' time: only those that are too short to care."""
 FREQUENCY_FALL = 0.03
 """A mean frequency this much below that of the peers is throttling, whichever kernels it lengthens."""
+LAUNCH_BOUND = 0.5
+"""A device waits for launches if this share of its gaps ends with one that came late."""
 LEAST_RANK_COST = 0.005
 """A rank that costs the job less than this share held nobody up, and is not named."""
 

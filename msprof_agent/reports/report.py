@@ -21,6 +21,7 @@ from msprof_agent.analysis.summaries import (
 )
 from msprof_agent.job.catalog import JobInfo, select_jobs
 from msprof_agent.job.tables import CaptureTables
+from msprof_agent.model.bounds import PIPE_TIMES, bound_of
 from msprof_agent.protocol.problems import Problem
 from msprof_agent.protocol.verdict import CaptureStatus, nodes_that_gave_data
 from msprof_agent.store.database import name_sql
@@ -42,6 +43,17 @@ _OPERATORS = f"""
           FROM stored_tasks WHERE kind NOT IN ('communication', 'wait', 'record') AND {_IN_CHOSEN_RUN}
           GROUP BY ALL) LEFT JOIN names n ON hash = key
     GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, calls DESC, name LIMIT {MAX_OPERATORS}"""
+_PIPE_TIMES = f"""
+    SELECT name, map(list(counter), list(value)) AS counters, max(duration_ns) AS duration_ns FROM (
+        SELECT coalesce({name_sql("key", "n")}, 'unnamed') AS name, counter, sum(value) AS value,
+               sum(duration_ns) AS duration_ns
+        FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, counter, value,
+                     end_ns - start_ns AS duration_ns
+              FROM stored_task_counters
+              JOIN stored_tasks USING (run_id, device_id, stream_id, task_id, start_ns)
+              WHERE counter LIKE '{PIPE_TIMES}' AND value NOT NULL AND end_ns NOT NULL AND {_IN_CHOSEN_RUN})
+        LEFT JOIN names n ON hash = key GROUP BY ALL
+    ) GROUP BY name"""
 _PLANES = f"""
     SELECT plane_id, count(DISTINCT (job, rank)) AS ranks, sum(tasks)::BIGINT AS tasks,
            sum(bytes)::BIGINT AS bytes, sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
@@ -135,10 +147,24 @@ def _contents(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) ->
         ranks=[rank for job in jobs for rank in describe_ranks(tables, job)],
         planes=msgspec.convert(tables.rows(_PLANES, chosen), list[PlaneSummary]),
         links=tables.rows(_LINKS, chosen),
-        operators=msgspec.convert(tables.rows(_OPERATORS, chosen), list[OperatorSummary]),
+        operators=_operators(tables, chosen),
         steps=msgspec.convert(marked_steps, list[MarkedStep]),
         memory=_memory(tables, jobs, chosen),
     )
+
+
+def _operators(tables: CaptureTables, chosen: str | None) -> list[OperatorSummary]:
+    operators = msgspec.convert(tables.rows(_OPERATORS, chosen), list[OperatorSummary])
+    if not tables.files["task_counters"]:
+        return operators
+    counted = {row["name"]: row for row in tables.rows(_PIPE_TIMES, chosen)}
+    for operator in operators:
+        row = counted.get(operator.name)
+        if row and (bound := bound_of(row["counters"], row["duration_ns"])):
+            operator.bound_by = bound.kind
+            operator.bound_pipe = bound.pipe
+            operator.bound_ratio = bound.busy_share
+    return operators
 
 
 def _memory(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> MemoryUse:

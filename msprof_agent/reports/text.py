@@ -23,7 +23,7 @@ _STEPS_FROM = {
     "period": "by the period of the operations",
     "whole": "the whole capture, which shows no period",
 }
-_TEXT_COLUMNS = {"job", "node", "name", "link", "role", "operations", "members", "bound_by"}
+_TEXT_COLUMNS = {"job", "node", "name", "link", "role", "operations", "members", "bound_by", "bound_pipe"}
 _UNITS = ("_ns", "_id", "_share", "_bytes")
 
 
@@ -134,7 +134,7 @@ def _tables(data: Data, job_column: str) -> Lines:
     yield from _section("Links", links, columns, "slowest", MAX_WORST)
 
     operators = [operator | {"busy_share": operator["bound_ratio"]} for operator in data["operators"]]
-    columns = "name calls total_ns longest_ns bound_by busy_share"
+    columns = "name calls total_ns longest_ns bound_by bound_pipe busy_share"
     yield from _section("Top operators", operators, columns, "longest", MAX_OPERATORS)
 
     memory = data["memory"]
