@@ -166,5 +166,10 @@ def _limits_of_comparison(case: Case) -> Iterator[str]:
         )
     if alone := work.rank_numbers(cohort.rows[0] for cohort in work.cohorts if len(cohort.rows) == 1):
         yield f"no captured peer does the same work as {who(alone)}, so slowness there can pass for more work"
+    if case.lineup.unjudged:
+        yield (
+            f"{who(work.rank_numbers(case.lineup.unjudged))} cannot be called slow or not: compute seems to "
+            "overlap the collectives, and no kernel was timed; capture with the switch task-time"
+        )
     if work.left_out:
         yield f"{who(work.left_out)} recorded too few of the job's steps to be compared with the others"

@@ -21,6 +21,8 @@ _SMALL_REFERENCE = 8
 _PRIOR_RANKS = 24
 """What is known of healthy ranks in general weighs as much as this many ranks of the job."""
 _QUARTILE_SIGMAS = 0.674
+_LONG_TAIL = 6.5
+"""In a real job with uneven sequences, a healthy rank was five deviations slower for four steps."""
 _RARE = 0.1
 """A lasting outlier has passed the test for normal noise. This looser one is for noise with a long tail."""
 _NODE_SHARE = 0.4
@@ -89,7 +91,7 @@ class Comparison:
         return int(self.excess.shape[1])
 
     @cached_property
-    def _noise(self) -> float:
+    def noise(self) -> float:
         """The standard deviation of a rank's excess from step to step. Rare large ones count too."""
         changes = np.abs(np.diff(self.excess[self._rows], axis=1))
         if not changes.size:
@@ -111,15 +113,21 @@ class Comparison:
         else:
             levels = levels[self.healthy[self._rows]]
             seen = SIGMA_PER_MEAN_DEVIATION * float(np.abs(levels - np.median(levels)).mean())
-        lasting = max(seen**2 - self._noise**2 / self._steps, 0)
+        lasting = max(seen**2 - self.noise**2 / self._steps, 0)
         weights = [_PRIOR_RANKS, len(levels)]
         return math.sqrt(np.average([self._known_spread**2, lasting], weights=weights))
+
+    def could_be_luck(self, outlier: Outlier) -> bool:
+        """Return whether the values vary as work does, with a long tail, and a few bad steps explain this."""
+        scatter = max(self.noise, self._spread)
+        few_steps = outlier.steps.sum() < thresholds.ADVISED_STEPS
+        return bool(few_steps and scatter > thresholds.UNEVEN_SPREAD and outlier.size < _LONG_TAIL * scatter)
 
     def steps_needed(self, slowdown: float) -> int | None:
         """Return how many steps would show this slowdown through the noise, if there are fewer."""
         if not len(self._rows):
             return None
-        needed = math.ceil((_sigmas(len(self._rows)) * self._noise / slowdown) ** 2)
+        needed = math.ceil((_sigmas(len(self._rows)) * self.noise / slowdown) ** 2)
         return needed if needed > self._steps else None
 
     def outliers(self, least: float, nodes: Sequence[str]) -> list[Outlier]:
@@ -160,7 +168,7 @@ class Comparison:
         size = float(window.mean())
         tests = len(self._rows) * (self._steps if onset else 1)
         lasting_doubt = _sigmas(len(self._rows)) * self._spread * math.sqrt(1 + 1 / self._peers[row])
-        chance_doubt = _sigmas(tests) * self._noise / math.sqrt(len(window))
+        chance_doubt = _sigmas(tests) * self.noise / math.sqrt(len(window))
         in_most_steps = np.quantile(window, 0.25, method="lower") > size / 4
         if size < max(least, math.hypot(lasting_doubt, chance_doubt)) or not in_most_steps:
             return None

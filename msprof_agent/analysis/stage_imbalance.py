@@ -18,7 +18,7 @@ _LEAST_SIGMAS = 3.5
 def find_stage_imbalance(case: Case) -> list[Finding]:
     """Return a finding for the heaviest stage, if sharing the work out evenly would save enough."""
     work = case.work
-    if len({cohort.stage for cohort in work.cohorts}) < max(len(work.cohorts), 2):
+    if len({cohort.stage for cohort in work.cohorts}) < max(len(work.cohorts), 2) or case.lineup.unjudged:
         return []
     loads = stage_work(work, case.device_factors)
     heaviest = int(loads.argmax())
@@ -31,6 +31,11 @@ def find_stage_imbalance(case: Case) -> list[Finding]:
     even_out_stages(scenario, work, case.device_factors)
     saving = scenario.saving()
     if saving < thresholds.LEAST_JOB_COST:
+        if excess >= thresholds.BLATANT_SLOWDOWN:
+            case.notes.append(
+                f"stage {cohort.stage} computes {show_share(excess)} more than the other stages, "
+                "but balancing them would save little while the job is otherwise as it is"
+            )
         return []
 
     ranks = [rank for rank, worker in case.job.workers.items() if worker.stage == cohort.stage]

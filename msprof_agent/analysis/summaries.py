@@ -93,7 +93,7 @@ class OperatorSummary(msgspec.Struct):
     total_ns: int | None
     longest_ns: int | None
     bound_by: str | None = None
-    """Where hardware counters were captured: `compute`, `memory`, `scalar`, or `latency` if no pipe is busy."""
+    """By the hardware counters, if any: `compute`, `memory`, `scalar`, or `latency` if no pipe is busy."""
     bound_pipe: str | None = None
     """The core's busiest pipe, by Huawei's name for it."""
     bound_ratio: float | None = None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from msprof_agent.analysis.cohorts import Cohort, KernelGrid
 from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import Comparison, Outlier
+from msprof_agent.analysis.overlap import hides_compute
 from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array
@@ -59,7 +61,10 @@ class Lineup:
         self._work = work
         self._nodes = nodes
         self._throttled = throttled
-        cohorts = [cohort.rows for cohort in work.cohorts]
+        hidden = [hides_compute(work, cohort) for cohort in work.cohorts]
+        self.unjudged = [row for cohort in compress(work.cohorts, hidden) for row in cohort.rows.tolist()]
+        """The rows that have no kernels, and whose time between collectives is not their own."""
+        cohorts = [cohort.rows for cohort, hides in zip(work.cohorts, hidden, strict=True) if not hides]
         slowness = np.empty_like(work.compute)
         for cohort in work.cohorts:
             slowness[cohort.rows] = cohort.grid.slowness
@@ -101,6 +106,8 @@ class Lineup:
         return found
 
     def _is_device(self, cohort: Cohort, member: int, peers: list[int], outlier: Outlier) -> bool:
+        if self.devices.could_be_luck(outlier):
+            return False
         if cohort.basis is not Basis.KERNELS:
             return (
                 len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN

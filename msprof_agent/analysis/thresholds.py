@@ -4,10 +4,14 @@
 
 SLACK_NS = 100_000
 """An operation may seem to start this long before the one that it waited for ends. Real traces show 60 µs."""
+SLACK_SHARE = 0.005
+"""After a long operation the overlap can be longer: this share of its time."""
 PROMPT_NS = 200_000
 """A kernel that starts within this time after a collective's end was released by it."""
 LONG_GAP = 3.0
 """A gap between kernels can be a wait for a collective if it is this many times a rank's usual gap."""
+PERSISTENCE = 0.05
+"""Where compute stops for collectives, successive chance leads agree in sign no more than this above half."""
 REPLAY_ERROR = 0.05
 """A replay that misses the measured time by more than this share gives no price."""
 

@@ -37,7 +37,7 @@ def find_uneven_work(case: Case) -> list[Finding]:
     if saving < thresholds.LEAST_JOB_COST:
         return []
 
-    lasting = [outlier for outlier in heavy if outlier.lasting and len(work.steps) >= thresholds.FEW_STEPS]
+    lasting = [outlier for outlier in heavy if _is_lastingly_heavy(case, outlier)]
     finding = Finding.about("uneven_work", work.rank_numbers(outlier.row for outlier in lasting), case.job)
     excess = case.lineup.totals.excess
     finding.occurrences = int((excess.max(axis=0) >= thresholds.STALL).sum())
@@ -48,6 +48,11 @@ def find_uneven_work(case: Case) -> list[Finding]:
         f"balance the sequence lengths or the experts: {case.set_price(finding, saving)}"
     )
     return [finding]
+
+
+def _is_lastingly_heavy(case: Case, outlier: Outlier) -> bool:
+    enough_steps = len(outlier.steps) >= thresholds.FEW_STEPS
+    return enough_steps and outlier.lasting and not case.lineup.totals.could_be_luck(outlier)
 
 
 def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:

@@ -21,7 +21,8 @@ _USUAL_GAP_QUANTILE = 0.9
 
 def released(spans: Spans | Cover) -> Array:
     """Return the moment from which each span may have released another operation, a little before its end."""
-    slack = np.minimum((spans.end - spans.start) // 2, thresholds.SLACK_NS)
+    length = spans.end - spans.start
+    slack = np.clip(length // round(1 / thresholds.SLACK_SHARE), thresholds.SLACK_NS, length // 2)
     return np.asarray(np.maximum(spans.end - slack, spans.start + 1))
 
 

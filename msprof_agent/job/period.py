@@ -13,6 +13,10 @@ from msprof_agent.arrays import Array, starts_of
 
 _LONG_SILENCE = 0.7
 """A silence ends a burst if it is at least this share of the longest silence of the same kind."""
+_CLEAR_SILENCE = 4
+"""Silences that are this many times as long as any within a burst are no accident."""
+_MANY_BURSTS = 3
+"""Neither are shorter ones, if they part this many bursts of the same size."""
 _UNLIKENESS = 0.1
 """The share of its operations in which a step may differ from a usual one, as when it also writes a log."""
 _ALIKE_STEPS = 0.75
@@ -50,7 +54,8 @@ def _proposals(codes: Array, durations: Array, in_optimizer: Array) -> Iterator[
         anchors = _burst_ends(places)
         # A collective lasts longer when it waits, so only its shortest time is its own.
         trifling = len(places) * durations[places].min() < least_time
-        proposals.append((trifling, len(anchors), -anchors[0], anchors))
+        if _bursts_are_real(places, anchors):
+            proposals.append((trifling, len(anchors), -anchors[0], anchors))
     proposals.sort(key=lambda proposal: proposal[:3])
     for *_, anchors in proposals:
         yield anchors
@@ -66,6 +71,16 @@ def _burst_ends(places: Array) -> Array:
     silences = np.diff(places)
     ends_burst = silences >= _LONG_SILENCE * silences.max(initial=0)
     return np.append(places[:-1][ends_burst], places[-1])
+
+
+def _bursts_are_real(places: Array, anchors: Array) -> bool:
+    """Return whether the bursts are more than the jitter in the order of operations on different streams."""
+    silences = np.diff(places)
+    ends_burst = np.isin(places[:-1], anchors)
+    if ends_burst.all() or silences[ends_burst].min() >= _CLEAR_SILENCE * silences[~ends_burst].max():
+        return True
+    sizes = np.diff(np.searchsorted(places, anchors))
+    return len(sizes) >= _MANY_BURSTS and _share_within(sizes - np.median(sizes), 0) >= _ALIKE_STEPS
 
 
 def _cuts_alike(codes: Array, anchors: Array) -> bool:
