@@ -35,7 +35,7 @@ class FileWorker:
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
-        self._stuck: dict[Path, Future[Any]] = {}
+        self._stuck: dict[str | Path, Future[Any]] = {}
         self._yielded_at = 0.0
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
@@ -45,7 +45,7 @@ class FileWorker:
         self._jobs.put((work, future))
         return future
 
-    async def call(self, place: Path, work: Callable[[], T]) -> T:
+    async def call(self, place: str | Path, work: Callable[[], T]) -> T:
         """The result of `work`, which reads below `place`. If that hangs, an `OSError` is raised."""
         if self._stuck:
             self._stuck = {path: future for path, future in self._stuck.items() if not future.done()}

@@ -17,8 +17,9 @@ from msprof_agent.agent.reading import (
     HEAD_BYTES,
     Glance,
     Piece,
+    Question,
     checksum,
-    glance,
+    glance_at_all,
     lasting,
     read_piece,
 )
@@ -75,24 +76,21 @@ class Follower:
     async def call(self, work: Callable[[Path], T]) -> T:
         """Do some reading on another thread. `work` is given the folder in which the run lies now."""
         root = self._context.root_of(self._claim)
-        return await self._context.worker.call(root / self._claim.place[1], partial(work, root))
+        return await self._context.worker.call(f"{root}/{self._claim.place[1]}", partial(work, root))
 
-    async def glance(self, paths: Iterable[str]) -> dict[str, Glance | OSError]:
-        asked = {}
+    async def glance(self, paths: Iterable[str], read_ahead: int = 0) -> dict[str, Glance | OSError]:
+        """Look at these files, in this order. With `read_ahead`, about as many new bytes come along."""
+        questions = {}
         for path in paths:
             cursor = self._claim.files[path]
-            asked[path] = (
-                self._claim.locate(path),
-                cursor.vouched != cursor.offset and not path.endswith(DONE),
-            )
-
-        def work(root: Path) -> dict[str, Glance | OSError]:
-            return {path: glance(root, place, with_done=done) for path, (place, done) in asked.items()}
-
+            with_done = cursor.vouched != cursor.offset and not path.endswith(DONE)
+            questions[path] = Question(self._claim.locate(path), cursor.offset, with_done)
+        if not questions:
+            return {}
         try:
-            return await self.call(work) if asked else {}
+            return await self.call(lambda root: glance_at_all(root, questions, read_ahead))
         except OSError as error:
-            return dict.fromkeys(asked, error)
+            return dict.fromkeys(questions, error)
 
     def has_changed(self, path: str, seen: Glance) -> bool:
         cursor = self._claim.files[path]
@@ -106,7 +104,7 @@ class Follower:
             if seen.vouched is not None:
                 self._claim.files[path].vouched = seen.vouched
             if self.has_changed(path, seen):
-                await self._read_on(path)
+                await self._read_on(path, seen.piece)
             if (
                 not self._claim.files[path].settled
                 and self._is_whole(path)
@@ -193,10 +191,11 @@ class Follower:
         place = self._claim.locate(path)
         return await self.call(lambda root: read_piece(root, place, offset, size))
 
-    async def _read_on(self, path: str) -> None:
+    async def _read_on(self, path: str, at_hand: Piece | None) -> None:
         for _ in range(READS_PER_TURN):
             cursor = self._claim.files[path]
-            piece = await self._piece(path, cursor.offset)
+            piece = at_hand or await self._piece(path, cursor.offset)
+            at_hand = None
             self._entries.written(self.device(path), max(piece.size - max(cursor.size, cursor.offset), 0))
             cursor.size = piece.size
             cursor.settled = False

@@ -20,15 +20,6 @@ _TICK_NS = 20 * 10**6
 _COARSE_TICK_NS = 2 * 10**9
 
 
-class Glance(NamedTuple):
-    """A file's state, without its content."""
-
-    size: int
-    stamp: int
-    vouched: int | None
-    """The size in its `.done`, if that was asked for and is there."""
-
-
 class Piece(NamedTuple):
     """Some bytes of a file, with what shows whether it is still the file that was read before."""
 
@@ -41,16 +32,51 @@ class Piece(NamedTuple):
     data: bytes
 
 
-def glance(root: Path, path: str, *, with_done: bool) -> Glance | OSError:
+class Glance(NamedTuple):
+    """A file's state, without its content."""
+
+    size: int
+    stamp: int
+    vouched: int | None
+    """The size in its `.done`, if that was asked for and is there."""
+    piece: Piece | None = None
+    """Its next bytes, if they were read in the same call."""
+
+
+class Question(NamedTuple):
+    """What a glance at one file needs to know."""
+
+    path: str
+    offset: int
+    with_done: bool
+
+
+def glance_at_all(root: Path, questions: Mapping[str, Question], budget: int) -> dict[str, Glance | OSError]:
+    """Glance at some files, and read on in those that have grown, up to about `budget` bytes in all.
+
+    Handing a call to another thread costs as much as reading some hundred kilobytes, so one call does both.
+    """
+    answers: dict[str, Glance | OSError] = {}
+    for name, (path, offset, with_done) in questions.items():
+        try:
+            seen = _glance(root, path, with_done)
+            if budget > 0 and seen.size > offset:
+                piece = read_piece(root, path, offset)
+                seen = Glance(seen.size, seen.stamp, seen.vouched, piece)
+                budget -= len(piece.data)
+            answers[name] = seen
+        except OSError as error:
+            answers[name] = error
+    return answers
+
+
+def _glance(root: Path, path: str, with_done: bool) -> Glance:
     # The `.done` is read first, since it vouches for bytes that were written before it.
     vouched = None
     if with_done and os.path.lexists(f"{root}/{path}{DONE}"):
         with suppress(OSError), open_below(root, path + DONE) as descriptor:
             vouched = done_size(os.read(descriptor, GUARD_BYTES))
-    try:
-        status = os.lstat(f"{root}/{path}")
-    except OSError as error:
-        return error
+    status = os.lstat(f"{root}/{path}")
     return Glance(status.st_size, status.st_ctime_ns, vouched)
 
 

@@ -22,6 +22,7 @@ from msprof_agent.records.streams import DONE, HOST_DEVICE, Slice, base_name, sl
 
 LAST_FILES_SECONDS = 0.5
 """Sidecar files can follow `end_info` by a moment."""
+READ_AHEAD_BYTES = 2 * 1024 * 1024
 YOUNG_SECONDS = 3.0
 """A new run's streams appear one by one, so it is listed at every turn for this long."""
 
@@ -86,8 +87,10 @@ class Tail:
         """Give each stream one turn. A slice waits until the one before it has been read."""
         self.behind = False
         waiting: set[str] = set()
-        glances = await self.follower.glance(self._live)
-        for piece, path in sorted((slice_of(path) or Slice(path, 0), path) for path in glances):
+        in_order = sorted((slice_of(path) or Slice(path, 0), path) for path in self._live)
+        read_ahead = 0 if self._entries.exhausted else READ_AHEAD_BYTES
+        glances = await self.follower.glance((path for _, path in in_order), read_ahead)
+        for piece, path in in_order:
             if piece.stream in waiting or (self._entries.exhausted and holds_records(path)):
                 continue
             if self._entries.must_wait():
