@@ -52,7 +52,8 @@ def simulate_records(folder, mode, records):
 
 def against_release_1_0():
     """That release comes from this repository's history, and runs on the same libraries."""
-    archive = subprocess.run(["git", "archive", RELEASE_1_0, "msprof_agent"], cwd=PROJECT, capture_output=True)
+    command = ["git", "archive", RELEASE_1_0, "msprof_agent"]
+    archive = subprocess.run(command, cwd=PROJECT, capture_output=True)
     if archive.returncode:
         absent("import against release 1.0", "this checkout lacks its commit")
         return
