@@ -29,17 +29,20 @@ class Clock(msgspec.Struct, frozen=True):
 
     def to_ns(self, stamps: Array) -> Array:
         """Return the time of each stamp. It is NONE for a stamp of 0 or of all ones, which mean "not set"."""
-        stamps = stamps.astype(np.int64)
-        ticks = stamps - self.stamp
+        times = stamps.astype(np.int64)
+        is_unset = times <= 0
+        times -= self.stamp
         per_tick = NANOSECONDS / Fraction(*self.mhz)
-        if per_tick.denominator == 1:
-            elapsed = ticks * per_tick.numerator
-        else:
-            whole, rest = np.divmod(ticks, per_tick.denominator)
-            elapsed = whole * per_tick.numerator + rest * per_tick.numerator // per_tick.denominator
-        elapsed += self.ns
-        times: Array = elapsed.clip(0, NEVER // 2, out=elapsed)
-        times[stamps <= 0] = NONE
+        if per_tick.denominator != 1:
+            whole, rest = np.divmod(times, per_tick.denominator)
+            times = whole * per_tick.numerator + rest * per_tick.numerator // per_tick.denominator
+        elif per_tick != 1:
+            times *= per_tick.numerator
+        times += self.ns
+        if times.min(initial=0) < 0 or times.max(initial=0) > NEVER // 2:
+            times.clip(0, NEVER // 2, out=times)
+        if is_unset.any():
+            times[is_unset] = NONE
         return times
 
 

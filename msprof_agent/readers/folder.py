@@ -231,9 +231,17 @@ class Folder:
             return 0
         return wall - monotonic
 
+    @cached_property
+    def _sidecars_by_stem(self) -> dict[str, list[str]]:
+        """The sidecar files, by their names less the number of a device."""
+        found = defaultdict(list)
+        for path in self._sidecars:
+            found[re.sub(r"\.\d+$", "", base_name(path))].append(path)
+        return found
+
     def _find(self, stem: str, device: int | None, anywhere: bool) -> str:
         """Return the sidecar of a device or of the host. With `anywhere`, another's may stand in."""
-        named = [path for path in self._sidecars if re.fullmatch(rf"{stem}(\.\d+)?", base_name(path))]
+        named = self._sidecars_by_stem.get(stem, [])
         own = [path for path in named if self.device_of(path) == device]
         return next(iter(own or (named if anywhere else ())), "")
 

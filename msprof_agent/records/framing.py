@@ -387,10 +387,17 @@ class Framer:
     def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, Scan]:
         """Return the bytes that are now decided, and what they are."""
         data = self.rest + data
+        self.rest = b""
+        scan = self.scan(data, final=final)
+        return data[: scan.end], scan
+
+    def scan(self, data: bytes, *, final: bool = False) -> Scan:
+        """Take more bytes as `feed` does, for a caller that only counts and needs no copy of them."""
+        data = self.rest + data
         scan = self.grammar.scan(data, lost=self.lost, final=final)
         self.rest = data[scan.end :]
         self.lost = scan.lost
-        return data[: scan.end], scan
+        return scan
 
     def holds_whole_records(self) -> bool:
         """Say whether the undecided bytes would all be good if the stream ended here."""

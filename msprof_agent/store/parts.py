@@ -34,6 +34,7 @@ class PartWriter:
             self._path,
             schema,
             compression="snappy",
+            write_batch_size=ROW_GROUP_ROWS,
             use_dictionary=[field.name for field in schema if pa.types.is_dictionary(field.type)],
             column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in ("member", "run_id", "start_ns") if name in schema.names],

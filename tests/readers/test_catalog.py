@@ -31,9 +31,7 @@ def test_raw_records_are_kept_when_the_parsed_output_beside_them_gives_nothing(t
 def subscribed(store, model_id):
     mirror = Mirror(Store.open(store.root), lambda: 0)
     for node in Store.open(store.root).own_nodes(store.name):
-        mirror.apply(
-            Open(store.name, node, Command(Type.SUBSCRIBE, capture=store.name, model_id=model_id))
-        )
+        mirror.apply(Open(store.name, node, Command(Type.SUBSCRIBE, capture=store.name, model_id=model_id)))
     mirror.checkpoint()
     return store
 

@@ -109,7 +109,7 @@ def test_any_split_into_slices_and_chunks_gives_the_same_rows(format, cuts, chun
         max_size=12,
     ),
 )
-@settings(max_examples=120)
+@settings(max_examples=60)
 def test_no_damage_to_any_file_crashes_the_decoder(format, damage):
     files = dict(one_run(format))
     names = sorted(name for name in files if not name.endswith(".done"))

@@ -1,5 +1,6 @@
 """Tables that follow a growing mirror end as an import's do, in whatever order the streams arrive."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -15,7 +16,7 @@ from msprof_agent.store.tables import decode_node
 from tests.support.cluster import tree
 from tests.support.stores import simulated
 
-TURNS = 20
+TURNS = 10
 
 
 @pytest.fixture(autouse=True)
@@ -30,13 +31,17 @@ def logs():
 
 
 def follow(folder, job, arrived):
-    """`arrived` says how many twentieths of a file are there at a turn. Gives each pass's settled tasks."""
+    """`arrived` says how many tenths of a file are there at a turn. Gives each pass's settled tasks."""
     whole = simulated(folder, job)
-    files, store = tree(folder / "prof-c"), Store.open(whole.root)
-    mirror, sent, settled_tasks = Mirror(store, lambda: 0), Counter(), []
+    files = tree(folder / "prof-c")
+    store = Store.open(whole.root)
+    mirror = Mirror(store, lambda: 0)
+    sent = Counter()
+    settled_tasks = []
     for turn in range(1, TURNS + 2):
         for name, data in files.items():
-            start, sent[name] = sent[name], len(data) * min(arrived(name, turn), TURNS) // TURNS
+            start = sent[name]
+            sent[name] = len(data) * min(arrived(name, turn), TURNS) // TURNS
             mirror.apply(Data("live", "node0", name, start, compress(data[start : sent[name]])))
         if turn > TURNS:
             mirror.apply(Close("live", "node0", 0, 0, 0))
@@ -51,15 +56,19 @@ def follow(folder, job, arrived):
     return settled_tasks
 
 
-def stalling(stream):
-    """All else arrives on time, and this stream stands still from turn 6 to turn 16."""
+def stalling(pattern):
+    """All else arrives on time, and the files that match stand still from turn 3 to turn 8."""
 
     def arrived(name, turn):
         if "_dic" in name or ".slice_" not in name:
             return TURNS
-        return 6 if stream in name and 6 < turn <= 16 else turn
+        return 3 if re.search(pattern, name) and 3 < turn <= 8 else turn
 
     return arrived
+
+
+def lasting(seconds, **changes):
+    return Job(nodes=1, devices=2, steps=40, layer_ns=seconds * 10**9 // 160, **changes)
 
 
 @pytest.mark.parametrize("format", ["today", "2021"])
@@ -67,20 +76,23 @@ def test_clock_files_may_come_late_and_dictionaries_last(tmp_path, format):
     def arrived(name, turn):
         if "_dic" in name or "end_info" in name:
             return TURNS * (turn > TURNS)
-        return turn if ".slice_" in name else TURNS * (turn >= 3)
+        return turn if ".slice_" in name else TURNS * (turn >= 2)
 
-    settled_tasks = follow(tmp_path, Job(nodes=1, devices=2, steps=300, format=format), arrived)
-    assert format == "2021" or settled_tasks[19] > settled_tasks[12] > 0
+    settled_tasks = follow(tmp_path, lasting(5, format=format), arrived)
+    assert format == "2021" or settled_tasks[9] > settled_tasks[6] > 0
 
 
-@pytest.mark.parametrize("stream", ["task_track", "hccl_op_info"])
-def test_a_steady_stream_that_falls_seconds_behind_is_waited_for(tmp_path, logs, stream):
-    job = Job(nodes=1, devices=2, steps=200, layer_ns=20_000_000)
-    settled_tasks = follow(tmp_path, job, stalling(stream))
+@pytest.mark.parametrize(
+    ("stream", "seconds"), [("task_track", 16), ("hccl_op_info", 16), ("stars_soc", 160)]
+)
+def test_a_steady_stream_that_falls_behind_is_waited_for(tmp_path, logs, stream, seconds):
+    settled_tasks = follow(tmp_path, lasting(seconds), stalling(stream))
     assert not logs
-    assert settled_tasks[19] > settled_tasks[15] > 0
+    assert settled_tasks[9] > settled_tasks[7] > 0
 
 
-def test_a_stream_that_stays_away_too_long_costs_a_new_start_and_no_rows(tmp_path, logs):
-    follow(tmp_path, Job(nodes=1, devices=1, steps=800, layer_ns=50_000_000), stalling("task_track"))
-    assert "task_track.slice_0' came late" in logs[0]["reason"]
+def test_a_stream_that_stays_away_too_long_has_only_its_own_run_decoded_again(tmp_path, logs):
+    follow(tmp_path, lasting(160), stalling("_1001_.*hccl_op_info"))
+    [event] = logs
+    assert "_1001_" in event["run"]
+    assert "hccl_op_info.slice_0' came late" in event["reason"]

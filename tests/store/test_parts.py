@@ -33,6 +33,18 @@ def test_a_pass_merges_only_so_much_and_keeps_the_order_of_rows(tmp_path, monkey
     assert pq.read_table([tmp_path / part.file for part in twice[:2]])["hash"].to_pylist() == [*range(9)]
 
 
+def test_a_runs_rows_are_taken_out_of_the_files_that_it_shares(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "ROW_GROUP_ROWS", 3)
+    shared = parts.PartWriter(tmp_path, "names")
+    for run, hashes in ((1, [0, 1]), (2, [2, 3]), (1, [4]), (3, [5, 6])):
+        shared.add(run, name_table(dict.fromkeys(hashes, ""), from_dictionary=True))
+    others = part_of(tmp_path, "names", name_table({9: ""}, from_dictionary=True))
+    rewritten, kept = parts.without_runs(tmp_path, [shared.close(), others], {2})
+    assert (kept, rewritten.shares) == (others, [(1, 3), (3, 2)])
+    assert pq.read_table(tmp_path / rewritten.file)["hash"].to_pylist() == [0, 1, 4, 5, 6]
+    assert list(parts.without_runs(tmp_path, [others], {1})) == []
+
+
 def test_a_delete_does_not_wait_for_ever_on_a_pass_that_is_stuck(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "CANCEL_SECONDS", 0.2)
     plant(finished_run({"Framework.step_info.0.slice_0": steps(1)}), tmp_path / "prof")

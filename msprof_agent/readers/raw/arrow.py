@@ -1,6 +1,7 @@
 """Numpy columns as Arrow arrays, with nulls in place of the numbers that stand for "absent"."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,16 @@ _SMALL_ENUM = 64
 
 
 def numbers(values: Array, absent: Array | None = None) -> pa.Array:
-    values = np.ascontiguousarray(values)
-    if absent is None or not absent.any():
-        return pa.array(values)
-    # Arrow's own conversion of a mask takes ten times as long as packing its bits here.
-    validity = pa.py_buffer(np.packbits(~absent, bitorder="little"))
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)]
-    )
+    """Wrap the values as they lie in memory. `pa.array` takes several times as long, most with a mask."""
+    validity = None
+    if absent is not None and absent.any():
+        validity = _bits(~absent)
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _bits(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def optional(values: Array) -> pa.Array:
@@ -33,7 +36,12 @@ def hashes(values: Array) -> pa.Array:
 
 def texts(index: Array, values: Iterable[str], absent: Array | None = None) -> pa.Array:
     indices = numbers(index.astype(np.int32, copy=False), absent)
-    return pa.DictionaryArray.from_arrays(indices, pa.array(values, pa.string()), safe=False)
+    return pa.DictionaryArray.from_arrays(indices, _labels(tuple(values)), safe=False)
+
+
+@lru_cache(maxsize=256)
+def _labels(values: tuple[str, ...]) -> pa.Array:
+    return pa.array(values, pa.string())
 
 
 def constant(text: str, rows: int) -> pa.Array:

@@ -210,7 +210,9 @@ class Collectives:
         timetable = self._timetable
         spans = timetable.spans
         op, record = Index(self._plans.hccl["plan"]).matches(ops["plan"])
-        tasks = self._plans.hccl.select((*_FROM_RECORD, "track", "context_id")).take(record)
+        tasks = self._plans.hccl.select((*_FROM_RECORD, "track", "context_id"))
+        if not np.array_equal(record, np.arange(tasks.size)):
+            tasks = tasks.take(record)
         replay = ops["replay"][op]
         span = timetable.span_of(tasks["track"], replay, tasks["context_id"])
         tasks.update(

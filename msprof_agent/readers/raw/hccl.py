@@ -10,11 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, at, reduce_by, starts_of
-from msprof_agent.readers.raw.meanings import COPY, SEND, WAIT, WRITE, meaning_of, means
+from msprof_agent.readers.raw.meanings import COPY, SEND, WAIT, WRITE, means
 from msprof_agent.records import enums
 from msprof_agent.records.enums import number_of
-
-__all__ = ["COUNTS_AS", "Sums", "add_up", "meaning_of"]
 
 COUNTS_AS = {0: "transit", 1: "wait"}
 

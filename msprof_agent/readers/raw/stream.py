@@ -18,8 +18,8 @@ from msprof_agent.readers.raw.facts_2021 import FACTS_2021
 from msprof_agent.readers.raw.model_rows import unjoined_tables
 from msprof_agent.readers.raw.progress import MAX_LISTED, Cut, RawProgress, StreamProgress, Stretch
 from msprof_agent.records.catalog import LINES
-from msprof_agent.records.layout import Meaning
 from msprof_agent.records.framing import Span
+from msprof_agent.records.layout import Meaning
 from msprof_agent.records.streams import base_name
 
 CHUNK_BYTES = 4 * 1024 * 1024
@@ -86,7 +86,7 @@ class Stream:
     def rows(self) -> int:
         """How many facts it holds that a later cut could let go."""
         passing = (facts for stretch, facts in self.buffered if not _lasts(stretch, self._run.cut))
-        return sum(rows.size for facts in passing for _, rows in facts)
+        return sum(len(rows["time"]) for facts in passing for _, rows in facts)
 
     def read_text(self, *, final: bool) -> bytes:
         """Return a dictionary's next whole lines."""
@@ -147,7 +147,8 @@ class Stream:
             if (self._keeps_descriptions or name in _DESCRIBING_FACTS) and is_early.any():
                 stretch.describes = True
                 news.descriptions.append((name, rows.take(is_early)))
-            if len(times := rows["time"][~is_early]):
+            times = rows["time"][~is_early] if is_early.any() else rows["time"]
+            if len(times):
                 news.earliest = min(news.earliest, int(times.min()))
                 recent.append(_median(times[-_RECENT_FACTS:]))
         self.progress.time = max(recent, default=self.progress.time)
@@ -234,8 +235,9 @@ class Stream:
 
 def _lasts(stretch: Stretch, cut: Cut) -> bool:
     """Say whether a stretch is needed for as long as the run goes on."""
-    in_capture = any(stretch.earliest <= until and since <= stretch.latest for since, until in cut.captures)
-    return stretch.describes or in_capture
+    if stretch.describes or not cut.captures:
+        return stretch.describes
+    return any(stretch.earliest <= until and since <= stretch.latest for since, until in cut.captures)
 
 
 def _median(times: Array) -> int:
