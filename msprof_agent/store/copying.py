@@ -94,7 +94,7 @@ class RunCopy:
         if data and piece.stream not in self._framers:
             self._framers[piece.stream] = Framer(grammar_of(path, data[:4]))
         if piece.stream in self._framers and (data or self._last_slices[piece.stream] == path):
-            _, scan = self._framers[piece.stream].feed(data, final=not data)
+            scan = self._framers[piece.stream].scan(data, final=not data)
             counts.records += scan.records
             counts.bad_bytes += scan.bad_bytes
 
