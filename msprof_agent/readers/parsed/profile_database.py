@@ -43,6 +43,7 @@ def load_profile_database(file: SqliteFile, workspace: Workspace, info: RunInfo)
     _load_calls(file, workspace)
     _load_tasks(file, workspace)
     _load_collectives(file, workspace)
+    _describe_tasks(workspace)
     _offer_tasks(workspace)
     _load_counters(file, workspace)
     load_framework(file, workspace)
@@ -189,12 +190,12 @@ def group_hash(name: str) -> int:
     return name_hash(name)
 
 
-def _offer_tasks(workspace: Workspace) -> None:
+def _describe_tasks(workspace: Workspace) -> None:
+    """Few kernels differ in name, type and tensors, so their text is looked up once for each description."""
     ids = ", ".join(_SHAPE_COLUMNS)
     texts = ", ".join(
         f"(SELECT dimensions(value) FROM strings WHERE id = k.{name}) AS {name}" for name in _SHAPE_COLUMNS
     )
-    # Few kernels differ in name, type and tensors, so their text is looked up once for each description.
     description = f"hash(name_id, core_id, op_type_id, {ids})"
     workspace.execute(
         f"""CREATE TABLE descriptions AS
@@ -205,6 +206,9 @@ def _offer_tasks(workspace: Workspace) -> None:
                          (SELECT value FROM strings WHERE id = core_id) AS core,
                          (SELECT value FROM strings WHERE id = op_type_id) AS op_type
                   FROM (SELECT DISTINCT name_id, core_id, op_type_id, {ids} FROM kernels) k);
+            CREATE TABLE described_kernels AS
+            SELECT task, block_dims, name_id, {description} AS description FROM kernels;
+            DROP TABLE kernels;
             CREATE TABLE task_types AS
             SELECT id AS type_id, value AS task_type, task_kind(false, false, value) AS kind
             FROM strings WHERE id IN (SELECT type_id FROM device_tasks);
@@ -212,31 +216,34 @@ def _offer_tasks(workspace: Workspace) -> None:
             SELECT task, min(value) AS name
             FROM (SELECT task, name_id FROM stated_op_tasks UNION ALL FROM hccl_kernels)
             LEFT JOIN strings ON id = name_id GROUP BY task;
-            CREATE VIEW named_tasks AS
-            SELECT t.*, coalesce(d.name, h.name, task_type) AS name, task_type, op_type, block_dims, core,
-                   shape_id, h.task IS NOT NULL OR coalesce(d.is_hccl, false) AS is_hccl,
-                   k.task IS NOT NULL AS is_kernel, kind
-            FROM device_tasks t
-            LEFT JOIN (SELECT task, block_dims, {description} AS description FROM kernels) k USING (task)
-            LEFT JOIN descriptions d USING (description)
-            LEFT JOIN hccl_task_names h ON h.task = t.task
-            LEFT JOIN task_types USING (type_id);
             INSERT INTO kernel_spans
-            SELECT min(start_ns), max(end_ns) FROM device_tasks SEMI JOIN kernels USING (task)
-            HAVING count(*) > 0"""
+            SELECT min(start_ns), max(end_ns) FROM device_tasks
+            HAVING EXISTS (FROM described_kernels) AND count(*) > 0"""
     )
     workspace.offer(
         tables.SHAPES, f"SELECT DISTINCT shape_id, {ids} FROM descriptions WHERE shape_id IS NOT NULL"
     )
+
+
+def _offer_tasks(workspace: Workspace) -> None:
+    # One more task encloses all those of a collective. Only its launch shows that it is HCCL's.
     workspace.offer(
         tables.TASKS,
-        """SELECT coalesce(device_id, this_device()) AS device_id, stream_id, task_id, name, t.start_ns,
-                  t.end_ns, core, task_type, op_type, nullif(block_dims, 0) AS block_dims,
-                  CASE WHEN is_hccl THEN 'communication' WHEN is_kernel THEN 'kernel'
-                       ELSE coalesce(kind, 'other') END AS kind,
-                  stated_id(model_id) AS model_id, is_hccl, shape_id, c.connection AS launch_id,
-                  c.start_ns AS launch_ns
-           FROM named_tasks t LEFT JOIN calls c ON c.connection = t.connection""",
+        """SELECT coalesce(device_id, this_device()) AS device_id, stream_id, task_id,
+                  coalesce(d.name, h.name, task_type) AS name, t.start_ns, t.end_ns, core, task_type, op_type,
+                  nullif(block_dims, 0) AS block_dims, stated_id(model_id) AS model_id, shape_id,
+                  h.task IS NOT NULL OR coalesce(d.is_hccl, o.launch_id IS NOT NULL) AS is_hccl,
+                  CASE WHEN h.task IS NOT NULL OR coalesce(d.is_hccl, o.launch_id IS NOT NULL)
+                       THEN 'communication'
+                       WHEN k.task IS NOT NULL THEN 'kernel' ELSE coalesce(kind, 'other') END AS kind,
+                  c.connection AS launch_id, c.start_ns AS launch_ns
+           FROM device_tasks t
+           LEFT JOIN described_kernels k ON k.task = t.task
+           LEFT JOIN descriptions d USING (description)
+           LEFT JOIN hccl_task_names h ON h.task = t.task
+           LEFT JOIN task_types USING (type_id)
+           LEFT JOIN (SELECT DISTINCT launch_id FROM ops) o ON o.launch_id = t.connection
+           LEFT JOIN calls c ON c.connection = t.connection""",
         "device_tasks",
     )
     workspace.offer(
@@ -249,7 +256,7 @@ def _offer_tasks(workspace: Workspace) -> None:
             JOIN (SELECT connection, min(name_id) AS kernel_id, min(type_id) AS type_id
                   FROM (SELECT connection, task, type_id FROM device_tasks
                         UNION ALL SELECT launch_id, NULL, NULL FROM ops)
-                  LEFT JOIN kernels USING (task) GROUP BY connection) USING (connection)
+                  LEFT JOIN described_kernels USING (task) GROUP BY connection) USING (connection)
             LEFT JOIN strings ON id = coalesce(kernel_id, type_id)""",
         "calls",
     )

@@ -15,7 +15,7 @@ from msprof_agent.model.schema import Table
 
 MEMORY_LIMIT = "400MB"
 """Beyond this, DuckDB moves tables and joins to the temporary folder."""
-BATCH_ROWS = 128 * 1024
+BATCH_ROWS = 32 * 1024
 _MAX_CAUSE_LENGTH = 200
 
 # Huawei writes "N/A" for absent text, and all ones in 32 bits for an absent id. A spreadsheet may write a
@@ -65,6 +65,7 @@ _COMMON_TABLES = """
         run_id BIGINT DEFAULT this_run(), step BIGINT, label VARCHAR, group_hash BIGINT, start_ns BIGINT,
         end_ns BIGINT, bytes BIGINT);
     CREATE TABLE known_groups (group_hash BIGINT);
+    -- This has rows only if there are kernels. Together they reach over the work of the device.
     CREATE TABLE kernel_spans (start_ns BIGINT, end_ns BIGINT);
 """
 

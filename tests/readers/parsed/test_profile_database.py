@@ -72,6 +72,13 @@ def test_a_replayed_task_belongs_to_the_collective_whose_window_holds_it(tmp_pat
     assert len(run.rows("tasks", "start_ns")) == 6
 
 
+def test_the_task_that_encloses_a_collectives_tasks_is_communication(tmp_path):
+    tables = database_tables()
+    tables["TASK"][1].append((at(299), at(701), 3, 11, 5, "AI_CORE", 4, 9, 0))
+    run = ReadRun(write_database(tmp_path / NAME, tables).parent)
+    assert ("AI_CORE", "communication", True) in run.rows("tasks", "name", "kind", "is_hccl")
+
+
 def test_a_name_that_is_not_utf8_costs_only_its_bad_bytes(tmp_path):
     write_database(tmp_path / NAME, None, "UPDATE STRING_IDS SET value = X'52FF' WHERE value = 'Relu1'")
     assert ("R?",) in ReadRun(tmp_path).rows("tasks", "name")
