@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
-from msprof_agent.job.fitting import Fit, Fitter
+from msprof_agent.job.fitting import Fit, Fitter, wanders
 from msprof_agent.job.tracks import Track
 
 _ROUNDS = 3
@@ -56,9 +56,10 @@ def gather_evidence(families: list[list[Track]], fitter: Fitter) -> Evidence:
             anchors = choose_anchors(remaining)
             remaining = [track for track in remaining if track.role != anchors[0].role]
             trials = [trial for track in remaining for trial in _try_anchors(track, anchors, fitter)]
-            bonds = _mutual_choices([trial for trial in trials if trial.fit.possible])
+            refused = {trial for trial in trials if _is_refused(trial)}
+            bonds = mutual_choices([trial for trial in trials if trial not in refused])
             evidence.bonds += bonds
-            evidence.refusals += [trial for trial in trials if trial.fit.confirmed and not trial.fit.possible]
+            evidence.refusals += [trial for trial in refused if trial.fit.confirmed]
             # Among several jobs, a loose bond may be to a stranger, because the true anchor is absent.
             settled = {bond.track for bond in bonds if bond.fit.tight or not contested}
             remaining = [track for track in remaining if track not in settled]
@@ -78,12 +79,20 @@ def completeness(track: Track) -> tuple[int, int]:
     return track.measured, len(track.end)
 
 
+def _is_refused(trial: Trial) -> bool:
+    """Where no number would show a second job by repeating, a fit must hold over time as well."""
+    if not trial.fit.possible:
+        return True
+    return not trial.track.is_numbered and wanders(trial.track, trial.anchor, trial.fit)
+
+
 def _try_anchors(track: Track, anchors: list[Track], fitter: Fitter) -> list[Trial]:
     obvious = [Trial(track, anchor, fit) for anchor in anchors if (fit := fitter.obvious_fit(track, anchor))]
     return obvious or [Trial(track, anchor, fitter.fit(track, anchor)) for anchor in anchors]
 
 
-def _mutual_choices(trials: list[Trial]) -> list[Trial]:
+def mutual_choices(trials: list[Trial]) -> list[Trial]:
+    """Return the trials in which the track and the anchor are clearly each other's best choice."""
     by_track: dict[Track, list[Trial]] = defaultdict(list)
     by_vacancy: dict[tuple[Track, Hashable], list[Trial]] = defaultdict(list)
     for trial in trials:

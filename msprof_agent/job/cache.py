@@ -19,7 +19,7 @@ from msprof_agent import __version__
 from msprof_agent.store.database import Database
 
 FOLDER = "merged"
-MERGE_VERSION = 1
+MERGE_VERSION = 2
 """Raise it when the same tables of single runs would give another result."""
 
 

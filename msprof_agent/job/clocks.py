@@ -11,20 +11,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 from statistics import median_low
 
-import numpy as np
-
 from msprof_agent.job.bonds import Trial
-from msprof_agent.job.fitting import JITTER_NS, LEAST_SHARED, SYNCHRONISED_NS
-from msprof_agent.job.pairing import Exchange, directions
+from msprof_agent.job.fitting import JITTER_NS, SYNCHRONISED_NS
+from msprof_agent.job.pairing import Exchange
+from msprof_agent.job.polls import poll
 from msprof_agent.job.workers import Operations, Worker
 
-_VOTERS = 32
-_CANDIDATES = 512
-"""An offset is voted on by the first few ends of one member, each against the first many of the other."""
-_LEAST_TURNOUT = 0.25
-"""The share of the voters that must agree. A middle stage has half its operations with each neighbour."""
-_NEARLY_AS_MANY = 0.8
-"""Clocks are taken to agree if that gets this share of the votes of the best offset."""
+_LATENCY_NS = 250_000
+"""A receive ends some time after its send, so their ends cannot show an offset that is smaller."""
 
 
 class Source(IntEnum):
@@ -32,7 +26,7 @@ class Source(IntEnum):
 
     COLLECTIVES = 0
     SENDS = 1
-    VOTES = 2
+    POLLS = 2
     FEW_ENDS = 3
 
 
@@ -46,38 +40,37 @@ class Reading:
     source: Source
 
 
-def reading_of(trial: Trial) -> Reading | None:
-    """Return what a fit says about the clocks. An offset that is lost in the scatter reads as none."""
-    fit = trial.fit
-    if not fit.measured:
-        return None
-    offset_ns = round(fit.offset_ns)
-    if abs(offset_ns) < max(JITTER_NS, 2 * fit.scatter_ns):
-        offset_ns = 0
-    source = Source.SENDS if trial.track.member.p2p else Source.COLLECTIVES
-    if not fit.confirmed:
-        source = Source.FEW_ENDS
-    return Reading(trial.track.member.worker, trial.anchor.member.worker, offset_ns, source)
+def read_fits(trials: list[Trial]) -> list[Reading]:
+    """Return what fits say about the clocks. An offset that is lost in the scatter reads as none."""
+    readings = []
+    for trial in trials:
+        fit = trial.fit
+        if not fit.measured:
+            continue
+        source = Source.COLLECTIVES
+        least_ns = max(JITTER_NS, 2 * fit.scatter_ns)
+        if trial.track.member.p2p:
+            source = Source.SENDS
+            least_ns = max(least_ns, _LATENCY_NS)
+        if not fit.confirmed:
+            source = Source.FEW_ENDS
+        offset_ns = round(fit.offset_ns) if abs(fit.offset_ns) >= least_ns else 0
+        readings.append(Reading(trial.track.member.worker, trial.anchor.member.worker, offset_ns, source))
+    return readings
 
 
-def vote(exchange: Exchange, operations: Operations) -> Reading | None:
-    """Read the offset of two members whose operations are not paired: the most common gap between ends."""
-    ballots = [
-        np.subtract.outer(operations.end[own[:_VOTERS]], operations.end[theirs[:_CANDIDATES]])
-        for own, theirs in directions(exchange, operations)
-    ]
-    if not ballots:
-        return None
-    gaps = np.sort(np.concatenate(ballots, axis=None))
-    votes = np.searchsorted(gaps, gaps + JITTER_NS) - np.arange(len(gaps))
-    most = int(votes.max())
-    if most < max(LEAST_SHARED, _LEAST_TURNOUT * sum(map(len, ballots))):
-        return None
-    if (votes[np.abs(gaps) < JITTER_NS] >= _NEARLY_AS_MANY * most).any():
-        offset_ns = 0
-    else:
-        offset_ns = round(gaps[votes.argmax() + most // 2])
-    return Reading(exchange.first.worker, exchange.second.worker, offset_ns, Source.VOTES)
+def read_polls(exchanges: list[Exchange], operations: Operations) -> list[Reading]:
+    """Return one reading for each two nodes that these unpaired exchanges join."""
+    readings: dict[tuple[str, str], Reading] = {}
+    for exchange in exchanges:
+        first = exchange.first.worker
+        second = exchange.second.worker
+        if exchange.leads_back or first.node == second.node or (first.node, second.node) in readings:
+            continue
+        if result := poll(exchange, operations):
+            offset_ns = result.offset_ns if abs(result.offset_ns) >= _LATENCY_NS else 0
+            readings[first.node, second.node] = Reading(first, second, offset_ns, Source.POLLS)
+    return list(readings.values())
 
 
 def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:

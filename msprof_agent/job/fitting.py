@@ -148,6 +148,17 @@ def best_fit(track: Track, anchor: Track) -> Fit:
     return min(candidates, key=_preference)
 
 
+def wanders(track: Track, anchor: Track, fit: Fit) -> bool:
+    """Say whether two tracks move apart over time, faster than clocks drift, as two jobs of one pace do."""
+    if not fit.confirmed or fit.tight:
+        return False
+    own, differences = _differences(track.end, anchor.end, fit.shift)
+    third = len(differences) // 3
+    trend_ns = abs(np.median(differences[-third:]) - np.median(differences[:third]))
+    span_ns = track.end[own[-1]] - track.end[own[0]]
+    return bool(trend_ns > max(JITTER_NS + _DRIFT * span_ns, fit.scatter_ns))
+
+
 def _preference(fit: Fit) -> tuple[bool, float]:
     if fit.shift == 0:
         return not fit.possible, fit.misfit / _UNSHIFTED_ADVANTAGE
@@ -163,10 +174,6 @@ def _fit_at_offset(track: Track, anchor: Track, offset_ns: float) -> Fit | None:
     if fit.tight and (error_ns < JITTER_NS or (error_ns < SYNCHRONISED_NS and fit.coverage == 1)):
         return fit
     return None
-
-
-def _times(track: Track, *, measured: bool) -> Array:
-    return track.end if measured else track.launch
 
 
 def _first_known(times: Array) -> int:
@@ -202,33 +209,38 @@ def _likely_shifts(later: Array, earlier: Array) -> Iterator[int]:
         yield position - first
 
 
-def _evaluate(track: Track, anchor: Track, shift: int, *, measured: bool) -> Fit:
+def _differences(own: Array, theirs: Array, shift: int) -> tuple[Array, Array]:
+    """Return the indexes of the times in `own` that have a known partner, and how far ahead each is."""
     first = max(-shift, 0)
-    stop = max(min(len(track.end), len(anchor.end) - shift), first)
-    own_times = _times(track, measured=measured)
-    their_times = _times(anchor, measured=measured)
-    differences = own_times[first:stop] - their_times[first + shift : stop + shift]
-    compared = np.isfinite(differences).nonzero()[0]
-    if not len(compared):
+    stop = max(min(len(own), len(theirs) - shift), first)
+    differences = own[first:stop] - theirs[first + shift : stop + shift]
+    known = np.isfinite(differences).nonzero()[0]
+    return known + first, differences[known]
+
+
+def _evaluate(track: Track, anchor: Track, shift: int, *, measured: bool) -> Fit:
+    if measured:
+        own, differences = _differences(track.end, anchor.end, shift)
+    else:
+        own, differences = _differences(track.launch, anchor.launch, shift)
+    if not len(own):
         return Fit(shift)
 
-    differences = differences[compared]
-    offset_ns = float(np.sort(differences)[len(compared) // 2])
-    scatter_ns = float(np.abs(differences - offset_ns).sum()) / len(compared)
-    own = compared + first
+    offset_ns = float(np.sort(differences)[len(own) // 2])
+    scatter_ns = float(np.abs(differences - offset_ns).sum()) / len(own)
     theirs = own + shift
     strays = (track.name[own] != anchor.name[theirs]) & (track.name[own] != 0) & (anchor.name[theirs] != 0)
     if measured:
         strays |= _left_too_early(track, own, anchor, theirs, offset_ns)
         most = min(track.measured, anchor.measured)
     else:
-        most = min(len(own_times), len(their_times))
+        most = min(len(track.launch), len(anchor.launch))
 
     # One node has one clock. Only a tight fit shows that two machines merely bear the same name.
     one_node = track.member.worker.node == anchor.member.worker.node
     clock_differs = abs(offset_ns) > SYNCHRONISED_NS + 10 * scatter_ns and scatter_ns >= JITTER_NS
     possible = _are_rare(strays) and not (measured and one_node and clock_differs)
-    return Fit(shift, offset_ns, scatter_ns, len(compared), len(compared) / most, measured, possible)
+    return Fit(shift, offset_ns, scatter_ns, len(own), len(own) / most, measured, possible)
 
 
 def _left_too_early(track: Track, own: Array, anchor: Track, theirs: Array, offset_ns: float) -> Array:

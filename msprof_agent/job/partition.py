@@ -79,7 +79,14 @@ def find_jobs(workers: list[Worker], evidence: Evidence) -> list[Team]:
     """Divide the workers into jobs. Each time that a job was profiled counts as a job of its own."""
     pieces = sorted(_join_by_bonds(workers, evidence), key=lambda team: -len(team.workers))
     jobs = _rivals(pieces)
-    waiting = [piece for piece in pieces if piece not in jobs]
+    waiting = []
+    for piece in pieces:
+        if piece in jobs:
+            continue
+        if all(_contradict(piece, job) for job in jobs):
+            jobs.append(piece)
+        else:
+            waiting.append(piece)
     while waiting:
         unplaced = [piece for piece in waiting if not _place(piece, jobs)]
         if len(unplaced) == len(waiting):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from msprof_agent.job import schemas
 from msprof_agent.job.cache import Cache
-from msprof_agent.job.merge import merge
+from msprof_agent.job.merged_tables import merge
 from msprof_agent.job.steps import step_times
 from msprof_agent.job.views import VIEWS
 from msprof_agent.store import database

@@ -31,6 +31,11 @@ class Track:
     name: Array
     """The hash that each operation's partners must have too, or 0."""
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its role is a place or a rank, which a second job would repeat."""
+        return self.member.place is not None or self.member.worker.stated_rank is not None
+
     @cached_property
     def measured(self) -> int:
         """How many of the operations were seen to end."""
@@ -67,19 +72,31 @@ def p2p_families(members: Iterable[Member], operations: Operations) -> Families:
         if not member.p2p or member.place is None or member.doubtful:
             continue
         for channel, op_ids in _channels(member, member.place, operations):
-            # A send may end as soon as its data is buffered, so it does not need its receive.
-            is_receive = operations.kind[op_ids] == OpKind.RECEIVE
-            track = Track(
-                member,
-                role=member.place,
-                op_ids=op_ids,
-                needed_from=np.where(is_receive, -np.inf, operations.start[op_ids]),
-                end=operations.end[op_ids],
-                launch=operations.launch[op_ids],
-                name=np.zeros(len(op_ids), np.int64),
-            )
-            families[member.group, channel].append(track)
+            families[member.group, channel].append(_p2p_track(member, op_ids, operations))
     return families
+
+
+def peerless_families(members: Iterable[Member], operations: Operations) -> Families:
+    """Return a track of all the sends and receives of each member that names no peer, by group."""
+    families: Families = defaultdict(list)
+    for member in members:
+        if member.p2p and member.op_ids and not member.peers and not member.doubtful:
+            families[member.group].append(_p2p_track(member, np.array(member.op_ids), operations))
+    return families
+
+
+def _p2p_track(member: Member, op_ids: Array, operations: Operations) -> Track:
+    # A send may end as soon as its data is buffered, so it does not need its receive.
+    is_receive = operations.kind[op_ids] == OpKind.RECEIVE
+    return Track(
+        member,
+        role=_role(member),
+        op_ids=op_ids,
+        needed_from=np.where(is_receive, -np.inf, operations.start[op_ids]),
+        end=operations.end[op_ids],
+        launch=operations.launch[op_ids],
+        name=np.zeros(len(op_ids), np.int64),
+    )
 
 
 def _role(member: Member) -> Hashable:

@@ -2,6 +2,7 @@
 
 from msprof_agent.job.merge import name_jobs
 from msprof_agent.job.partition import HOMELESS, INSEPARABLE
+from msprof_agent.job.workers import OpKind
 from tests.support.sketches import ENDS, OTHER_ENDS, Sketch, later
 
 
@@ -49,6 +50,25 @@ def test_jobs_whose_times_are_the_same_cannot_be_told_apart():
 def test_halves_of_two_jobs_are_not_taken_for_one():
     sketch = sketch_of((0, ENDS, "a"), (1, ENDS, "a"), (2, OTHER_ENDS, "b"), (3, OTHER_ENDS, "b"))
     assert sketch.jobs() == [[0, 1], [2, 3]]
+
+
+def test_workers_with_no_numbers_are_two_jobs_if_their_ends_move_apart():
+    drifting = [end + 0.05 * n for n, end in enumerate(ENDS)]
+    jittering = [end + 0.4 * (n % 2) for n, end in enumerate(ENDS)]
+    for ends, jobs in ((drifting, [[0, 1], [2, 3]]), (jittering, [[0, 1, 2, 3]])):
+        sketch = Sketch()
+        for node, own_ends in (("a", ENDS), ("a", ENDS), ("b", ends), ("b", ends)):
+            sketch.join(sketch.worker(node), own_ends)
+        assert sketch.jobs() == jobs
+
+
+def test_stages_that_name_no_peers_find_their_jobs_by_their_ends():
+    sketch = Sketch()
+    stages = [(0, ENDS), (0, OTHER_ENDS), (1, later(OTHER_ENDS, 300)), (1, later(ENDS, 700))]
+    for number, (rank, ends) in enumerate(stages):
+        kinds = [OpKind.RECEIVE if rank else OpKind.SEND] * len(ends)
+        sketch.join(sketch.worker(f"n{number}", rank=rank), ends, kinds=kinds)
+    assert sketch.jobs() == [[0, 3], [1, 2]]
 
 
 def test_one_rank_that_fits_nobody_stays_in_its_job_unpaired():
