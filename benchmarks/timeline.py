@@ -5,7 +5,7 @@ from msprof_agent.simulate.job import Job
 from tests.support.browser import browser_page
 from tests.support.stores import simulated
 
-JOB = Job(nodes=128, steps=10, layers=4, kernels=240)
+JOB = Job(nodes=128, steps=10, layers=4, kernels=245)
 FIRST_PICTURE_SECONDS = 2.0
 ZOOM_SECONDS = 0.3
 ZOOMS = 16
@@ -35,9 +35,13 @@ def seconds_to_open(page, address):
     return page.evaluate(_SECONDS_UNTIL_PAINTED, "")
 
 
+def await_findings(page):
+    """The page asks for them after its first picture, and working them out takes both cores."""
+    page.locator("#timeline.judged").wait_for(timeout=300_000)
+
+
 def slowest_zoom(page):
-    """The steps and the findings are awaited first, since working them out takes both cores."""
-    page.locator("#timeline[data-landmarks]").wait_for(timeout=300_000)
+    await_findings(page)
     return max(page.evaluate(_SECONDS_UNTIL_PAINTED, key) for key in "w" * ZOOMS + "s" * ZOOMS)
 
 
@@ -45,24 +49,28 @@ def report(work, seconds, target):
     row(work, f"{seconds:.2f} s", target=f"{target:g} s", met=seconds <= target)
 
 
+def start_afresh(rig):
+    """A new aggregator has sorted no spans. Its fork server starts with the first request that computes."""
+    rig.restart("aggregator")
+    rig.await_nodes()
+    rig.rows("c", "SELECT 1")
+
+
 def measure(rig, job):
     """The aggregator's store must hold the capture `c`."""
     address = f"http://{rig.http}/#c/timeline"
+    squeezed = f"{address}?rows=fit"
     rig.up()
-    # An aggregator starts its fork server with the first request that computes.
-    rig.rows("c", "SELECT 1")
     with browser_page() as page:
-        report(
-            f"timeline of {job}: first picture ever", seconds_to_open(page, address), FIRST_PICTURE_SECONDS
-        )
-        report("the same, the slowest zoom", slowest_zoom(page), ZOOM_SECONDS)
-        squeezed = f"{address}?rows=fit"
-        row(
-            "the same, all ranks squeezed into the window, the first time",
-            f"{seconds_to_open(page, squeezed):.1f} s",
-        )
-        report("all ranks in the window, later", seconds_to_open(page, squeezed), FIRST_PICTURE_SECONDS)
-        report("all ranks in the window, the slowest zoom", slowest_zoom(page), ZOOM_SECONDS)
+        start_afresh(rig)
+        report(f"timeline of {job}: first picture", seconds_to_open(page, address), FIRST_PICTURE_SECONDS)
+        report(f"the same, slowest of {2 * ZOOMS} zooms", slowest_zoom(page), ZOOM_SECONDS)
+        page.goto("about:blank")
+        start_afresh(rig)
+        report("first picture after a report", seconds_to_open(page, address), FIRST_PICTURE_SECONDS)
+        await_findings(page)
+        report("all ranks squeezed into the window", seconds_to_open(page, squeezed), FIRST_PICTURE_SECONDS)
+        report(f"the same, slowest of {2 * ZOOMS} zooms", slowest_zoom(page), ZOOM_SECONDS)
 
 
 def run(_options):

@@ -32,6 +32,7 @@ from msprof_agent.protocol.verdict import CaptureStatus, Reason, add_live_state
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.text import show_size
+from msprof_agent.web.capture_list import CaptureList
 from msprof_agent.web.service import PageService
 
 _FULL = Problem("", "the store is full, so agents are held back", "delete a capture, or raise store_limit")
@@ -55,12 +56,13 @@ class Api:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[guard(self.settings)], client_max_size=MAX_COMMAND_BYTES)
         app.on_response_prepare.append(add_headers)
+        captures = CaptureList(self.store, self.service)
         parts = (
             self,
             self.watching,
             ResultRoutes(self.store, self.service, self._computing),
             ViewRoutes(self.store, self.service, self._computing),
-            PageRoutes(self.service, self.fleet, self.controller, self.journal_writer, self.watching),
+            PageRoutes(captures, self.fleet, self.controller, self.journal_writer, self.watching),
         )
         for part in parts:
             app.add_routes(part.routes())

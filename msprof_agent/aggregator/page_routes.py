@@ -11,7 +11,7 @@ from msprof_agent.aggregator.fleet import Fleet
 from msprof_agent.aggregator.guard import reply
 from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.watching.service import Watching
-from msprof_agent.store.local import LocalStore
+from msprof_agent.web.capture_list import CaptureList
 from msprof_agent.web.files import page_files, read_page_file
 from msprof_agent.web.overview import node_row, overview_of
 from msprof_agent.web.start_form import StartForm, start_command
@@ -21,7 +21,7 @@ from msprof_agent.web.start_form import StartForm, start_command
 class PageRoutes:
     """These need the aggregator's live parts, which `web` knows nothing of."""
 
-    captures: LocalStore
+    captures: CaptureList
     fleet: Fleet
     controller: Controller
     journal_writer: JournalWriter
@@ -45,7 +45,7 @@ class PageRoutes:
 
     async def overview(self, _: web.Request) -> web.Response:
         overview = overview_of(
-            await asyncio.to_thread(self.captures.captures),
+            await asyncio.to_thread(self.captures.newest_first),
             len(list(self.watching.watcher.book.firing())),
             has_broker=self.fleet.broker.connected,
             is_store_full=self.journal_writer.full,

@@ -20,5 +20,7 @@ class Analysis(msgspec.Struct):
 def analysis_of(tables: CaptureTables, report: Report) -> Analysis:
     heat_maps = [heat_map(tables, summary.job) for summary in report.jobs if summary.rank_count > 1]
     return Analysis(
-        report, [heat for heat in heat_maps if heat.rows], measured_links(tables, report.findings)
+        report,
+        [heat for heat in heat_maps if any(row.excess_ns for row in heat.rows)],
+        measured_links(tables, report.findings),
     )

@@ -5,25 +5,15 @@ from typing import Literal
 import msgspec
 
 from msprof_agent.protocol.status import CaptureState, NodeStatus
-from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.text import fold_numbers
+from msprof_agent.web.capture_list import CaptureEntry
 
 _NO_BROKER = (
     "The aggregator has no connection to its broker, so nothing is known of the nodes, "
     "and no capture can be started or stopped. Start the broker."
 )
 _STORE_FULL = "The store is full, so agents are held back. Delete a capture, or raise store_limit."
-
-
-class CaptureEntry(msgspec.Struct):
-    """One line in the list of captures."""
-
-    name: str
-    state: str
-    """The verdict, or `stopping`."""
-    labels: list[str]
-    """Each is written as `key=value`."""
 
 
 class Overview(msgspec.Struct):
@@ -54,14 +44,14 @@ class NodeRow(msgspec.Struct):
 
 
 def overview_of(
-    captures: list[CaptureStatus], firing_alerts: int, *, has_broker: bool, is_store_full: bool
+    captures: list[CaptureEntry], firing_alerts: int, *, has_broker: bool, is_store_full: bool
 ) -> Overview:
     warnings = []
     if not has_broker:
         warnings.append(_NO_BROKER)
     if is_store_full:
         warnings.append(_STORE_FULL)
-    return Overview([_entry(status) for status in reversed(captures)], firing_alerts, warnings)
+    return Overview(captures, firing_alerts, warnings)
 
 
 def node_row(status: NodeStatus, *, has_broker: bool) -> NodeRow:
@@ -73,11 +63,6 @@ def node_row(status: NodeStatus, *, has_broker: bool) -> NodeRow:
         CaptureUse(name, _doing(state)) for name, state in status.captures.items() if state.phase != "ended"
     ]
     return NodeRow(status.node, "online", status.version, uses, status.uplink, status.counters.spool_bytes)
-
-
-def _entry(status: CaptureStatus) -> CaptureEntry:
-    state = "stopping" if status.phase == "stopping" else status.verdict
-    return CaptureEntry(status.capture, state, [f"{key}={value}" for key, value in status.labels.items()])
 
 
 def _doing(state: CaptureState) -> str:

@@ -17,7 +17,6 @@ JOBS = {
     "hang": Job(nodes=1, steps=3, hung_rank=5),
     "missing": Job(steps=3, missing_ranks=frozenset({9})),
     "long": Job(nodes=1, devices=4, steps=128, layers=1, kernels=2, slow_ranks=(SlowRank(1),)),
-    "host-bound": Job(nodes=1, devices=2, steps=6, launch_ns=1_000_000, framework=True),
     "damaged": Job(nodes=1, steps=6, slow_ranks=(SlowRank(3),)),
 }
 REAL = {"two-ranks": "data/hccl-2rank/runs", "real": "data/parsed/ddp-db-level2"}

@@ -89,12 +89,13 @@ def point_at_cell(page, chart, x, y):
     return page.locator("#tooltip")
 
 
+def shaded_cells(page, shades="[class^=shade]"):
+    """Return the outlines of the heat map's cells, each as `M<column> <row>h...`."""
+    return "".join(path.get_attribute("d") for path in page.locator(f".heat path{shades}").all())
+
+
 def dark_columns(page):
-    """Return the columns of the heat map's cells that have more than the palest shade."""
-    outlines = page.locator(".heat path[class^=shade]:not(.shade0)").evaluate_all(
-        "(all) => all.map((p) => p.getAttribute('d'))"
-    )
-    return [int(x) for x in re.findall(r"M(\d+)", "".join(outlines))]
+    return [int(x) for x in re.findall(r"M(\d+)", shaded_cells(page, "[class^=shade]:not(.shade0)"))]
 
 
 def test_steps_show_the_finding_its_price_and_its_culprit_in_every_picture(page, show, samples):
@@ -112,10 +113,10 @@ def test_steps_show_the_finding_its_price_and_its_culprit_in_every_picture(page,
 
 
 def test_a_healthy_job_has_no_findings_and_an_opportunity_leads_to_its_picture(page, show):
-    show("host-bound")
+    show("healthy")
     expect(page.locator(".all-clear")).to_have_text("No findings.")
-    page.locator(".opportunity", has_text="host bound").get_by_role("link").click()
-    painted(page)
+    page.locator(".opportunity", has_text="exposed communication").get_by_role("link").click()
+    expect(page.locator("#groups")).to_contain_text("hcom_allReduce_")
 
 
 def test_the_heat_map_compares_a_rank_with_its_own_stage_and_leaves_noise_pale(page, show):
@@ -123,8 +124,12 @@ def test_the_heat_map_compares_a_rank_with_its_own_stage_and_leaves_noise_pale(p
     expect(page.locator(".stages .bar")).to_have_count(2)
     assert set(dark_columns(page)) == {21}
     show("two-ranks")
-    expect(page.locator("#ranks tbody tr")).to_have_count(2)
-    expect(page.locator(".heat path")).to_have_class(["ground"])
+    expect(page.get_by_role("button", name="Enters later")).to_have_attribute("aria-pressed", "true")
+    heat = page.get_by_role("img", name="Ranks by steps")
+    assert (
+        " µs " in point_at_cell(page, heat, 0, 1).inner_text() + point_at_cell(page, heat, 1, 1).inner_text()
+    )
+    assert not re.search(r"M\d+ 1h", shaded_cells(page))
 
 
 def test_a_heat_cell_of_several_steps_says_so_and_gives_their_mean(page, show, samples):

@@ -22,6 +22,8 @@ import { warningsOf } from "./warnings.js";
 /** @import { Content } from "./dom.js" */
 
 const LIVE_REPORT_SECONDS = 4;
+/** A complete capture hardly changes, and the status of a large one is costly. */
+const SETTLED_STATUS_SECONDS = 30;
 
 /** @typedef {{view: string, title: string, draw: (capture: Capture) => Content}} Tab */
 
@@ -73,7 +75,8 @@ export class CaptureView {
       this.#tabs,
       this.#content,
     );
-    scope.repeat({ what: "the capture", revision: every(1), refresh: () => this.#refresh(), state });
+    const revision = () => every(this.#status?.verdict === "complete" ? SETTLED_STATUS_SECONDS : 1)();
+    scope.repeat({ what: "the capture", revision, refresh: () => this.#refresh(), state });
   }
 
   /** Shows the tab that the address names. A capture with no data has only its collection to show. */

@@ -110,7 +110,7 @@ function leadsOf(finding, capture) {
  * @param {Api.Evidence} evidence
  */
 function evidenceView({ job, kind, cause, ranks }, evidence) {
-  const lead = evidence.ranks.find((rank) => ranks.includes(rank)) ?? ranks[0];
+  const lead = evidence.ranks.find((rank) => ranks.includes(rank)) ?? ranks[0] ?? evidence.ranks[0];
   // The rank that unfolds comes last of the marked ones, so that its lanes push no other out of view.
   const others = ranks.filter((rank) => rank !== lead).slice(0, MOST_MARKED - 1);
   return {
@@ -118,9 +118,10 @@ function evidenceView({ job, kind, cause, ranks }, evidence) {
     group: evidence.group_id,
     seq: evidence.seq,
     op: evidence.op_name,
-    rank: lead ?? evidence.ranks[0],
-    mark: [...others, lead].join(),
-    unfold: kind === "slow_link" || cause === "host" ? lead : null,
+    rank: lead,
+    // Where the finding blames no rank, the one that was late this time is put on top, but not marked.
+    [ranks.length > 0 ? "mark" : "top"]: [...others, lead].join(),
+    unfold: kind === "slow_link" || kind === "pauses" || cause === "host" ? lead : null,
     rows: "members",
     // A hang lasts far longer than anything around it, so only its beginning is worth showing.
     ...(kind !== "hang" && stretchOf(evidence)),

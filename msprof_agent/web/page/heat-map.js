@@ -1,4 +1,4 @@
-/** Ranks by steps: how much longer each rank computed, or stood idle, than the others of its stage. */
+/** Ranks by steps: how far each rank lies above the others of its stage. */
 
 import { option, remember } from "./address.js";
 import { box, element, fill, hint, section } from "./dom.js";
@@ -11,6 +11,8 @@ import { details } from "./tooltip.js";
  * quiet the job is. Healthy devices differ by about a hundredth.
  */
 const SHADES = [0.02, 0.05, 0.1, 0.2];
+/** @type {Record<string, string>} */
+const MEASURES = { compute: "More compute", idle: "More idle", lateness: "Enters later" };
 const ROW_PX = 16;
 const TALLEST_PX = 260;
 const LABEL_PX = 24;
@@ -22,15 +24,16 @@ const LABEL_PX = 24;
  * @param {import("./steps.js").TimelineAt} timelineAt
  */
 export function heatMap(heat, usualMeasure, culprits, timelineAt) {
+  const known = Object.keys(MEASURES).filter((name) => heat.rows.some((row) => name in row.excess_ns));
   const content = element("div", { className: "heat" });
   const draw = () => {
-    const measure = (option("heat") || usualMeasure) === "idle" ? "idle" : "compute";
-    const switches = ["compute", "idle"].map((name) => {
+    const measure = [option("heat"), usualMeasure, ...known].find((name) => known.includes(name)) ?? "";
+    const switches = known.map((name) => {
       const onclick = () => {
         remember({ heat: name });
         draw();
       };
-      return element("button", { name, ariaPressed: String(name === measure), onclick }, `More ${name}`);
+      return element("button", { name, ariaPressed: String(name === measure), onclick }, MEASURES[name]);
     });
     const key = legend(
       Object.fromEntries(SHADES.map((share, shade) => [`shade${shade}`, `from ${share * 100}%`])),
@@ -47,7 +50,7 @@ export function heatMap(heat, usualMeasure, culprits, timelineAt) {
 
 /**
  * @param {Api.HeatMap} heat
- * @param {"compute" | "idle"} measure
+ * @param {string} measure
  * @param {Set<number>} culprits
  * @param {import("./steps.js").TimelineAt} timelineAt
  */
@@ -55,7 +58,7 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
   /** @type {Record<string, string>} */
   const shapes = { ground: rectangle(0, 0, ranks.length, rows.length) };
   for (const [y, row] of rows.entries()) {
-    for (const [x, excess] of row[`more_${measure}_ns`].entries()) {
+    for (const [x, excess] of (row.excess_ns[measure] ?? []).entries()) {
       const shade = SHADES.findLastIndex((share) => (excess ?? 0) >= share * row.step_ns);
       if (shade >= 0) {
         shapes[`shade${shade}`] = (shapes[`shade${shade}`] ?? "") + rectangle(x, y, 1, 1);
@@ -69,7 +72,7 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
    */
   const read = (x, y) => {
     const row = rows[y];
-    const excess = row?.[`more_${measure}_ns`][x];
+    const excess = row?.excess_ns[measure]?.[x];
     if (!row || typeof excess !== "number") {
       return undefined;
     }
@@ -95,5 +98,5 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
     down: cellTicks(steps, undefined, Math.max(heightPx / LABEL_PX, 1)),
     read,
   });
-  return [chart, isBlank && hint(`No rank differs from its peers in ${measure} time, in any step.`)];
+  return [chart, isBlank && hint(`No rank differs from its peers in this, in any step.`)];
 }

@@ -10,7 +10,7 @@ const KEYS = {
   "?": "Show this help",
   "W, S or +, −": "Zoom the timeline in and out. So does the wheel with Ctrl held",
   "A, D or ←, →": "Move the timeline. So does dragging it",
-  0: "Show the whole capture",
+  "0 (zero)": "Show the whole capture",
   Esc: "Let go of the chosen collective",
   "Ctrl+Enter": "Run the query",
 };

@@ -29,23 +29,21 @@ export function stepSections({ report, heat_maps }, summary, capture) {
   const { job, step } = summary;
   const ranks = report.ranks.filter((rank) => rank.job === job);
   const culprits = culpritsOf(report, job);
-  if (!step) {
-    return [
-      section(
-        "The step",
-        hint("No kernel or collective has a measured time, so there are no steps to show."),
-      ),
-    ];
-  }
   /** @param {import("./address.js").Options} options */
   const timelineAt = (options) =>
     capture === null ? undefined : addressOf(capture, "timeline", { job, ...options });
   const heat = heat_maps.find((map) => map.job === job);
   const measure = measureOf(report.findings.find((finding) => finding.job === job));
+  const standingOut = heat && destination("heat", heatMap(heat, measure, culprits, timelineAt));
+  if (!step) {
+    const lack =
+      "No kernel has a measured time, so a step cannot be divided into compute, communication and idle time.";
+    return [section("The step", hint(lack)), standingOut];
+  }
   return [
     wholeStep(summary, step, report.findings),
     destination("ranks", section("Each rank's mean step", rankColumns(ranks, culprits, timelineAt))),
-    heat && destination("heat", heatMap(heat, measure, culprits, timelineAt)),
+    standingOut,
     summary.steps.length > 1 &&
       section("Step time over the capture", stepsOverTime(summary.steps, timelineAt)),
     section("Ranks", rankTable(ranks, culprits, timelineAt)),

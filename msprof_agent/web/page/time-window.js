@@ -21,10 +21,8 @@ export class TimeWindow {
   constructor(outline) {
     this.#origin = BigInt(outline.origin_ns);
     this.#duration = outline.duration_ns;
-    /** Whether the address said what to show. */
-    this.wasGiven = [option("from"), option("to")].every((time) => /^-?\d{1,19}$/.test(time));
     this.showAll();
-    if (this.wasGiven) {
+    if ([option("from"), option("to")].every((time) => /^-?\d{1,19}$/.test(time))) {
       const start = Number(BigInt(option("from")) - this.#origin);
       this.#set(start, Number(BigInt(option("to")) - this.#origin) - start);
     }

@@ -20,23 +20,18 @@ const THIN_ROW_PX = 14;
 
 /**
  * Returns the rows from top to bottom. The ranks that the address marks come first, at their full height.
- * @param {object} facts
- * @param {Api.Outline} facts.outline
- * @param {Api.Collective | undefined} facts.collective
- * @param {Set<number>} facts.culprits These are marked too, but stay in their places.
- * @param {Map<number, string[]>} facts.laneNames What is known of the lanes of unfolded ranks.
- * @param {number} facts.heightPx The room that there is without scrolling.
+ * @param {import("./timeline-data.js").TimelineData} data
+ * @param {number} heightPx The room that there is without scrolling.
  * @returns {Row[]}
  */
-export function layOut({ outline, collective, culprits, laneNames, heightPx }) {
+export function layOut({ outline, collective, laneNames, culprits = new Set() }, heightPx) {
   const captured = new Map(outline.ranks.map((found) => [found.rank, found]));
   const marked = numbersOption("mark");
   const unfolded = numbersOption("unfold");
   const prominent = new Set([...marked, ...numbersOption("top")]);
+  const inOrder = [...captured.keys(), ...culprits].sort((a, b) => a - b);
   const members = option("rows") === "members" ? (collective?.members ?? []).map(({ rank }) => rank) : [];
-  const ranks = [
-    ...new Set([...prominent, ...members.filter((rank) => captured.has(rank)), ...captured.keys()]),
-  ];
+  const ranks = [...new Set([...prominent, ...members.filter((rank) => captured.has(rank)), ...inOrder])];
   const room = (heightPx - prominent.size * FULL_ROW_PX) / Math.max(ranks.length - prominent.size, 1);
   let usualPx = Math.min(room, FULL_ROW_PX);
   if (option("rows") !== "fit" || room > THIN_ROW_PX) {

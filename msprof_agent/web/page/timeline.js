@@ -1,12 +1,10 @@
-/** The timeline of one job: it keeps the window and the rows, and asks for the picture that they need. */
+/** The timeline of one job: it keeps the window and the rows, draws them, and answers the pointer. */
 
 import { numbersOption, option, remember } from "./address.js";
-import { pathOf } from "./capture.js";
 import { box, button, element, fill } from "./dom.js";
-import { culpritsOf } from "./findings.js";
 import { foldNumbers } from "./format.js";
-import { PATIENT_SECONDS } from "./scope.js";
 import { TimeWindow } from "./time-window.js";
+import { TimelineData } from "./timeline-data.js";
 import { listen } from "./timeline-input.js";
 import { collectiveCaption, rowLabels, spanDetails } from "./timeline-labels.js";
 import { paintRows, paintRuler } from "./timeline-paint.js";
@@ -25,9 +23,7 @@ const REACH_PX = 2;
 const SETTLE_MS = 150;
 
 export class Timeline {
-  #name;
-  #scope;
-  #outline;
+  #data;
   #time;
   #canvas = element("canvas", { role: "img", ariaLabel: "Each rank's kernels and communication over time" });
   #ruler = element("canvas", { role: "img", ariaLabel: "Times and steps" });
@@ -37,19 +33,6 @@ export class Timeline {
   #caption = element("p", { id: "collective" });
   /** @type {Row[]} */
   #rows = [];
-  /** @type {Map<number, string[]>} */
-  #laneNames = new Map();
-  /** @type {Api.Picture | undefined} */
-  #picture;
-  #picturePath = "";
-  /** @type {Api.StepSpan[]} */
-  #steps = [];
-  /** @type {Set<number>} */
-  #culprits = new Set();
-  /** @type {Api.Collective | undefined} */
-  #collective;
-  #lookForPicture;
-  #lookForCollective;
   #settling = 0;
 
   /**
@@ -58,36 +41,21 @@ export class Timeline {
    * @param {Api.Outline} outline
    */
   constructor(name, scope, outline) {
-    this.#name = name;
-    this.#scope = scope;
-    this.#outline = outline;
     this.#time = new TimeWindow(outline);
-    const states = { picture: box(""), collective: box(""), landmarks: box("") };
+    this.#data = new TimelineData({
+      name,
+      scope,
+      outline,
+      view: () => this.#view(),
+      onNews: () => this.arrange(),
+    });
     const stage = box(
       "stage",
       box("ruler", this.#ruler),
       this.#scroller,
       box("waiting", "Loading the spans…"),
     );
-    this.element = element("div", { id: "timeline" }, Object.values(states), this.#caption, stage);
-    this.#lookForPicture = scope.repeat({
-      what: "the spans",
-      revision: () => this.#wantedPath(),
-      refresh: () => this.#loadPicture(),
-      state: states.picture,
-    });
-    this.#lookForCollective = scope.repeat({
-      what: "the collective",
-      revision: () => this.#collectivePath(),
-      refresh: () => this.#loadCollective(),
-      state: states.collective,
-    });
-    scope.repeat({
-      what: "the steps and the findings",
-      revision: () => Number(Boolean(this.#picture)),
-      refresh: () => this.#loadLandmarks(),
-      state: states.landmarks,
-    });
+    this.element = element("div", { id: "timeline" }, this.#data.failures, this.#caption, stage);
     const { signal } = scope;
     const resizing = new ResizeObserver(() => this.arrange());
     resizing.observe(this.#scroller);
@@ -108,21 +76,16 @@ export class Timeline {
     movement(this.#time);
     hideTooltip();
     this.#paint();
-    const address = location.hash;
     clearTimeout(this.#settling);
-    this.#settling = setTimeout(() => address === location.hash && this.#time.remember(), SETTLE_MS);
+    this.#settling = setTimeout(() => this.#time.remember(), SETTLE_MS);
   }
 
-  /** Lays the rows out again, after the room or the address's choice of rows has changed. */
+  /** Lays the rows out again, after a change of the room, the data or the address. */
   arrange() {
+    this.#data.catchUp();
+    this.#showCollective();
     const heightPx = this.#scroller.clientHeight;
-    this.#rows = layOut({
-      outline: this.#outline,
-      collective: this.#collective,
-      culprits: this.#culprits,
-      laneNames: this.#laneNames,
-      heightPx,
-    });
+    this.#rows = layOut(this.#data, heightPx);
     this.#track.style.height = `${Math.max(Math.floor(this.#rows.at(-1)?.bottom ?? 0), heightPx)}px`;
     this.#canvas.style.height = `${heightPx}px`;
     this.#ruler.style.width = `${this.#canvas.clientWidth}px`;
@@ -134,7 +97,7 @@ export class Timeline {
     const { row, span, label } = this.#at(event);
     this.#canvas.classList.toggle("leads-on", typeof span?.seq === "number");
     if (row && span && label) {
-      showTooltip(event, spanDetails(row.rank, span, label, this.#outline));
+      showTooltip(event, spanDetails(row.rank, span, label, this.#data.outline));
     } else if (row?.captured) {
       showTooltip(event, details(`rank ${row.rank} on ${row.captured.node}`, "Double-click to zoom in."));
     } else {
@@ -149,16 +112,15 @@ export class Timeline {
   choose(event) {
     const { row, span, label } = this.#at(event);
     if (row && label?.group_id && span) {
-      this.#time.wasGiven = true;
       this.#time.remember();
       remember({ group: label.group_id, seq: span.seq, op: label.name, rank: row.rank });
-      this.#lookForCollective();
+      this.arrange();
     }
   }
 
   letGo() {
     remember({ group: null, seq: null, op: null, rank: null });
-    this.#lookForCollective();
+    this.arrange();
   }
 
   /**
@@ -187,24 +149,42 @@ export class Timeline {
   #showRows() {
     fill(
       this.#labels,
-      rowLabels(this.#rowsNearView(), this.#collective, (rank) => this.#toggle(rank)),
+      rowLabels(this.#rowsNearView(), this.#data.collective, (rank) => this.#toggle(rank)),
     );
     this.#paint();
   }
 
+  /** The window goes to the collective, unless the address has said what to show. */
+  #showCollective() {
+    const { collective, outline, awaitsCollective } = this.#data;
+    if (!collective) {
+      fill(this.#caption, awaitsCollective && "Finding the collective's members…");
+      return;
+    }
+    const frame = () => this.change((time) => time.frame(collective.start_ns, collective.end_ns));
+    const buttons = [button("Zoom to it", frame, "plain"), button("Let go", () => this.letGo(), "plain")];
+    fill(this.#caption, collectiveCaption(collective, outline), buttons);
+    if (!option("from")) {
+      this.#time.frame(collective.start_ns, collective.end_ns);
+      this.#time.remember();
+    }
+  }
+
   #paint() {
-    const steps = this.#steps;
+    const { steps, picture, collective, culprits, isSharp } = this.#data;
+    const { scrollTop } = this.#scroller;
     paintRuler(this.#ruler, this.#time, steps);
     paintRows(this.#canvas, {
       time: this.#time,
       rows: this.#rowsNearView(),
-      scrollTop: this.#scroller.scrollTop,
+      scrollTop,
       steps,
-      picture: this.#picture,
-      collective: this.#collective,
+      picture,
+      collective,
     });
-    this.element.ariaBusy = String(!this.#picture || this.#picturePath !== this.#wantedPath());
-    this.#lookForPicture();
+    this.element.ariaBusy = String(!isSharp);
+    this.element.classList.toggle("judged", Boolean(culprits));
+    this.#data.catchUp();
   }
 
   #rowsNearView() {
@@ -213,90 +193,21 @@ export class Timeline {
     return this.#rows.filter((row) => row.bottom > top && row.top < bottom);
   }
 
-  /** Returns the path of the picture that the view needs now, or the empty string before it has a size. */
-  #wantedPath() {
+  /** Returns what the picture must hold, or nothing while the view has no size. */
+  #view() {
     const rows = this.#rowsNearView().filter((row) => row.captured);
     const columnPx = rows.length > MOST_SHARP_ROWS ? 2 : 1;
     const columns = Math.min(Math.floor(this.#canvas.clientWidth / columnPx), MOST_COLUMNS);
     if (columns === 0 || this.#rows.length === 0) {
-      return "";
+      return undefined;
     }
-    return this.#pathOf("picture", {
+    return {
       start_ns: this.#time.start,
       end_ns: this.#time.end,
       columns,
       ranks: foldNumbers(rows.map((row) => row.rank)),
       unfolded: foldNumbers(rows.filter((row) => row.lanes).map((row) => row.rank)),
-    });
-  }
-
-  async #loadPicture() {
-    const path = this.#wantedPath();
-    if (!path) {
-      return;
-    }
-    /** @type {Api.Picture} */
-    const picture = await this.#scope.ask({ path, seconds: PATIENT_SECONDS });
-    this.#picture = picture;
-    this.#picturePath = path;
-    for (const { rank, details } of picture.ranks.filter(({ details }) => details.length > 0)) {
-      const names = details.map((lane) => lane.name);
-      this.#laneNames.set(rank, names);
-    }
-    this.arrange();
-  }
-
-  #collectivePath() {
-    const options = { group: option("group"), seq: option("seq"), op: option("op"), rank: option("rank") };
-    return options.group && this.#pathOf("collective", options);
-  }
-
-  /**
-   * @param {string} part
-   * @param {import("./address.js").Options} [options]
-   */
-  #pathOf(part, options) {
-    const { job, version, origin_ns } = this.#outline;
-    return pathOf(this.#name, `/timeline/${part}`, { job, version, origin_ns, ...options });
-  }
-
-  /** Finding the steps and the culprits may take long, so it waits until the first picture is there. */
-  async #loadLandmarks() {
-    if (this.#picture) {
-      this.#steps = await this.#scope.ask({ path: this.#pathOf("steps"), seconds: PATIENT_SECONDS });
-      this.#paint();
-      /** @type {Api.Analysis} */
-      const { report } = await this.#scope.ask({
-        path: pathOf(this.#name, "/analysis"),
-        seconds: PATIENT_SECONDS,
-      });
-      this.#culprits = culpritsOf(report, this.#outline.job);
-      this.element.dataset.landmarks = "shown";
-      this.arrange();
-    }
-  }
-
-  async #loadCollective() {
-    const path = this.#collectivePath();
-    this.#collective = undefined;
-    fill(this.#caption, path && "Finding the collective's members…");
-    if (path) {
-      /** @type {Api.Collective} */
-      const collective = await this.#scope
-        .ask({ path, seconds: PATIENT_SECONDS })
-        .finally(() => fill(this.#caption));
-      if (path !== this.#collectivePath()) {
-        return;
-      }
-      this.#collective = collective;
-      const frame = () => this.change((time) => time.frame(collective.start_ns, collective.end_ns));
-      const buttons = [button("Zoom to it", frame, "plain"), button("Let go", () => this.letGo(), "plain")];
-      fill(this.#caption, collectiveCaption(collective, this.#outline), buttons);
-      if (!this.#time.wasGiven) {
-        frame();
-      }
-    }
-    this.arrange();
+    };
   }
 
   /**
@@ -306,7 +217,7 @@ export class Timeline {
   #at({ offsetX, offsetY }) {
     const y = offsetY + this.#scroller.scrollTop;
     const row = this.#rows.find(({ top, bottom }) => top <= y && y < bottom);
-    const picture = this.#picture?.ranks.find(({ rank }) => rank === row?.rank);
+    const picture = this.#data.picture?.ranks.find(({ rank }) => rank === row?.rank);
     const bands = row && picture ? bandsOf(row, picture) : [];
     const spans = bands
       .filter(({ top, height }) => top <= y && y < top + height)
@@ -317,6 +228,6 @@ export class Timeline {
     const within = (reach) =>
       spans.findLast((span) => span.start_ns - reach <= moment && moment <= span.end_ns + reach);
     const span = within(0) ?? within(REACH_PX * pixelNs);
-    return { row, span, label: span && this.#picture?.labels[span.label] };
+    return { row, span, label: span && this.#data.picture?.labels[span.label] };
   }
 }

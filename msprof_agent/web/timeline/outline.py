@@ -6,23 +6,24 @@ import msgspec
 
 from msprof_agent.job.catalog import JobInfo, select_jobs
 from msprof_agent.job.tables import CaptureTables
+from msprof_agent.model.runs import Capability
 from msprof_agent.text import fold_numbers
 from msprof_agent.web.job_names import job_names
 
 OPEN_TAIL_NS = 10_000_000
 """This much is shown of a collective that never ended."""
 
-_EXTENTS = f"""
-    SELECT rank, min(start_ns - clock_offset_ns) AS start_ns,
-           max(coalesce(end_ns, start_ns) - clock_offset_ns) AS end_ns,
-           bool_or(kind = 'kernel') AS has_kernels
-    FROM stored_tasks JOIN ranks USING (run_id, device_id)
-    WHERE job = $1 AND start_ns IS NOT NULL GROUP BY rank
-    UNION ALL
-    SELECT rank, min(start_ns - clock_offset_ns),
-           max(coalesce(end_ns, start_ns + {OPEN_TAIL_NS}) - clock_offset_ns), false
-    FROM stored_rank_ops JOIN members USING (member)
-    WHERE job = $1 AND start_ns IS NOT NULL GROUP BY rank"""
+# Tasks are summed up by run before they are joined, which is much quicker than joining each.
+_EXTENT = f"""
+    SELECT min(start_ns - clock_offset_ns), max(end_ns - clock_offset_ns) FROM (
+        SELECT start_ns, end_ns, clock_offset_ns, job
+        FROM (SELECT run_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns
+              FROM stored_tasks GROUP BY run_id)
+        JOIN ranks USING (run_id)
+        UNION ALL
+        SELECT start_ns, coalesce(end_ns, start_ns + {OPEN_TAIL_NS}), clock_offset_ns, job
+        FROM stored_rank_ops JOIN members USING (member)
+    ) WHERE job = ?"""
 
 _STEPS = """
     SELECT step, min(start_ns) - $2 AS start_ns, min(end_ns) - $2 AS end_ns
@@ -72,17 +73,16 @@ def outline_of(tables: CaptureTables, job_name: str | None) -> Outline:
     if not names:
         return Outline(job="", jobs=[], version="", origin_ns="0", duration_ns=0, ranks=[], groups={})
     [job] = select_jobs(tables, job_name or names[0])
-    extents = tables.rows(_EXTENTS, job.name)
-    origin = min((extent["start_ns"] for extent in extents), default=0)
-    with_kernels = {extent["rank"] for extent in extents if extent["has_kernels"]}
+    [(start, end)] = tables.execute(_EXTENT, job.name).fetchall()
+    origin = start or 0
     return Outline(
         job=job.name,
         jobs=names,
         version=hashlib.sha256(msgspec.json.encode(tables.files)).hexdigest()[:16],
         origin_ns=str(origin),
-        duration_ns=max((extent["end_ns"] for extent in extents), default=0) - origin,
+        duration_ns=max((end or 0) - origin, 0),
         ranks=[
-            OutlineRank(rank, worker.node, worker.device, rank in with_kernels)
+            OutlineRank(rank, worker.node, worker.device, Capability.KERNELS in worker.run.provides)
             for rank, worker in job.workers.items()
         ],
         groups=_group_names(tables, job),

@@ -15,7 +15,7 @@ from msprof_agent.job.tables import CaptureTables
 from msprof_agent.store.database import name_sql
 from msprof_agent.web.timeline.lanes import SortedSpans, SpanKind, reach_and_busy
 
-RANKS_IN_A_BLOCK = 32
+RANKS_IN_A_BLOCK = 64
 NEVER_ENDED_NS = 2**52
 """Stands for the end of a span that has none. It is 52 days from the origin, and exact in JavaScript."""
 DEEPEST_CALL = 8
@@ -28,23 +28,25 @@ COMMUNICATION = "communication"
 # `section` and `number` put a rank's lanes in order.
 _CHOSEN = "job = $job AND rank BETWEEN $first AND $last AND start_ns IS NOT NULL"
 _ALIGNED = "start_ns - clock_offset_ns AS start_ns, end_ns - clock_offset_ns AS end_ns"
-_NAME = f"{name_sql('name_hash', 'n')} AS name"
-_NAMES = "LEFT JOIN names n ON n.hash = name_hash"
+# The runs are chosen first, since the other tasks then need not be read at all.
+_TASKS = """
+    FROM (FROM stored_tasks WHERE run_id IN (SELECT run_id FROM ranks WHERE rank BETWEEN $first AND $last))
+    JOIN ranks USING (run_id, device_id)"""
 _OPERATION = "start_ns, end_ns, op_name AS name, 'collective' AS kind, group_id, seq, peer_rank, bytes"
 
 _BLOCK_SOURCES = f"""
-    SELECT rank, 0 AS section, 0 AS number, '{COMPUTE}' AS lane, {_ALIGNED}, {_NAME}, 'kernel' AS kind,
+    SELECT rank, 0 AS section, 0 AS number, '{COMPUTE}' AS lane, {_ALIGNED}, name_hash, 'kernel' AS kind,
            NULL::VARCHAR AS link
-    FROM stored_tasks JOIN ranks USING (run_id, device_id) {_NAMES} WHERE {_CHOSEN} AND kind = 'kernel'
+    {_TASKS} WHERE {_CHOSEN} AND kind = 'kernel'
     UNION ALL BY NAME
     SELECT rank, 1 AS section, 0 AS number, '{COMMUNICATION}' AS lane, {_OPERATION}
     FROM aligned_ops WHERE {_CHOSEN}"""
 
 _HOST_CALLS = f"""
-    SELECT rank, thread_id, {_ALIGNED}, {_NAME}
-    FROM stored_host_ops JOIN ranks USING (run_id) {_NAMES} WHERE {_CHOSEN} AND end_ns > start_ns
-    UNION ALL
-    SELECT rank, thread_id, {_ALIGNED}, coalesce(item, name)
+    SELECT rank, thread_id, {_ALIGNED}, name_hash
+    FROM stored_host_ops JOIN ranks USING (run_id) WHERE {_CHOSEN} AND end_ns > start_ns
+    UNION ALL BY NAME
+    SELECT rank, thread_id, {_ALIGNED}, coalesce(item, name) AS name
     FROM api_calls JOIN ranks USING (node, run) WHERE {_CHOSEN} AND end_ns > start_ns"""
 
 # A call's depth is the number of calls that are open once it has begun.
@@ -57,33 +59,34 @@ _NESTED_HOST_CALLS = f"""
     QUALIFY change = 1 AND depth <= {DEEPEST_CALL}"""
 
 _UNFOLDED_SOURCES = f"""
-    SELECT rank, 0 AS section, stream_id AS number, concat('stream ', stream_id) AS lane, {_ALIGNED}, {_NAME},
-           CASE WHEN kind IN ('kernel', 'wait') THEN kind::VARCHAR ELSE 'other' END AS kind
-    FROM stored_tasks JOIN ranks USING (run_id, device_id) {_NAMES} WHERE {_CHOSEN} AND NOT is_hccl
+    SELECT rank, 0 AS section, stream_id AS number, concat('stream ', stream_id) AS lane,
+           {_ALIGNED}, name_hash, if(kind IN ('kernel', 'wait'), kind::VARCHAR, 'other') AS kind
+    {_TASKS} WHERE {_CHOSEN} AND NOT is_hccl
     UNION ALL BY NAME
     SELECT rank, 1 AS section, dense_rank() OVER (ORDER BY member) AS number,
            concat_ws(' ', role, if(p2p, 'sends', 'collectives')) AS lane, {_OPERATION}
     FROM aligned_ops LEFT JOIN (SELECT job, group_id, role FROM groups) USING (job, group_id) WHERE {_CHOSEN}
     UNION ALL BY NAME
-    SELECT rank, 2 AS section, plane_id AS number, concat('plane ', plane_id) AS lane, {_ALIGNED}, {_NAME},
+    SELECT rank, 2 AS section, plane_id AS number, concat('plane ', plane_id) AS lane, {_ALIGNED}, name_hash,
            coalesce(counts_as::VARCHAR, 'other') AS kind, group_id, peer_rank, bytes, link::VARCHAR AS link
-    FROM stored_rank_tasks JOIN members USING (member) {_NAMES}
+    FROM stored_rank_tasks JOIN members USING (member)
     LEFT JOIN (SELECT job, group_hash, place AS peer, rank AS peer_rank FROM places)
         USING (job, group_hash, peer)
     WHERE {_CHOSEN}
     UNION ALL BY NAME
     SELECT rank, 3 AS section, dense_rank() OVER (ORDER BY thread_id, depth) AS number,
            if(depth = 1, concat('thread ', thread_id), concat('↳ depth ', depth)) AS lane,
-           start_ns, end_ns, name, 'host' AS kind
+           start_ns, end_ns, name, name_hash, 'host' AS kind
     FROM ({_NESTED_HOST_CALLS})"""
 
-_LABEL_COLUMNS = "name, kind, is_open, group_id, peer_rank, bytes, link"
+_FACTS = "kind, is_open, group_id, peer_rank, bytes, link"
 _KEEP_SPANS = f"""
     CREATE OR REPLACE TEMPORARY TABLE spans AS
-    SELECT *, hash({_LABEL_COLUMNS}) AS label_hash
-    FROM (SELECT * REPLACE (coalesce(name, 'unnamed') AS name), end_ns IS NULL AS is_open
-          FROM ({{sources}}))"""
-_LABELS = f"SELECT DISTINCT ON (label_hash) label_hash, {_LABEL_COLUMNS} FROM spans ORDER BY label_hash"
+    SELECT *, end_ns IS NULL AS is_open, hash(name, name_hash, {_FACTS}) AS label_hash FROM ({{sources}})"""
+_LABELS = f"""
+    SELECT label_hash, coalesce(s.name, {name_sql("name_hash", "n")}, 'unnamed') AS name, {_FACTS}
+    FROM (SELECT DISTINCT ON (label_hash) label_hash, name, name_hash, {_FACTS} FROM spans) s
+    LEFT JOIN names n ON n.hash = name_hash ORDER BY label_hash"""
 _LANES = """
     SELECT rank, any_value(lane) AS name, mode(kind) AS kind, count(*) AS size
     FROM spans GROUP BY rank, section, number ORDER BY rank, section, number"""
