@@ -49,16 +49,20 @@ _HANDSHAKES = f"""
         FROM ({_LARGE}) large JOIN members USING (member) WHERE shakes_hands
     ), first_sends AS (
         SELECT pair_id, place AS peer, min(began_ns) AS sent_ns FROM sends GROUP BY ALL
-    ), entries AS (
+    ), entries AS MATERIALIZED (
         SELECT first_pair_id + shift + own_seq AS pair_id, place AS peer,
-               start_ns - clock_offset_ns AS entry_ns, max(entry_ns) OVER (PARTITION BY pair_id) AS last_ns
+               start_ns - clock_offset_ns AS entry_ns
         FROM stored_rank_ops JOIN members USING (member)
-        WHERE start_ns IS NOT NULL AND first_pair_id + shift + own_seq IN (SELECT pair_id FROM sends)
+        WHERE start_ns IS NOT NULL
+          AND first_pair_id IN (SELECT first_pair_id FROM members SEMI JOIN sends USING (member))
+    ), last_entries AS (
+        SELECT pair_id, max(entry_ns) AS last_ns FROM entries GROUP BY ALL
     )
     SELECT sends.* EXCLUDE (pair_id, place),
            greatest(if(sent_ns < began_ns + transit_ns, sent_ns, entry_ns) - began_ns, 0) AS early_ns,
            coalesce(last_ns - began_ns, 0) AS until_last_ns
-    FROM sends JOIN entries USING (pair_id, peer) LEFT JOIN first_sends USING (pair_id, peer)"""
+    FROM sends LEFT JOIN entries USING (pair_id, peer) LEFT JOIN first_sends USING (pair_id, peer)
+    LEFT JOIN last_entries USING (pair_id) WHERE entry_ns IS NOT NULL"""
 
 _SAMPLES = f"""
     SELECT *, early_ns < {_CLEAN_SHARE} * transit_ns AS clean,

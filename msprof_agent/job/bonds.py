@@ -87,8 +87,10 @@ def _is_refused(trial: Trial) -> bool:
 
 
 def _try_anchors(track: Track, anchors: list[Track], fitter: Fitter) -> list[Trial]:
-    obvious = [Trial(track, anchor, fit) for anchor in anchors if (fit := fitter.obvious_fit(track, anchor))]
-    return obvious or [Trial(track, anchor, fitter.fit(track, anchor)) for anchor in anchors]
+    """Fit a track against rival anchors. An obvious fit saves the search against all the others."""
+    if len(anchors) > 1:
+        anchors = [anchor for anchor in anchors if fitter.obvious_fit(track, anchor)] or anchors
+    return [Trial(track, anchor, fitter.fit(track, anchor)) for anchor in anchors]
 
 
 def mutual_choices(trials: list[Trial]) -> list[Trial]:
