@@ -65,30 +65,30 @@ def record(counts, function=40, subtask_word=0, core_word=0, cycles=CYCLES):
             "ArithmeticUtilization",
             "0x49,0x4a,0x4b,0x4c,0x4d,0x4e,0x4f",
             [CYCLES // 2, 1, 0, CYCLES // 4, CYCLES // 4],
-            {"mac_fp16_ratio": 0.5, "vec_fp16_ratio": 0.5, "cube_fops": CYCLES * 4096 + 16384},
+            {"aic_mac_fp16_ratio": 0.5, "aiv_vec_fp16_ratio": 0.5, "aic_cube_fops": CYCLES * 4096 + 16384},
         ),
-        ("ResourceConflictRatio", "0x64,0x65,0x66", [0, CYCLES // 10], {"vec_bank_cflt_ratio": 0.1}),
-        ("Memory", "0x15,0x16,0x31,0x32,0xf,0x10,0x12,0x13", [2**23], {"ub_read_bw(GB/s)": 1000}),
-        ("MemoryL0", "0x1b,0x1c,0x21,0x22,0x27,0x28,0x29,0x2a", [2**21], {"l0a_read_bw(GB/s)": 1000}),
+        ("ResourceConflictRatio", "0x64,0x65,0x66", [0, CYCLES // 10], {"aiv_vec_bank_cflt_ratio": 0.1}),
+        ("Memory", "0x15,0x16,0x31,0x32,0xf,0x10,0x12,0x13", [2**23], {"aiv_ub_read_bw(GB/s)": 1000}),
+        ("MemoryL0", "0x1b,0x1c,0x21,0x22,0x27,0x28,0x29,0x2a", [2**21], {"aic_l0a_read_bw(GB/s)": 1000}),
         (
             "MemoryUB",
             "0x10,0x13,0x37,0x38,0x3d,0x3e,0x43,0x44",
             [0, 0, 2**26],
-            {"ub_read_bw_scalar(GB/s)": 1000},
+            {"aiv_ub_read_bw_scalar(GB/s)": 1000},
         ),
-        ("L2Cache", "0x500,0x502,0x504,0x506,0x508,0x50a", [7, 9], {"write_cache_miss_allocate": 9}),
+        ("L2Cache", "0x500,0x502,0x504,0x506,0x508,0x50a", [7, 9], {"aic_write_cache_miss_allocate": 9}),
         (
             "MemoryAccess",
             "0x32,0x3d,0x3e,0x206,0x20c,0x50c,0x50d,0x50e",
             [48, 0, 0, 8, 0, 0, 8, 8],
-            {"GM_to_L1_datas(KB)": 10, "read_main_memory_datas(KB)": 2, "L0C_to_GM_datas(KB)": 0},
+            {"aic_GM_to_L1_datas(KB)": 10, "aic_read_main_memory_datas(KB)": 2, "aic_L0C_to_GM_datas(KB)": 0},
         ),
-        ("Custom:0x49,0x8", "0x49,0x8", [3, 4], {"r49": 3, "r8": 4}),
+        ("Custom:0x49,0x8", "0x49,0x8", [3, 4], {"aic_r49": 3, "aiv_r8": 4}),
     ],
 )
 def test_each_other_set(run, metric_set, events, counts, values):
-    ours = counted(run, metric_set, events, record(counts))
-    assert {name: ours[f"aic_{name}"] for name in values} == pytest.approx(values)
+    ours = counted(run, metric_set, events, record(counts), record(counts, core_word=1 << 13))
+    assert {name: ours[name] for name in values} == pytest.approx(values)
 
 
 def test_a_kernel_on_both_kinds_of_core_adds_up_the_blocks_of_those_that_follow(run):

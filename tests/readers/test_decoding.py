@@ -27,13 +27,14 @@ from msprof_agent.simulate.run import simulate
 from tests.support.cluster import plant, tree
 from tests.support.stores import Imported, finished_run, hccl_records, simulated, steps
 
-FORMATS = st.sampled_from(["today", "2021"])
+FORMATS = st.sampled_from(["host", "2021", "expanded+graph+aicpu", "950+aiv+solo", "graph+mc2"])
 
 
 @cache
 def one_run(format, steps=2):
     with tempfile.TemporaryDirectory() as folder:
-        simulate(Job(devices=2, steps=steps, layers=2, format=format), Path(folder))
+        recording = {"format": format} if format == "2021" else {"mode": format}
+        simulate(Job(devices=2, steps=steps, layers=2, layer_ns=20_000_000, **recording), Path(folder))
         return tree(min(Path(folder, "node0").iterdir()))
 
 
@@ -143,8 +144,9 @@ def test_a_record_between_garbage_and_a_last_few_bytes_counts_however_the_end_is
     assert in_two_reads == framer.grammar.scan(data, final=True).records == 1
 
 
-def test_a_long_run_joined_in_windows_gives_the_rows_of_one_joined_whole(monkeypatch):
-    files = one_run("today", steps=400)
+@pytest.mark.parametrize("mode", ["host", "expanded+graph+aicpu"])
+def test_a_long_run_joined_in_windows_gives_the_rows_of_one_joined_whole(monkeypatch, mode):
+    files = one_run(mode, steps=100)
     whole = decoded(files)
     monkeypatch.setattr(run, "WINDOW_ROWS", 500)
     monkeypatch.setattr(stream, "CHUNK_BYTES", 8000)

@@ -1,6 +1,7 @@
 """A sample of each of today's modes, against what Huawei's parser made of the same bytes."""
 
 import csv
+import shutil
 from collections import Counter
 from decimal import Decimal
 
@@ -16,6 +17,7 @@ MODES = ["expanded", "solo", "aicpu", "aiv", "graph", "mc2", "950"]
 WITHIN_NS = 25
 WALL_CLOCK_NS = 1_759_900_000_000_000_000
 """What the samples add to a monotonic time."""
+LEVEL1_STREAMS = ("*.hccl_info.*", "*node_basic_info*", "aicpu.data*")
 NO_PEER = "4294967295"
 
 
@@ -63,6 +65,23 @@ def test_each_collective_has_huaweis_window(sample, mode, rank):
     ours = sample(mode).rows(f"SELECT * FROM collectives WHERE rank = {rank} ORDER BY seq")
     assert_same_spans(ours, sorted(theirs))
     assert [row["seq"] for row in ours] == list(range(len(theirs)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "lacking"),
+    [
+        *((mode, LEVEL1_STREAMS) for mode in ("expanded", "solo", "aicpu", "aiv", "graph", "950")),
+        ("graph", ("unaging.api_event*", "*_dic*", "end_info*")),
+    ],
+)
+def test_the_windows_are_the_same_at_level0_and_before_a_graphs_launches_are_written(
+    sample, tmp_path, mode, lacking
+):
+    shutil.copytree(
+        shared(f"data/modes/{mode}/runs"), tmp_path / "prof", ignore=shutil.ignore_patterns(*lacking)
+    )
+    windows = "SELECT group_id, seq, rank, start_ns, end_ns FROM collectives ORDER BY ALL"
+    assert Imported(tmp_path, tmp_path / "prof").rows(windows) == sample(mode).rows(windows)
 
 
 @pytest.mark.parametrize("mode", MODES)

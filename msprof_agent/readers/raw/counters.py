@@ -39,13 +39,19 @@ class CoreType:
     count_key: str
     counts_vector_records: bool | None
     """Whether its records are the vector cores', or None if all records are its own."""
-    unused_pipes: tuple[str, ...] = ()
-    """Pipes that a set names and this core does not have."""
+    lacks: str
+    """A pattern for the metrics of units that it does not have, which Huawei's summary leaves out."""
 
 
-_ONLY_CORE = CoreType("", "aicore_time(us)", "ai_core", "ai_core_num", None)
-_CUBE_CORE = CoreType("aic_", "aicore_time(us)", "ai_core", "ai_core_num", False)
-_VECTOR_CORE = CoreType("aiv_", "aiv_time(us)", "aiv", "aiv_num", True, ("mac", "mte1"))
+_ONLY_CORE = CoreType(
+    "", "aicore_time(us)", "ai_core", "ai_core_num", None, r"l2_|vec_(?!exe)|(ub_\w+|l0c_write)_bw\("
+)
+_CUBE_CORE = CoreType(
+    "aic_", "aicore_time(us)", "ai_core", "ai_core_num", False, r"vec|l2_|ub_\w+_bw(\(|_vector)|l0c_\w+_bw\("
+)
+_VECTOR_CORE = CoreType(
+    "aiv_", "aiv_time(us)", "aiv", "aiv_num", True, r"mac|mte1|cube_|l[12]_|l0[ab]_|l0c_\w+_cube"
+)
 
 
 class Counters:
@@ -90,7 +96,7 @@ class Counters:
             events = _events_in(str(sample.get(f"{core.settings}_profiling_events")))
             counted = dict(zip(events, sums["counts"].T, strict=False))
             for metric in metrics_of(str(sample.get(f"{core.settings}_metrics")), events):
-                if metric.name not in core.unused_pipes:
+                if not re.match(core.lacks, metric.name):
                     for name, values in _evaluate(metric, counted, sums["cycles"], time_us, nominal_mhz):
                         columns[core.prefix + name] = values
         return columns | _derived(columns, kernels, _core_count(chip, _CUBE_CORE) * nominal_mhz)
