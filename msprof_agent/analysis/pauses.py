@@ -65,6 +65,7 @@ def measure_pauses(work: JobWork) -> Array:
     excess = _beyond_usual(work, work.host)
     excess -= np.maximum(excess.min(axis=0), 0)
     long_enough = excess >= thresholds.STALL * np.median(work.compute + work.host)
+    long_enough &= excess > np.array([[rank.shortest_stop_ns] for rank in work.ranks])
     in_one_piece = _beyond_usual(work, work.longest_gap) >= _IN_ONE_PIECE * excess
     # A pause can be shorter than the wait for data, which is then the longest gap.
     in_one_piece |= np.median(work.longest_gap) >= excess

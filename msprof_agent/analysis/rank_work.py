@@ -6,9 +6,12 @@ from enum import Enum
 import numpy as np
 
 from msprof_agent.analysis import thresholds, waits
-from msprof_agent.arrays import NEVER, Array
+from msprof_agent.arrays import NEVER, NONE, Array, reduce_by
 from msprof_agent.job.intervals import Cover
 from msprof_agent.job.traces import Kernels, RankTrace, Spans, starting_within
+
+_HABIT = 0.9
+"""A host is taken to synchronize if it launches just as this share of its device's waits end."""
 
 
 class Basis(Enum):
@@ -61,6 +64,8 @@ class RankWork:
     longest_gap: Array
     late_launch_share: float
     """The share of the gaps between its kernels in which the next one had not been queued yet."""
+    shortest_stop_ns: float
+    """Idle time that is shorter than this can come from the host's usual pace, rather than from a stop."""
     kernels: KernelTimes
 
 
@@ -89,6 +94,7 @@ class RankReduction:
         if self._basis is Basis.SUMS:
             compute = self._steps.compute
             host = self._steps.idle
+        pace, synchronizes = _launch_pace(self._kernels, self.comm.end[awaited])
         work = RankWork(
             self._rank,
             self._basis,
@@ -97,7 +103,8 @@ class RankReduction:
             host,
             longest_gap,
             self._late_launch_share(),
-            self._kernel_times(graph, self.comm.end[awaited]),
+            0.0 if synchronizes else thresholds.STOP_LAUNCHES * float(np.median(pace)),
+            self._kernel_times(graph, pace),
         )
         return work, graph
 
@@ -125,7 +132,7 @@ class RankReduction:
         late = (kernels.launch[1:] > kernels.end[:-1]) & (kernels.launch[1:] < kernels.start[1:])
         return float(gaps[late].sum() / max(gaps.sum(), 1))
 
-    def _kernel_times(self, graph: waits.RankGraph, wait_ends: Array) -> KernelTimes:
+    def _kernel_times(self, graph: waits.RankGraph, launch_pace: Array) -> KernelTimes:
         kernels = self._kernels
         piece_starts = graph.start[1 : len(graph.busy)]
         return KernelTimes(
@@ -133,20 +140,27 @@ class RankReduction:
             duration=(kernels.end - kernels.start).astype(np.float32),
             step=waits.step_of(kernels.start, self._edges).astype(np.int32),
             piece=np.searchsorted(piece_starts, kernels.start, "right").astype(np.int32),
-            launch_pace=_launch_pace(kernels, wait_ends),
+            launch_pace=launch_pace,
         )
 
 
-def _launch_pace(kernels: Kernels, wait_ends: Array) -> Array:
-    """Return the time since the previous launch, less any long wait that the host sat out with its device."""
+def _launch_pace(kernels: Kernels, wait_ends: Array) -> tuple[Array, bool]:
+    """Return the host's time since the previous launch, and whether it sits out its device's waits.
+
+    A host that synchronizes launches just as a wait ends. One that merely lags does so only by chance.
+    The waits that it sits out are not its own time.
+    """
     pace = np.diff(kernels.launch, prepend=kernels.launch[:1])
     following = np.searchsorted(kernels.start, wait_ends - thresholds.SLACK_NS)
     inside = (following > 0) & (following < len(kernels))
-    following = following[inside]
+    # Several operations can end in one gap, and the last of them releases the kernel.
+    last_ends = reduce_by(np.maximum, following[inside], wait_ends[inside], len(kernels), NONE)
+    gap = kernels.start - np.append(kernels.start[:1], kernels.end[:-1])
+    waited = (last_ends != NONE) & (gap > thresholds.PROMPT_NS)
     lead = kernels.start - kernels.launch
-    gap = kernels.start[following] - kernels.end[following - 1]
-    prompt = kernels.start[following] - wait_ends[inside] <= thresholds.PROMPT_NS
-    just_queued = lead[following] <= lead.min(initial=NEVER) + thresholds.PROMPT_NS
-    sat_out = prompt & just_queued & (gap > 2 * thresholds.PROMPT_NS)
-    pace[following[sat_out]] -= gap[sat_out]
-    return np.asarray(np.maximum(pace, 0), np.float32)
+    just_queued = lead <= lead.min(initial=NEVER) + thresholds.SLACK_NS
+    sat_out = waited & just_queued & (kernels.start - last_ends <= thresholds.SLACK_NS)
+    synchronizes = bool(sat_out.sum() >= _HABIT * waited.sum())
+    if synchronizes:
+        pace[sat_out] -= gap[sat_out]
+    return np.maximum(pace, 0).astype(np.float32), synchronizes

@@ -23,6 +23,7 @@ _MOST_PEERS = 8
 _SPARED = 1 / 3
 """A kernel is spared if it shows less than this part of the rank's slowdown."""
 _MOST_IDLE_GROWTH = 4.0
+"""Mending a slow device gives it at most this many times its idle time, since a tiny one scales badly."""
 
 
 @dataclass(frozen=True)
@@ -235,5 +236,6 @@ def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) 
     usual = np.median([by_slot(peer) for peer in peers], axis=0)
     by_pace = (own - usual)[own > (1 + thresholds.HOST_SPREAD) * usual].sum()
     # The peers may spend as long between two launches waiting for their devices as this rank for its data.
-    by_long_gaps = (work.longest_gap[row] - np.median(work.longest_gap[peers], axis=0))[steps].sum()
+    stops = work.longest_gap[row] > work.ranks[row].shortest_stop_ns
+    by_long_gaps = (work.longest_gap[row] - np.median(work.longest_gap[peers], axis=0))[steps & stops].sum()
     return float(max(by_pace, by_long_gaps))

@@ -40,6 +40,8 @@ FREQUENCY_FALL = 0.03
 """A mean frequency this much below that of the peers is throttling, whichever kernels it lengthens."""
 LAUNCH_BOUND = 0.5
 """A device waits for launches if this share of its gaps ends with one that came late."""
+STOP_LAUNCHES = 3
+"""A gap as long as this many launches is a stop of the host, and no longer a matter of its pace."""
 LEAST_RANK_COST = 0.005
 """A rank that costs the job less than this share held nobody up, and is not named."""
 
