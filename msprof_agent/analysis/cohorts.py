@@ -11,7 +11,7 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.rank_work import Basis, RankWork
-from msprof_agent.arrays import Array, ordinals
+from msprof_agent.arrays import Array, ordinals, starts_of
 
 SIGMA_PER_MEAN_DEVIATION = 1.25
 SIGMA_PER_MEDIAN_DEVIATION = 1.48
@@ -95,9 +95,15 @@ def _sample(by_member: Array) -> Array:
     return by_member[:: len(by_member) // _MOST_SAMPLED | 1]
 
 
+def _distinct(values: Array) -> Array:
+    """Return the distinct values in order. For 64-bit hashes this is several times as fast as `np.unique`."""
+    values = np.sort(values)
+    return np.asarray(values[starts_of(values)])
+
+
 def _by_slot(members: list[RankWork], optimizer: Array) -> tuple[KernelGrid, list[Array]]:
     steps = len(members[0].compute)
-    operators = np.unique(np.concatenate([np.unique(work.kernels.operator) for work in members]))
+    operators = _distinct(np.concatenate([_distinct(work.kernels.operator) for work in members]))
     codes = [np.searchsorted(operators, work.kernels.operator).astype(np.int32) for work in members]
     most_calls = np.zeros(len(operators), np.int64)
     fewest_calls = np.full(len(operators), np.iinfo(np.int64).max)

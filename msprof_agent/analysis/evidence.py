@@ -1,62 +1,94 @@
 """The collectives in which others waited longest for some ranks: what a timeline should show of a finding."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from msprof_agent.analysis.case import Case
-from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence
+from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding
+from msprof_agent.analysis.job_work import JobWork
+from msprof_agent.analysis.replay import Replay
 from msprof_agent.analysis.waits import step_of
 from msprof_agent.arrays import NEVER, NONE, Array, reduce_by
 from msprof_agent.job.traces import CommOps
 
+Row = dict[str, Any]
+
 _WAITERS_SHOWN = 3
 
 _DESCRIPTIONS = """
-    SELECT op_id, group_id, coalesce(op_name, ''), seq, member, own_seq
+    SELECT op_id, group_id, coalesce(op_name, '') AS op_name, seq, member, own_seq
     FROM aligned_ops WHERE job = ? AND op_id IN ?"""
-_WAITING_PLANES = """
-    SELECT DISTINCT plane_id FROM stored_rank_planes
-    WHERE member = ? AND own_seq = ? AND wait_ns + transit_ns >= ? AND plane_id IS NOT NULL ORDER BY ALL"""
+_PLANES = """
+    SELECT member, own_seq, plane_id, wait_ns + transit_ns AS busy_ns FROM stored_rank_planes
+    WHERE member IN ? AND own_seq IN ? AND plane_id + wait_ns + transit_ns IS NOT NULL ORDER BY plane_id"""
 
 
-def find_evidence(case: Case, rows: list[int], steps: Array) -> list[Evidence]:
-    """Return the collectives, in these steps, that the ranks in these rows entered latest."""
+@dataclass(frozen=True)
+class Accusation:
+    """A finding, with the ranks and the steps in which its evidence is to be sought."""
+
+    finding: Finding
+    rows: list[int]
+    steps: Array
+
+
+@dataclass(frozen=True)
+class _Wait:
+    """An operation that came late, and the first few of other ranks that had waited for it."""
+
+    late: int
+    waiters: list[int]
+
+
+def add_evidence(case: Case, *accusations: Accusation) -> None:
+    """Give each finding the collectives that its ranks entered latest. All share one pass over the tables."""
     replay = case.work.replay
     if replay is None:
-        return []
-    comm = replay.comm
-    own = np.flatnonzero(np.isin(replay.comm_rows, rows))
-    own = own[steps[step_of(comm.start[own], case.work.ranks[rows[0]].edges)]]
-    meetings = _longest_waits(comm, own, np.isin(replay.comm_rows, rows, invert=True))
-    if not meetings:
-        return []
-    wanted = [int(comm.op_id[op]) for late, waiters in meetings for op in (late, waiters[0])]
-    described = {
-        row[0]: row[1:] for row in case.tables.execute(_DESCRIPTIONS, case.job.name, wanted).fetchall()
-    }
+        return
     found = []
-    for late, waiters in meetings:
-        group_id, op_name, seq, *_ = described[comm.op_id[late]]
-        *_, member, own_seq = described[comm.op_id[waiters[0]]]
-        waited_ns = int(comm.start[late] - comm.start[waiters[0]])
-        planes = case.tables.execute(_WAITING_PLANES, member, own_seq, waited_ns // 2).fetchall()
-        ranks = [case.work.ranks[row] for row in replay.comm_rows[[late, *waiters]]]
-        found.append(
-            Evidence(
-                group_id,
-                op_name,
-                seq,
-                cost_ns=waited_ns,
-                planes=[plane for (plane,) in planes],
-                ranks=[work.rank for work in ranks],
-                start_ns=int(comm.start[waiters[0]]) - waited_ns,
-                end_ns=int(comm.end[late]),
-                step=int(case.work.steps[step_of(comm.start[late], ranks[0].edges)]),
-            )
-        )
-    return found
+    for accusation in accusations:
+        accused = np.isin(replay.comm_rows, accusation.rows)
+        own = np.flatnonzero(accused)
+        steps = step_of(replay.comm.start[own], case.work.ranks[accusation.rows[0]].edges)
+        waits = _longest_waits(replay.comm, own[accusation.steps[steps]], ~accused)
+        found += [(accusation.finding, wait) for wait in waits]
+    if not found:
+        return
+    op_ids = [int(replay.comm.op_id[op]) for _, wait in found for op in (wait.late, wait.waiters[0])]
+    described = {row["op_id"]: row for row in case.tables.rows(_DESCRIPTIONS, case.job.name, op_ids)}
+    keys = ([row[key] for row in described.values()] for key in ("member", "own_seq"))
+    planes = case.tables.rows(_PLANES, *keys)
+    for finding, wait in found:
+        finding.evidence.append(_evidence(case.work, replay, wait, described, planes))
 
 
-def _longest_waits(comm: CommOps, own: Array, of_others: Array) -> list[tuple[int, list[int]]]:
+def _evidence(
+    work: JobWork, replay: Replay, wait: _Wait, described: dict[int, Row], planes: list[Row]
+) -> Evidence:
+    comm = replay.comm
+    late = described[comm.op_id[wait.late]]
+    first = described[comm.op_id[wait.waiters[0]]]
+    waited_ns = int(comm.start[wait.late] - comm.start[wait.waiters[0]])
+    its_planes = (
+        row for row in planes if (row["member"], row["own_seq"]) == (first["member"], first["own_seq"])
+    )
+    ranks = [work.ranks[row] for row in replay.comm_rows[[wait.late, *wait.waiters]]]
+    return Evidence(
+        group_id=late["group_id"],
+        op_name=late["op_name"],
+        seq=late["seq"],
+        cost_ns=waited_ns,
+        planes=[row["plane_id"] for row in its_planes if 2 * row["busy_ns"] >= waited_ns],
+        ranks=[rank.rank for rank in ranks],
+        start_ns=int(comm.start[wait.waiters[0]]) - waited_ns,
+        end_ns=int(comm.end[wait.late]),
+        step=int(work.steps[step_of(comm.start[wait.late], ranks[0].edges)]),
+    )
+
+
+def _longest_waits(comm: CommOps, own: Array, of_others: Array) -> list[_Wait]:
     """Return the latest of the operations `own`, each with those of other ranks that had waited for it."""
     pair_ids, own_pairs = np.unique(comm.pair_id[own], return_inverse=True)
     others = np.flatnonzero(of_others & np.isin(comm.pair_id, pair_ids))
@@ -72,5 +104,5 @@ def _longest_waits(comm: CommOps, own: Array, of_others: Array) -> list[tuple[in
             late = own[own_pairs == pair]
             waiters = others[other_pairs == pair]
             earliest = waiters[np.argsort(comm.start[waiters], kind="stable")[:_WAITERS_SHOWN]]
-            found.append((int(late[comm.start[late].argmax()]), earliest.tolist()))
+            found.append(_Wait(int(late[comm.start[late].argmax()]), earliest.tolist()))
     return found

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from msprof_agent.job.catalog import JobInfo
+from msprof_agent.protocol.names import UNKNOWN_NODE
 from msprof_agent.text import fold_hosts, fold_numbers
 
 Kind = Literal[
@@ -94,6 +95,10 @@ def who(ranks: list[int], job: JobInfo | None = None) -> str:
     if job is None:
         return label
     workers = [job.workers[rank] for rank in ranks if rank in job.workers]
-    if len(ranks) == len(workers) == 1 and workers[0].device is not None:
-        return f"{label} ({workers[0].node}, device {workers[0].device})"
-    return f"{label} ({fold_hosts({worker.node for worker in workers}) or 'not captured'})"
+    if not workers:
+        return f"{label} (not captured)"
+    places = [fold_hosts({worker.node for worker in workers} - {UNKNOWN_NODE})]
+    if len(ranks) == 1 and workers[0].device is not None:
+        places.append(f"device {workers[0].device}")
+    where = ", ".join(filter(None, places))
+    return f"{label} ({where})" if where else label

@@ -26,7 +26,9 @@ def host_bound(case: Case) -> list[Opportunity]:
     share = float(np.median(work.host.sum(axis=1))) / work.elapsed_ns
     if share < thresholds.HOST_BOUND:
         return []
-    summary = f"the devices wait for their hosts for {show_share(share)} of the step"
+    summary = (
+        f"the devices wait for their hosts, idle or during a collective, for {show_share(share)} of the step"
+    )
     advice = (
         "Launch less: use graph mode, fused operators or larger batches, and bind each process to its CPUs."
     )
@@ -44,7 +46,11 @@ def exposed_communication(case: Case) -> list[Opportunity]:
     share = _saving_without(case, np.ones(len(replay.comm), bool))
     summary = f"transfers that no compute hides take {show_share(share)} of the step"
     if len(case.work.ranks) < case.job.world_size:
-        summary += ", including any wait for ranks that were not captured"
+        summary = (
+            f"collectives that no compute hides take {show_share(share)} of the step, "
+            "which may be waiting for the ranks that were not captured"
+        )
+        return [Opportunity("exposed_communication", summary, share, "Capture all ranks to tell.")]
     advice = (
         "Overlap the collectives with compute, or move fewer bytes with lower precision or larger batches."
     )

@@ -41,4 +41,4 @@ def leads_persist(gaps: Array, steps: int) -> bool:
     signs = np.sign(lateness - np.median(lateness, axis=1, keepdims=True)).reshape(members, -1)
     agreement = (signs[:, 1:] * signs[:, :-1]).mean(axis=1)
     chance = 1 / np.sqrt(members * length)
-    return bool(np.quantile(agreement, 0.5, method="lower") > thresholds.PERSISTENCE + 2 * chance)
+    return bool(np.quantile(agreement, 0.5, method="lower") > thresholds.PERSISTENCE + 2.5 * chance)

@@ -4,7 +4,7 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case
-from msprof_agent.analysis.evidence import find_evidence
+from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.scenario import Scenario
@@ -26,7 +26,7 @@ def find_pauses(case: Case) -> list[Finding]:
     pauses = measure_pauses(work)
     for suspect in case.lineup.suspects:
         if suspect.cause == "host":
-            pauses[suspect.row, suspect.steps | suspect.lasting & suspect.steps[1:].all()] = 0
+            pauses[suspect.row, suspect.steps] = 0
     rows = np.flatnonzero(pauses.any(axis=1)).tolist()
     scenario = Scenario(work)
     for row in rows:
@@ -47,7 +47,7 @@ def find_pauses(case: Case) -> list[Finding]:
     finding = Finding.about("pauses", [], case.job)
     finding.occurrences = int(pauses.any(axis=0).sum())
     finding.out_of = len(work.steps)
-    finding.evidence = find_evidence(case, [row], np.arange(len(work.steps)) == step)
+    add_evidence(case, Accusation(finding, [row], np.arange(len(work.steps)) == step))
     [(collecting_ns,)] = case.tables.execute(_COLLECTING, case.job.name).fetchall()
     cause = "the hosts were collecting garbage"
     if collecting_ns < pauses.sum() / 2:

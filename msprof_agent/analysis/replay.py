@@ -61,7 +61,7 @@ class Replay:
         self._counts_from[self.operations] = size + meetings
         self._before = before
         self._after = after
-        self._roots = np.setdiff1d(np.arange(size), after)
+        self._roots = np.flatnonzero(np.bincount(after, minlength=size) == 0)
         self._root_delays = self.start[self._roots] - self.start.min()
         self._arrivals = len(arriving)
         origin = size + len(met)

@@ -8,7 +8,7 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case, show_share
-from msprof_agent.analysis.evidence import find_evidence
+from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.explanations import longer_host_operator, longer_kernels
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.scenario import Scenario
@@ -38,7 +38,7 @@ def find_slow_ranks(case: Case) -> list[Finding]:
     if together < thresholds.LEAST_RANK_COST:
         case.notes += _harmless(case, culprits)
         return []
-    findings = []
+    accusations = []
     harmless = []
     for culprit in culprits[:_MOST_PRICED]:
         # Two slow ranks hide each other, so each is also tried as the only one left.
@@ -53,10 +53,11 @@ def find_slow_ranks(case: Case) -> list[Finding]:
         finding = _named(case, culprit)
         finding.summary += f"; {_explain(case, culprit, finding)}; {case.set_price(finding, alone)}"
         if case.work.can_price and together - alone >= thresholds.LEAST_JOB_COST:
-            finding.summary += f", and {show_share(together)} with the other slow ranks"
+            finding.summary += f", and {show_share(together)} together with the other slow ranks"
         rows = [suspect.row for suspect in culprit.suspects]
-        finding.evidence = find_evidence(case, rows, culprit.lead.steps)
-        findings.append(finding)
+        accusations.append(Accusation(finding, rows, culprit.lead.steps))
+    add_evidence(case, *accusations)
+    findings = [accusation.finding for accusation in accusations]
     case.notes += _harmless(case, harmless)
     return findings + [_named(case, culprit) for culprit in culprits[_MOST_PRICED:]]
 

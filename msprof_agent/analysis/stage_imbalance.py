@@ -4,7 +4,7 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case, show_share
-from msprof_agent.analysis.evidence import find_evidence
+from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.explanations import longer_kernels
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.mending import even_out_stages, stage_work
@@ -52,7 +52,7 @@ def find_stage_imbalance(case: Case) -> list[Finding]:
     peers = [int(other.rows[0]) for other in work.cohorts if other is not cohort]
     if all(work.seats[peer][0].basis is cohort.basis for peer in peers):
         finding.operators = longer_kernels(case.tables, work, int(cohort.rows[0]), peers, every_step)
-    finding.evidence = find_evidence(case, cohort.rows.tolist(), every_step)
+    add_evidence(case, Accusation(finding, cohort.rows.tolist(), every_step))
     return [finding]
 
 

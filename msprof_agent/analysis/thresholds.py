@@ -10,8 +10,8 @@ PROMPT_NS = 200_000
 """A kernel that starts within this time after a collective's end was released by it."""
 LONG_GAP = 3.0
 """A gap between kernels can be a wait for a collective if it is this many times a rank's usual gap."""
-PERSISTENCE = 0.05
-"""Where compute stops for collectives, successive chance leads agree in sign no more than this above half."""
+PERSISTENCE = 0.1
+"""Where compute stops for collectives, the signs of successive chance leads correlate less than this."""
 REPLAY_ERROR = 0.05
 """A replay that misses the measured time by more than this share gives no price."""
 

@@ -5,7 +5,7 @@ import numpy as np
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case, show_share
 from msprof_agent.analysis.cohorts import SIGMA_PER_MEAN_DEVIATION, Cohort
-from msprof_agent.analysis.evidence import find_evidence
+from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.explanations import MAX_OPERATORS, longer_kernels, operator_names
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.mending import even_out_work
@@ -16,6 +16,8 @@ from msprof_agent.arrays import Array, groups_of
 
 _LEAST_UNEVEN_SHARE = 0.05
 """Kernels that take less than this share of the compute time look uneven by chance."""
+_TRIFLING_SWING = 0.05
+"""An operator that has less than this share of all the variation is not named."""
 _CONTRAST = 2.0
 """A kernel is singled out if it varies this many times as much as the steady ones."""
 
@@ -51,6 +53,11 @@ def find_uneven_work(case: Case) -> list[Finding]:
 
 
 def _is_lastingly_heavy(case: Case, outlier: Outlier) -> bool:
+    """Return whether a rank has more than its share. That others have less than theirs is not enough."""
+    cohort, member = case.work.seats[outlier.row]
+    loads = (case.work.compute[cohort.rows] / case.device_factors[cohort.rows])[:, outlier.steps].sum(axis=1)
+    if loads[member] < (1 + thresholds.LEAST_SLOWDOWN) * loads.mean():
+        return False
     enough_steps = len(outlier.steps) >= thresholds.FEW_STEPS
     return enough_steps and outlier.lasting and not case.lineup.totals.could_be_luck(outlier)
 
@@ -102,7 +109,10 @@ def _lower_quartile(values: Array, shares: Array) -> float:
 
 
 def _in_operators(case: Case, varying: dict[int, float]) -> str:
-    most = sorted((key for key in varying if key and varying[key]), key=lambda key: -varying[key])
+    most = sorted(
+        (key for key in varying if key and varying[key] > _TRIFLING_SWING * sum(varying.values())),
+        key=lambda key: -varying[key],
+    )
     names = operator_names(case.tables, most[:MAX_OPERATORS])
     return f" in {', '.join(names[key] for key in most[:MAX_OPERATORS])}" if names else ""
 
@@ -112,7 +122,7 @@ def _describe_lasting(case: Case, lasting: list[Outlier], finding: Finding) -> s
     finding.slowdown = heaviest.size
     peers = case.lineup.peers(heaviest.row, case.lineup.totals)
     finding.operators = longer_kernels(case.tables, case.work, heaviest.row, peers, heaviest.steps)
-    finding.evidence = find_evidence(case, [outlier.row for outlier in lasting], heaviest.steps)
+    add_evidence(case, Accusation(finding, [outlier.row for outlier in lasting], heaviest.steps))
     return (
         f"that of {who(finding.ranks, case.job)} is lastingly up to {show_share(heaviest.size)} "
         "more than usual, while other kernels there are as fast as anywhere"
@@ -128,5 +138,5 @@ def _describe_roaming(case: Case, finding: Finding) -> str:
     rows = np.concatenate([cohort.rows for cohort in work.cohorts])
     place, step = np.unravel_index(excess.argmax(), excess.shape)
     finding.slowdown = float(excess.max(axis=0).mean())
-    finding.evidence = find_evidence(case, [int(rows[place])], np.arange(len(work.steps)) == step)
+    add_evidence(case, Accusation(finding, [int(rows[place])], np.arange(len(work.steps)) == step))
     return f"the busiest rank of a step computes {show_share(finding.slowdown)} longer than the mean"

@@ -22,8 +22,8 @@ _USUAL_GAP_QUANTILE = 0.9
 def released(spans: Spans | Cover) -> Array:
     """Return the moment from which each span may have released another operation, a little before its end."""
     length = spans.end - spans.start
-    slack = np.clip(length // round(1 / thresholds.SLACK_SHARE), thresholds.SLACK_NS, length // 2)
-    return np.asarray(np.maximum(spans.end - slack, spans.start + 1))
+    slack = np.maximum(length // round(1 / thresholds.SLACK_SHARE), thresholds.SLACK_NS)
+    return np.asarray(np.maximum(spans.end - np.minimum(slack, length // 2), spans.start + 1))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def find_awaited(stalls: Stalls, comm: CommOps, stalls_most: Array) -> Array:
     go on at once, or if most members of the collective stand still for it, which `stalls_most` says.
     """
     convincing = stalls.stalled & (stalls.prompt | stalls_most | (comm.p2p != 0))
-    return np.asarray(stalls.in_gap & np.isin(stalls.next_kernel, stalls.next_kernel[convincing]))
+    gap_is_wait = np.bincount(stalls.next_kernel, convincing) > 0
+    return np.asarray(stalls.in_gap & gap_is_wait[stalls.next_kernel])
 
 
 def host_gaps(
@@ -114,7 +115,7 @@ def link(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: A
 
     consumer = np.where(awaited & (stalls.next_kernel < len(kernels.start)), stalls.next_kernel, NONE)
     cuts = np.concatenate([[0], producer + 1, consumer, np.searchsorted(kernels.start, edges)])
-    first_kernels = np.unique(cuts[(cuts >= 0) & (cuts < len(kernels.start))])
+    first_kernels = np.flatnonzero(np.bincount(cuts[(cuts >= 0) & (cuts < len(kernels.start))]))
     last_kernels = np.append(first_kernels, len(kernels.start))[1:] - 1
 
     pieces = np.arange(len(first_kernels))

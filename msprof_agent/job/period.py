@@ -5,6 +5,7 @@ gradients, comes once. So each kind of operation proposes the places where it fa
 proposal holds if it cuts the run into parts that hold the same operations, and the longest period wins.
 """
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,17 +28,29 @@ _WHOLE_STEP = 0.95
 """The share of a step's operations that the first part of a run must have to count as a step."""
 
 
-def find_steps(kinds: Array, durations: Array, in_optimizer: Array) -> Array | None:
-    """Return the index of each step's first operation and the one past the last step's, or None.
+class PeriodFinder:
+    """Finds the steps of a job's ranks. Many run the same program, which is then searched only once."""
 
-    The three arrays describe a rank's operations in the order of their starts. An unfinished step at either
-    end is left out. There is no answer for fewer than two steps.
-    """
-    _, codes = np.unique(kinds, return_inverse=True)
-    for anchors in _proposals(codes, durations, in_optimizer):
-        if _cuts_alike(codes, anchors):
-            return _edges(anchors, len(codes))
-    return None
+    def __init__(self, optimizer: Array) -> None:
+        """`optimizer` has the kinds of operation that are known to be the optimizer's."""
+        self._optimizer = set(optimizer.tolist())
+        self._known: dict[bytes, Array | None] = {}
+
+    def find_steps(self, kinds: Array, durations: Array) -> Array | None:
+        """Return the index of each step's first operation and the one past the last step's, or None.
+
+        The arrays describe a rank's operations in the order of their starts. An unfinished step at either
+        end is left out. There is no answer for fewer than two steps.
+        """
+        distinct, firsts, codes = np.unique(kinds, return_index=True, return_inverse=True)
+        in_optimizer = np.array([kind in self._optimizer for kind in distinct.tolist()])[codes]
+        # Kinds differ between ranks with their groups, but where each first occurs does not.
+        program = hashlib.sha256((firsts[codes] * 2 + in_optimizer).tobytes()).digest()
+        if program not in self._known:
+            proposals = _proposals(codes, durations, in_optimizer)
+            anchors = next((anchors for anchors in proposals if _cuts_alike(codes, anchors)), None)
+            self._known[program] = None if anchors is None else _edges(anchors, len(codes))
+        return self._known[program]
 
 
 def _proposals(codes: Array, durations: Array, in_optimizer: Array) -> Iterator[Array]:

@@ -7,14 +7,22 @@ the step that uses the batch.
 import statistics
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from msprof_agent.arrays import NEVER, NONE, Array, groups_of, reduce_by
 from msprof_agent.job.intervals import Cover
-from msprof_agent.job.period import find_steps
-from msprof_agent.job.traces import RankTrace, Spans, optimizer_operators, read_by_rank, read_traces
+from msprof_agent.job.period import PeriodFinder
+from msprof_agent.job.traces import (
+    RankTrace,
+    Spans,
+    optimizer_operators,
+    read_by_rank,
+    read_traces,
+    set_aside,
+)
 from msprof_agent.model.schema import INTEGER, TEXT, Column, Table
 from msprof_agent.store.database import Database
 
@@ -90,9 +98,10 @@ class Steps:
     """The start of each step, and the end of the last."""
     found_by: FoundBy
 
-    @property
+    @cached_property
     def usual_ns(self) -> float:
-        return float(np.median(np.diff(self.edges)))
+        """The length of a middling step."""
+        return float(statistics.median(np.diff(self.edges).tolist()))
 
 
 def step_times(tables: Database) -> pa.Table:
@@ -104,13 +113,14 @@ def step_times(tables: Database) -> pa.Table:
 
 def _job_rows(tables: Database, job: str) -> pa.Table:
     traces = {trace.rank: trace for trace in read_traces(tables, job)}
+    set_aside(tables, job, list(traces.values()))
     marks = read_by_rank(tables, Marks, _MARKS, job)
     handovers = read_by_rank(tables, Handovers, _HANDOVERS, job)
-    optimizer = optimizer_operators(tables)
+    finder = PeriodFinder(optimizer_operators(tables))
     steps = {}
     for rank, trace in traces.items():
         marked = steps_from_marks(trace, marks[rank], handovers.get(rank)) if rank in marks else None
-        steps[rank] = marked or steps_from_period(trace, optimizer)
+        steps[rank] = marked or steps_from_period(trace, finder)
     steps = in_agreement(steps)
 
     columns = {rank: _measured(trace, steps[rank]) for rank, trace in traces.items()}
@@ -141,14 +151,14 @@ def steps_from_marks(trace: RankTrace, marks: Marks, handovers: Handovers | None
     return Steps(marks.step[used], _edges(first_starts, last_ends), FoundBy.MARKS)
 
 
-def steps_from_period(trace: RankTrace, optimizer: Array) -> Steps:
+def steps_from_period(trace: RankTrace, finder: PeriodFinder) -> Steps:
     """Return the steps that the period of the operations gives, or else the whole trace as one step."""
     start = _operations(trace, "start")
     order = np.argsort(start, kind="stable")
     start = start[order]
     end = _operations(trace, "end")[order]
     kinds = np.concatenate([trace.kernels.operator, trace.comm.label])[order]
-    firsts = find_steps(kinds, end - start, np.isin(kinds, optimizer))
+    firsts = finder.find_steps(kinds, end - start)
     found_by = FoundBy.PERIOD
     if firsts is None:
         firsts = np.array([0, len(start)])

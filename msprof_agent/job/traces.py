@@ -1,13 +1,12 @@
 """Each rank's kernels and communication as arrays, on its job's aligned clock."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import pyarrow as pa
 
 from msprof_agent.arrays import Array, groups_of
 from msprof_agent.store.database import Database
@@ -93,6 +92,8 @@ def take(spans: SomeSpans, rows: Array | slice) -> SomeSpans:
 
 def concatenate(parts: Sequence[SomeSpans]) -> SomeSpans:
     """Return the rows of all these parts, one part after the other."""
+    if len(parts) == 1:
+        return parts[0]
     names = [column.name for column in fields(parts[0])]
     return type(parts[0])(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -110,25 +111,36 @@ def empty(kind: type[SomeSpans]) -> SomeSpans:
 def read_by_rank(tables: Database, kind: type[SomeSpans], sql: str, job: str) -> dict[int, SomeSpans]:
     """Return the rows of a query by their column `rank`. Its other columns are the fields of `kind`."""
     parts: dict[int, list[SomeSpans]] = defaultdict(list)
-    tables.need(" ".join(re.findall(r"(?:FROM|JOIN) (\w+)", sql)))
-    batches: pa.RecordBatchReader = tables.connection.sql(sql, params=[job]).to_arrow_reader(_BATCH_ROWS)
-    for batch in batches:
+    for batch in tables.batches(sql, job, rows=_BATCH_ROWS):
         spans = kind(*(batch[column.name].to_numpy(zero_copy_only=False) for column in fields(kind)))
         for rank, rows in groups_of(batch["rank"].to_numpy()):
             parts[rank].append(take(spans, rows))
     found = {}
     for rank in sorted(parts):
         spans = concatenate(parts.pop(rank))
-        found[rank] = take(spans, np.argsort(spans.start, kind="stable"))
+        in_order = (spans.start[1:] >= spans.start[:-1]).all()
+        found[rank] = spans if in_order else take(spans, np.argsort(spans.start, kind="stable"))
     return found
 
 
-def read_traces(tables: Database, job: str) -> Iterator[RankTrace]:
-    """Yield the trace of each rank of a job that has a measured kernel or collective."""
+_set_aside: WeakKeyDictionary[Database, dict[str, list[RankTrace]]] = WeakKeyDictionary()
+
+
+def read_traces(tables: Database, job: str) -> list[RankTrace]:
+    """Return the trace of each rank of a job that has a measured kernel or collective."""
+    if traces := _set_aside.get(tables, {}).pop(job, None):
+        return traces
     kernels = read_by_rank(tables, Kernels, _KERNELS, job)
     comm = read_by_rank(tables, CommOps, _COMM_OPS, job)
-    for rank in sorted(kernels.keys() | comm.keys()):
-        yield RankTrace(rank, kernels.pop(rank, empty(Kernels)), comm.pop(rank, empty(CommOps)))
+    no_kernels = empty(Kernels)
+    no_comm = empty(CommOps)
+    ranks = sorted(kernels.keys() | comm.keys())
+    return [RankTrace(rank, kernels.get(rank, no_kernels), comm.get(rank, no_comm)) for rank in ranks]
+
+
+def set_aside(tables: Database, job: str, traces: list[RankTrace]) -> None:
+    """Keep one job's traces for the next to read them. A first report would otherwise read them twice."""
+    _set_aside[tables] = {job: traces}
 
 
 def optimizer_operators(tables: Database) -> Array:

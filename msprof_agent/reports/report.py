@@ -40,7 +40,7 @@ _OPERATORS = f"""
            sum(total)::BIGINT AS total_ns, max(longest) AS longest_ns
     FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, count(*) AS calls,
                  sum(end_ns - start_ns) AS total, max(end_ns - start_ns) AS longest
-          FROM stored_tasks WHERE kind NOT IN ('communication', 'wait', 'record') AND {_IN_CHOSEN_RUN}
+          FROM stored_tasks WHERE kind = 'kernel' AND {_IN_CHOSEN_RUN}
           GROUP BY ALL) LEFT JOIN names n ON hash = key
     GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, calls DESC, name LIMIT {MAX_OPERATORS}"""
 _PIPE_TIMES = f"""

@@ -1,6 +1,7 @@
 """Results as text for a terminal. It reads plain data, so it works in the base install."""
 
 from collections.abc import Callable, Iterator
+from math import inf
 from typing import Any
 
 from msprof_agent.protocol.problems import Problem
@@ -24,6 +25,9 @@ _STEPS_FROM = {
     "whole": "the whole capture, which shows no period",
 }
 _TEXT_COLUMNS = {"job", "node", "name", "link", "role", "operations", "members", "bound_by", "bound_pipe"}
+_GROUP_DIGITS = 3
+_REAL_DATA_BYTES = 1_000_000
+"""A link that moved less shows its latency and not its bandwidth, so it is listed last."""
 _UNITS = ("_ns", "_id", "_share", "_bytes")
 
 
@@ -89,13 +93,20 @@ def findings(data: Data) -> Lines:
     for finding in found[:MAX_FINDINGS]:
         yield _statement(finding, named=len(data["jobs"]) > 1)
         for shown in finding["evidence"]:
-            collective = f"{shown['op_name']} #{shown['seq']} of group {shown['group_id']}"
+            collective = f"{shown['op_name']} #{shown['seq']} of {_group(data, finding, shown['group_id'])}"
             line = f"{show_time(shown['cost_ns'])} in {collective}"
             if shown["planes"]:
                 line += f", planes {fold_numbers(shown['planes'])}"
             yield f"    {printable(line)}"
     if len(found) > MAX_FINDINGS:
         yield f"and {len(found) - MAX_FINDINGS} more findings, which --json lists"
+
+
+def _group(data: Data, finding: Data, group_id: str) -> str:
+    """Return a group's role and the last digits of its id, which Huawei's names of collectives hold too."""
+    groups = (group for job in data["jobs"] if job["job"] == finding["job"] for group in job["groups"])
+    role = next((group["role"] for group in groups if group_id in group["group_ids"]), None)
+    return f"{role or ''} group ..{group_id[-_GROUP_DIGITS:]}".lstrip()
 
 
 def _opportunities(opportunities: list[Data], *, named: bool) -> Lines:
@@ -117,7 +128,8 @@ def _tables(data: Data, job_column: str) -> Lines:
     if len(ranks) > MAX_ROWS:
         accused = {(finding["job"], rank) for finding in data["findings"] for rank in finding["ranks"][:1]}
         ranks.sort(key=lambda rank: ((rank["job"], rank["rank"]) not in accused, _waiting(rank)))
-    columns = f"{job_column}rank node device_id stage {_SHARES} collectives own_ns transit_ns wait_ns late_ns"
+    step = _SHARES if any(rank["step"] for rank in ranks) else "own_ns"
+    columns = f"{job_column}rank node device_id stage {step} collectives transit_ns wait_ns late_ns"
     yield from _section("Ranks", ranks, columns, "those that wait least")
 
     groups = [
@@ -129,7 +141,9 @@ def _tables(data: Data, job_column: str) -> Lines:
     yield from _section("Groups, for one member", groups, columns, "longest", MAX_WORST)
     yield from _section("Planes", data["planes"], "plane_id ranks tasks bytes transit_ns wait_ns")
 
-    links = sorted(data["links"], key=lambda link: link["gbps"] or float("inf"))
+    links = sorted(
+        data["links"], key=lambda link: ((link["bytes"] or 0) < _REAL_DATA_BYTES, link["gbps"] or inf)
+    )
     columns = f"{job_column}src_rank dst_rank link bytes transit_ns gbps"
     yield from _section("Links", links, columns, "slowest", MAX_WORST)
 
