@@ -78,6 +78,11 @@ class Database:
         self.need(_sources_in(sql))
         return self.connection.execute(sql, parameters)
 
+    def batches(self, sql: str, *parameters: object, rows: int) -> pa.RecordBatchReader:
+        """Return a query's result as Arrow batches of this many rows."""
+        self.need(_sources_in(sql))
+        return self.connection.sql(sql, params=parameters).to_arrow_reader(rows)
+
     def rows(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
         return list(self.stream(sql, *parameters))
 
