@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, hung
+from msprof_agent.agent.reading import lasting
 from msprof_agent.agent.throttle import Throttle, pause_after
 from msprof_agent.disk.identity import Origin, identity_files, is_whole, origin_of
 from msprof_agent.disk.listing import Listing
@@ -172,10 +173,12 @@ class _Search:
         if kept is None or kept.stamp != stamp or not kept.is_trusted:
             now = time.monotonic()
             since = kept.since if kept and kept.stamp == stamp else now
+            is_old = bool(lasting(stamp[2]))
             found = read(folder)
             files = list(filter(may_mark_a_run, found.files))
             links = [name for name in found.links if os.path.isdir(os.path.join(folder, name))]
-            is_trusted = now - since > _COARSEST_STAMP_SECONDS
+            # The first search goes by the time of day instead, or the second would cost as much again.
+            is_trusted = now - since > _COARSEST_STAMP_SECONDS if self._known.listings else is_old
             kept = _KeptListing(stamp, since, Listing(found.folders, files, links), is_trusted)
         self.learnt.listings[folder] = kept
         return kept.listing

@@ -3,7 +3,7 @@
 import errno
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -85,13 +85,19 @@ class Disk:
 
     def replace(self, path: Path, data: bytes, *, durable: bool = True) -> None:
         """A reader sees the old content or the new. If `durable`, so does one after a power cut."""
-        draft = path.with_name(f".{path.name}.new")
-        with open(_open_to_write(draft, os.O_TRUNC), "wb") as file:
-            file.write(data)
         if durable:
+            self.replace_all({path: data})
+        else:
+            _write_draft(path, data).replace(path)
+
+    def replace_all(self, contents: Mapping[Path, bytes]) -> None:
+        """Replace several files durably, in order. All are written first, so that their syncs cost little."""
+        drafts = {path: _write_draft(path, data) for path, data in contents.items()}
+        for draft in drafts.values():
             _fsync(draft)
-        draft.replace(path)
-        for folder in self._folders_above([path] if durable else ()):
+        for path, draft in drafts.items():
+            draft.replace(path)
+        for folder in self._folders_above(drafts):
             _fsync(folder)
 
     def remove(self, path: Path) -> None:
@@ -134,6 +140,13 @@ def checksum_of(path: Path) -> int:
         while data := file.read(1024 * 1024):
             crc = zlib.crc32(data, crc)
     return crc
+
+
+def _write_draft(path: Path, data: bytes) -> Path:
+    draft = path.with_name(f".{path.name}.new")
+    with open(_open_to_write(draft, os.O_TRUNC), "wb") as file:
+        file.write(data)
+    return draft
 
 
 def _open_to_write(path: Path, flags: int = 0) -> int:

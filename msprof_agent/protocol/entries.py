@@ -97,7 +97,7 @@ class Seal(Entry, frozen=True):
     """Whether a later source holds a revision of the same records, so that these must not count too."""
 
 
-class HeldRun(msgspec.Struct, frozen=True, omit_defaults=True):
+class HeldRun(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A run that a node collects."""
 
     path: str

@@ -186,7 +186,7 @@ class Ledger(msgspec.Struct):
             gaps=len(problems),
             problems=problems[:MAX_LISTED],
             unfinished=unfinished[:MAX_LISTED],
-            notes=list(self.notes),
+            notes=list(filter(None, self.notes)),
             runs=list(self.runs.values()),
             superseded=[name for name, source in self.sources.items() if source.superseded],
         )

@@ -19,7 +19,9 @@ class Reply(msgspec.Struct):
     message: str = ""
 
 
-class Counts(msgspec.Struct):
+class Counts(msgspec.Struct, gc=False):
+    """A status holds tens of thousands of these, which the garbage collector need not visit."""
+
     bytes: int = 0
     records: int = 0
     bad_bytes: int = 0

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
@@ -122,10 +123,12 @@ class Mirror:
         self._disk.sync(self._unsynced)
         self._unsynced.clear()
         saved = set(self._unsaved)
+        contents = {}
         for key in sorted(saved):
             folder = self._store.node(*key)
-            self._disk.save(folder.ledger_file, self._ledgers[key])
-            self._disk.save(folder.summary_file, self._ledgers[key].summary())
+            contents[folder.ledger_file] = msgspec.json.encode(self._ledgers[key])
+            contents[folder.summary_file] = msgspec.json.encode(self._ledgers[key].summary())
+        self._disk.replace_all(contents)
         self._unsaved.clear()
         self._unpublished.clear()
         self._ledgers = {key: self._ledgers[key] for key in saved if not self._ledgers[key].closed}

@@ -79,6 +79,10 @@ class FakeDisk(Disk):
             self._forget_removed(path.parent)
         self.dirty[str(path)] = [] if durable else [(0, data)]
 
+    def replace_all(self, contents):
+        for path, data in contents.items():
+            self.replace(path, data)
+
     def remove(self, path):
         self._fail(self._burn())
         self.files.pop(str(path), None)
