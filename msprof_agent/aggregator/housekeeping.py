@@ -20,6 +20,9 @@ from msprof_agent.store.tables import RETIRED_SECONDS, sweep_later
 log = structlog.get_logger()
 
 TURN_SECONDS = 1.0
+_MEASURING_SHARE = 0.05
+"""A large capture is measured less often, so that this takes no more of the time."""
+_LONGEST_TURN_SECONDS = 10.0
 
 
 class Housekeeping:
@@ -70,12 +73,14 @@ class Housekeeping:
             for key in decoded:
                 self._retention.outdate(key[0])
                 self._sweep_at[key] = time.monotonic() + RETIRED_SECONDS + 1
+            began = time.monotonic()
             await self._journal_writer.remeasure(self._retention.measure)
+            pause = max(TURN_SECONDS, (time.monotonic() - began) / _MEASURING_SHARE)
             for capture in self._retention.surplus():
                 with suppress(Error, OSError):
                     await self.delete(capture)
             await self._sweep()
-            await asyncio.sleep(TURN_SECONDS)
+            await asyncio.sleep(min(pause, _LONGEST_TURN_SECONDS))
 
     async def keep_shared(self) -> None:
         await self._sharing.run()

@@ -34,6 +34,8 @@ class JournalWriter:
         self._ingest = Ingest(store, self.journal, clock.now)
         self.tombstones = self._ingest.tombstones
         self._thread = ThreadPoolExecutor(1, "mirror")
+        self._sync_thread = ThreadPoolExecutor(1, "journal")
+        """Acks wait for this thread, so it is not shared with statuses and reports."""
         self._appended = Wakeup()
         self._synced = Wakeup()
         self._applied = Wakeup()
@@ -64,7 +66,7 @@ class JournalWriter:
     async def keep_synced(self, on_synced: Callable[[], None]) -> None:
         while True:
             await self._appended.wait()
-            await asyncio.to_thread(self.journal.sync)
+            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self.journal.sync)
             on_synced()
             self._synced.ring()
 
