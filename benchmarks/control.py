@@ -1,7 +1,7 @@
 """A start on many agents until the last reply, against bare MQTT round trips to as many clients; and how
 the aggregator's work for a status and for a stop grows with the number of agents.
 
-Run as a module, it is one of the processes that hold them: `agents|echoes BROKER DATA FOLDER FIRST LAST`.
+Run as a module, it is one of the processes that hold them: `KIND BROKER DATA FOLDER FIRST LAST`.
 """
 
 import asyncio
@@ -9,18 +9,24 @@ import resource
 import signal
 import sys
 import time
+from collections import Counter
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from statistics import median
 
+import msgspec
 import uvloop
 
 from benchmarks.measure import cluster, cpu_seconds, row
 from msprof_agent.agent.daemon import run_agent
+from msprof_agent.agent.uplink import connect
 from msprof_agent.logs import configure_logs
 from msprof_agent.mqtt import Broker, Message
 from msprof_agent.net import Address
+from msprof_agent.protocol.commands import parse_command, read_payload
+from msprof_agent.protocol.entries import Close, Hello, Open, Ping, encode
+from msprof_agent.protocol.status import HEARTBEAT_SECONDS, CaptureState, NodeStatus, Reply
 from msprof_agent.settings import AgentSettings
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator
@@ -40,6 +46,43 @@ async def echo(settings):
             await broker.publish(Message(f"msprof/reply/{settings.node}", b"{}"))
 
 
+async def stand_in(settings):
+    """It sends what an agent with no runs would, and keeps no state, so that two cores can hold 1,250."""
+    node = settings.node
+    broker = Broker(settings.broker, settings, node)
+    status = NodeStatus(node, online=True)
+
+    async def announce():
+        await broker.publish(Message(f"msprof/status/{node}", msgspec.json.encode(status), retained=True))
+
+    async def stay_alive(channel):
+        while True:
+            channel.writer.write(encode(Ping()))
+            await announce()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    async def obey(channel, messages):
+        async for message in messages:
+            command = parse_command(read_payload(message.payload), "2020")
+            name = command.capture
+            await broker.publish(
+                Message(f"msprof/reply/{node}", msgspec.json.encode(Reply(command.id, node, name)))
+            )
+            if command.type.begins:
+                opening = Open(name, node, command, drain_seconds=float(settings.drain))
+            channel.writer.write(encode(opening))
+            if command.type.ends:
+                channel.writer.write(encode(Close(name, node, 0, 0, 0)))
+            status.captures[name] = CaptureState("running" if command.type.begins else "ended")
+            await announce()
+
+    async with (
+        connect(settings.aggregator[0], settings, Hello(node, node)) as (channel, _),
+        broker.session(["msprof/cmd/all"]) as messages,
+    ):
+        await asyncio.gather(stay_alive(channel), obey(channel, messages))
+
+
 async def hold(kind, broker, data, folder, first, last):
     configure_logs()
     common, jobs = (
@@ -48,7 +91,11 @@ async def hold(kind, broker, data, folder, first, last):
     )
     for number in range(int(first), int(last)):
         settings = AgentSettings(node=f"n{number}", state=Path(folder, f"n{number}"), **common)
-        jobs.append(asyncio.ensure_future(run_agent(settings) if kind == "agents" else echo(settings)))
+        jobs.append(
+            asyncio.ensure_future(
+                {"agents": run_agent, "stand-ins": stand_in, "echoes": echo}[kind](settings)
+            )
+        )
         await asyncio.sleep(0.005)
     print("ready", flush=True)
     await asyncio.gather(*jobs)
@@ -119,7 +166,7 @@ def paused(rig, *names):
 def costs_on(agents):
     """The aggregator's CPU seconds for a start, for one status and from a stop to its verdict."""
     with cluster() as rig:
-        launch(rig.up(), "agents", agents)
+        launch(rig.up(), "stand-ins", agents)
         wait_for(lambda: sum(node.online for node in rig.remote.nodes()) == agents, "the agents", 300)
 
         def cost_of(work):
@@ -139,8 +186,9 @@ def costs_on(agents):
             lambda: {node.state for node in rig.remote.status("c").nodes} == {"collecting"}, "openings", 300
         )
         stopping = cost_of(lambda: rig.stop("c"))
-        assert {node.state for node in rig.remote.status("c").nodes} == {"idle"}
-        with paused(rig, *(f"agents{n}" for n in range(PROCESSES))):
+        states = Counter(node.state for node in rig.remote.status("c").nodes)
+        assert states == {"idle": agents}, states
+        with paused(rig, *(f"stand-ins{n}" for n in range(PROCESSES))):
             time.sleep(3)
             return starting, cost_of(ask_for_statuses) / STATUSES, stopping
 
@@ -150,7 +198,7 @@ def growth():
         ("start", "one status", "stop to verdict"), costs_on(FEW), costs_on(MANY), strict=True
     ):
         row(
-            f"{work} on {MANY:,} agents, the aggregator's CPU",
+            f"{work} on {MANY:,} simulated agents, the aggregator's CPU",
             f"{many * 1000:,.0f} ms",
             f"on {FEW}: {few * 1000:,.0f} ms",
             f"{many / few:.1f}x",

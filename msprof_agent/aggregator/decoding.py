@@ -89,7 +89,7 @@ class Decoding:
         workers = self._pool
         folder = self._store.node(*key)
         try:
-            if key[0] not in self._cancelled and (rebuild or folder.is_stale()):
+            if key[0] not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
                 await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
             self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS)

@@ -110,6 +110,8 @@ class Fleet:
         began = time.monotonic()
         try:
             addressed = {"nodes": sorted(nodes)}
+            if fields["type"] == "stop" and len(nodes) > 1 and question.awaited.issuperset(self.online()):
+                addressed = {}  # Each node would be sent the whole list, which here says nothing.
             if own_fields:
                 await asyncio.gather(*(self.send(node, own_fields[node] | addressed) for node in nodes))
             elif len(nodes) == 1:
@@ -117,7 +119,10 @@ class Fleet:
             else:
                 await self.send(EVERY_NODE, fields | addressed)
             while any(self._may_answer(node, fields, time.monotonic() - began) for node in question.awaited):
+                answered = len(question.replies)
                 await question.all_answered.wait(_LOOK_SECONDS)
+                if len(question.replies) > answered:
+                    began = time.monotonic()  # A crowd's replies take a while to pass.
         finally:
             del self._questions[fields["id"]]
         return [self._receipt(node, question.replies.get(node)) for node in sorted(nodes)]
