@@ -1,6 +1,6 @@
 """The list of readers, and the pass that takes one run through them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum
 from functools import cache
 
@@ -16,6 +16,7 @@ from msprof_agent.readers.parsed.reader import ParsedReader
 from msprof_agent.readers.raw.columns import record_schemas
 from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
+from msprof_agent.records.streams import DONE
 
 __all__ = ["READERS", "RunProgress", "read_run", "record_schemas", "stored_schemas"]
 
@@ -60,7 +61,7 @@ def read_run(folder: Folder, node: str, progress: RunProgress, sink: Sink, *, fi
 
     After `StartOver`, the caller drops all of the run's rows and calls again with the same `progress`.
     """
-    claims = {reader: sorted(filter(reader.claims, folder.sizes)) for reader in READERS}
+    claims = _claims(folder)
     stand_ins = [reader for reader in READERS if claims[reader] and reader.stands_in]
     originals = [reader for reader in READERS if claims[reader] and not reader.stands_in]
     uses_stand_ins = bool(stand_ins) and (progress.choice is Choice.STAND_INS or not originals)
@@ -83,9 +84,17 @@ def read_run(folder: Folder, node: str, progress: RunProgress, sink: Sink, *, fi
         first.undecoded.append(
             Undecoded(folder.run, "neither the raw run nor its parsed output has device work")
         )
-    _list_unclaimed(folder, list(claims.values()), first)
+    _list_unclaimed(folder, claims[None], first)
     del first.undecoded[MAX_UNDECODED_LISTED:]
     return infos
+
+
+def _claims(folder: Folder) -> dict[Reader | None, list[str]]:
+    """Give each file to the first reader that claims it, or to None. A `.done` is no one's."""
+    claims: dict[Reader | None, list[str]] = {reader: [] for reader in (*READERS, None)}
+    for path in sorted(path for path in folder.sizes if not path.endswith(DONE)):
+        claims[next((reader for reader in READERS if reader.claims(path)), None)].append(path)
+    return claims
 
 
 def _reconsider(progress: RunProgress, provided: set[Capability]) -> None:
@@ -115,8 +124,8 @@ def _remember(reader: Reader, state: msgspec.Struct | None, progress: RunProgres
         progress.states[reader.name] = msgspec.Raw(msgspec.json.encode(state))
 
 
-def _list_unclaimed(folder: Folder, claims: Sequence[list[str]], info: RunInfo) -> None:
-    for path in sorted(set(folder.sizes).difference(*claims)):
+def _list_unclaimed(folder: Folder, unclaimed: list[str], info: RunInfo) -> None:
+    for path in unclaimed:
         size = folder.sizes[path]
         if size and not folder.is_sidecar(path):
             info.undecoded.append(Undecoded(path, "no reader knows this file", 0, size))

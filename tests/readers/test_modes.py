@@ -9,6 +9,7 @@ from msprof_agent.readers.raw import run
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.run import simulate
 from tests.readers.following import Follower, read_whole, simulate_live
+from tests.support.stores import Imported
 
 COMBINED = ["expanded+solo+aicpu", "expanded+graph+aiv", "expanded+graph+aicpu", "950+graph"]
 MODES = ["host", "graph", "level0", "aicpu+level0", "graph+mc2", *COMBINED]
@@ -128,6 +129,16 @@ def test_damage_inside_one_collective_leaves_the_other_groups_and_the_count_alon
     assert damaged.info.doubtful_groups == {whole.table("hccl_info")["group_name_hash"][3].as_py()}
     assert len(whole.rows("rank_members", "group_hash")) == 2
     assert damaged.rows("rank_ops", "member", "own_seq") == whole.rows("rank_ops", "member", "own_seq")
+
+
+def test_a_rank_with_a_third_of_its_hccl_records_overwritten_is_not_made_late(tmp_path):
+    [file] = files_of_first_run(recorded(tmp_path / "prof", steps=20), "*hccl_info.slice_0")
+    overwrite(file, file.stat().st_size // 3, file.stat().st_size // 3 * 2)
+    store = Imported(tmp_path, tmp_path / "prof")
+    report = store.report()
+    assert report["findings"] == []
+    assert any("records were lost or damaged" in note for note in report["notes"])
+    assert store.column("SELECT max(late_ns) < 1e6 FROM collectives") == [True]
 
 
 def test_a_lost_slice_is_damage_and_a_torn_last_record_is_not(tmp_path):

@@ -1,140 +1,22 @@
-"""This rank's part in each collective: its group, its window and its tasks.
+"""This rank's part in each collective: its window and its tasks.
 
-A collective is a launch that holds an `hccl_op_info` or HCCL records. It is first *planned* from the host's
-records alone. A plan is then *executed* once, or once in each replay of its graph, and the device log gives
-each execution its times. An execution that the log has not reached keeps its launch and has no times.
+A plan is *executed* once, or once in each replay of its graph, and the device log gives each execution its
+times. An execution that the log has not reached keeps its launch and has no times.
 """
 
 import numpy as np
 
-from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, at, first_rows, reduce_by
+from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, at, reduce_by
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, Sighting, Sightings, Traits
-from msprof_agent.readers.raw.meanings import AICPU_KERNEL, Meanings, means
-from msprof_agent.readers.raw.modes import aicpu, aiv, graph, level0, mc2
+from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, Sighting, Sightings
+from msprof_agent.readers.raw.modes import aicpu, graph, level0
+from msprof_agent.readers.raw.plans import Plans
 from msprof_agent.readers.raw.task_ids import device_in
 from msprof_agent.readers.raw.timetable import Timetable
 
-
-class Plans:
-    """The collectives as the host describes them. Each track and each HCCL record is given its `plan`."""
-
-    def __init__(self, timetable: Timetable, facts: FactSet, traits: Traits, meanings: Meanings) -> None:
-        self._timetable = timetable
-        self._meanings = meanings
-        launches = timetable.launches
-        hccl = facts["hccl"]
-        infos = facts["collective"]
-        hccl["launch"] = launches.around(hccl)
-        infos["launch"] = launches.around(infos)
-        self._launch, self._plan_of_launch = self._find_launches(hccl["launch"], infos["launch"])
-
-        self.unlaunched_times = hccl["time"][hccl["launch"] == NONE]
-        self.hccl = self._place_hccl(hccl.where(hccl["launch"] != NONE))
-        self._place_tracks()
-        plans = self._describe(infos.where(infos["launch"] != NONE))
-        self.rows = Rows.concat([plans, self._fused_plans(facts["group_streams"], plans)])
-        self._complete_groups(facts["group_streams"])
-
-        # Without a track it ran nothing: its group has one rank, or its graph was never replayed.
-        only_track_lacks = self.rows["has_records"] & (not traits.has_graphs)
-        self.runs = (self.rows["track"] != NONE) | only_track_lacks
-        """Whether each plan queued any work."""
-
-    def _find_launches(self, *of_records: Array) -> tuple[Array, Array]:
-        """Return the launch of each plan, and for each launch the plan that it is or lies in."""
-        parent = self._timetable.launches.parent
-        holds_records = np.zeros(len(parent) + 1, bool)
-        for launch in of_records:
-            holds_records[launch] = True
-        holds_records[NONE] = False
-        is_inner = holds_records[parent]
-        launch = np.flatnonzero(holds_records[:-1] & ~is_inner)
-        plan = np.full(len(parent), NONE)
-        plan[launch] = np.arange(len(launch))
-        inner = np.flatnonzero(is_inner)
-        plan[inner] = plan[parent[inner]]
-        return launch, plan
-
-    def _place_hccl(self, hccl: Rows) -> Rows:
-        """An HCCL record describes the track that lies in the same HCCL call."""
-        calls = self._timetable.hccl_calls
-        tracks = self._timetable.tracks
-        tracks["call"] = calls.around(tracks)
-        call = calls.around(hccl)
-        hccl["track"] = at(first_rows(tracks["call"], calls.rows.size), call)
-        hccl["plan"] = self._plan_of_launch[hccl["launch"]]
-        aiv.mark_opaque(hccl, at(calls.rows["name"], call, 0), self._meanings)
-        return hccl.where(hccl["plan"] != NONE)
-
-    def _place_tracks(self) -> None:
-        tracks = self._timetable.tracks
-        plan = at(self._plan_of_launch, tracks["launch"])
-        is_inner = tracks["launch"] != at(self._launch, plan)
-        on_aicpu = means(tracks["type_number"], AICPU_KERNEL, self._meanings.task_types)
-        is_kernel = (plan != NONE) & (is_inner | on_aicpu)
-        is_slave = at(self._timetable.hccl_calls.rows["is_slave"], tracks["call"], False)
-        tracks.update(
-            plan=plan,
-            in_collective=plan != NONE,
-            is_aicpu_kernel=is_kernel,
-            is_main=(plan != NONE) & ~is_kernel & ~is_slave,
-        )
-
-    def _describe(self, infos: Rows) -> Rows:
-        tracks = self._timetable.tracks
-        launches = self._timetable.launches.rows.take(self._launch)
-        size = launches.size
-        record = first_rows(self.hccl["plan"], size)
-        info = first_rows(self._plan_of_launch[infos["launch"]], size)
-        main = first_rows(np.where(tracks["is_main"], tracks["plan"], NONE), size)
-        kernel = first_rows(np.where(tracks["is_aicpu_kernel"], tracks["plan"], NONE), size)
-        transparent = first_rows(np.where(self.hccl["is_opaque"], NONE, self.hccl["plan"]), size)
-        return Rows(
-            name=launches["name"],
-            launch_id=launches["id"],
-            launched=launches["time"],
-            launch_end=launches["end"],
-            track=np.where(main == NONE, first_rows(tracks["plan"], size), main),
-            group=np.where(
-                record == NONE, at(infos["group_name"], info), at(self.hccl["group_name"], record)
-            ),
-            local_rank=at(self.hccl["local_rank"], record),
-            rank_size=at(self.hccl["rank_size"], record),
-            count=at(infos["count"], info),
-            data_type=at(infos["data_type"], info),
-            algorithm=at(infos["algorithm"], info, 0),
-            has_records=record != NONE,
-            is_opaque=(record != NONE) & (transparent == NONE),
-            on_ccu=at(self.hccl["name"], record) == aiv.CCU_TASK,
-            on_aicpu=kernel != NONE,
-            fused=np.zeros(size, bool),
-        )
-
-    def _fused_plans(self, group_streams: Rows, others: Rows) -> Rows:
-        """An MC2 operator is planned from one track, since in a graph it has no launch."""
-        tracks = self._timetable.tracks
-        track, group = mc2.fused_tracks(tracks, group_streams, self._meanings)
-        tracks["plan"][track] = others.size + np.arange(len(track))
-        tracks["in_collective"][track] = True
-        tracks["is_main"][track] = True
-        plans = Rows({name: np.zeros(len(track), column.dtype) for name, column in others.items()})
-        plans.update(
-            {name: np.full(len(track), NONE) for name in ("local_rank", "rank_size", "count", "data_type")}
-        )
-        plans.update({name: tracks[name][track] for name in ("name", "launch_id", "launched")})
-        plans.update(
-            launch_end=tracks["time"][track], track=track, group=group, fused=np.ones(len(track), bool)
-        )
-        return plans
-
-    def _complete_groups(self, group_streams: Rows) -> None:
-        """Where no HCCL record gives a group's size and this rank's place, `mc2_comm_info` may."""
-        record = Index(group_streams["group_name"]).nth(self.rows["group"])
-        for name in ("local_rank", "rank_size"):
-            self.rows[name] = np.where(
-                self.rows[name] == NONE, at(group_streams[name], record), self.rows[name]
-            )
+_FROM_RECORD = tuple(
+    name for name in HCCL_TASK_COLUMNS if name not in ("op", "stream", "task", "start", "end")
+)
 
 
 class Collectives:
@@ -258,11 +140,6 @@ class Collectives:
         chosen = np.flatnonzero(wanted)
         op, place = Index(self._timetable.tracks["plan"][chosen]).matches(self.ops["plan"][ops])
         return op, chosen[place]
-
-
-_FROM_RECORD = tuple(
-    name for name in HCCL_TASK_COLUMNS if name not in ("op", "stream", "task", "start", "end")
-)
 
 
 def _only_device(tracks: Rows) -> int:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from msprof_agent.arrays import NONE, Array, Rows
-from msprof_agent.readers.raw.collectives import Collectives, Plans
+from msprof_agent.readers.raw.collectives import Collectives
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.joined import Joined, Sighting, Traits
 from msprof_agent.readers.raw.meanings import Meanings
 from msprof_agent.readers.raw.modes import aicpu
+from msprof_agent.readers.raw.plans import Plans
 from msprof_agent.readers.raw.tasks import name_tracks, tasks_of
 from msprof_agent.readers.raw.timetable import Timetable
 

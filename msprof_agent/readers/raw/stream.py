@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from msprof_agent.arrays import NEVER, NONE, Array, Rows
+from msprof_agent.arrays import NEVER, NONE, Array
 from msprof_agent.disk.slices import Slices, why_bad
 from msprof_agent.model.runs import Undecoded
 from msprof_agent.readers.clocks import Clock
@@ -15,8 +15,9 @@ from msprof_agent.readers.raw.columns import table_of
 from msprof_agent.readers.raw.context import Context
 from msprof_agent.readers.raw.facts import Facts, facts_of
 from msprof_agent.readers.raw.facts_2021 import FACTS_2021
+from msprof_agent.readers.raw.losses import note_losses
 from msprof_agent.readers.raw.model_rows import unjoined_tables
-from msprof_agent.readers.raw.progress import MAX_LISTED, Cut, RawProgress, StreamProgress, Stretch
+from msprof_agent.readers.raw.progress import Cut, RawProgress, StreamProgress, Stretch
 from msprof_agent.records.catalog import LINES
 from msprof_agent.records.framing import Span
 from msprof_agent.records.layout import Meaning
@@ -28,11 +29,6 @@ _SMALL_STRETCH_BYTES = 64 * 1024
 _RECENT_FACTS = 15
 """A stream's time is the median of this many of its last facts, so that one wild stamp does not set it."""
 _DESCRIBING_FACTS = ("group_streams", "graph_stream", "graph_operator", "frequency")
-_COUNTED_TABLES = (
-    *("api_event", "task_track", "hccl_op_info", "hccl_info"),
-    *("device_log", "device_log_950", "aicpu_markers"),
-)
-"""If records of these tables are lost, collectives may be miscounted or mistimed."""
 _UNSYNCHRONISED = Clock(mhz=(100, 1), anchored=False)
 """The clock for a device's ticks that turn up in a host's stream: a 910's rate, from its boot."""
 
@@ -112,8 +108,7 @@ class Stream:
             self._report(span, why_bad(self.slices, span[0]))
         for span in chunk.foreign:
             self._report(span, "records of a kind that has no known layout")
-        if not self.tables.isdisjoint(_COUNTED_TABLES):
-            self._note_losses(chunk, start)
+        note_losses(self.slices, chunk, self.clock, self.progress)
         self._move_to(chunk.end, lost=chunk.lost, at_end=at_end)
         return self._hold(self._facts(chunk), Stretch(start, chunk.end, lost, NEVER, NONE, describes=False))
 
@@ -127,6 +122,7 @@ class Stream:
         self.progress.buffered = [stretch for stretch, _ in self.buffered]
 
     def _hold(self, facts: Facts, stretch: Stretch) -> News:
+        """Keep a stretch's facts for the join, and note their times."""
         news = News(NEVER, [])
         if not facts:
             return news
@@ -172,37 +168,6 @@ class Stream:
                 return
         self.buffered.append((stretch, facts))
         self.progress.buffered.append(stretch)
-
-    def _note_losses(self, chunk: Chunk, start: int) -> None:
-        """Note the period of each loss: from the last record before it to the first one after."""
-        losses = self.progress.losses
-        # A record that is torn at the end of a stream was the last to be written, so nothing is missing.
-        largest = max(kind.size for kind in self.slices.type.kinds)
-        places = [first for first, end in chunk.bad if end < self.slices.size or end - first >= largest]
-        places += (hole for hole in self.slices.holes if start <= hole < chunk.end)
-        is_open = bool(losses) and losses[-1][1] == NEVER
-        if not places and not is_open:
-            return
-        stamps = self._stamps(chunk)
-        if is_open and stamps.size:
-            losses[-1] = losses[-1][0], int(stamps["time"][0])
-        for following in np.searchsorted(stamps["offset"], sorted(places)).tolist():
-            since = int(stamps["time"][following - 1]) if following else self.progress.time
-            until = int(stamps["time"][following]) if following < stamps.size else NEVER
-            since, until = sorted((since, until))
-            if len(losses) >= MAX_LISTED:
-                since = min(since, losses.pop()[0])
-            losses.append((since, until))
-
-    def _stamps(self, chunk: Chunk) -> Rows:
-        """Return the offset and the time of each record that has one, in the order of the stream."""
-        parts = [Rows(offset=np.arange(0), time=np.arange(0))]
-        for records in chunk.records:
-            field = next(field for field in records.kind.fields if field.name.endswith("_ns"))
-            parts.append(Rows(offset=records.offsets, time=self.clock.to_ns(records.values[field.name])))
-        stamps = Rows.concat(parts)
-        stamps = stamps.where(stamps["time"] != NONE)
-        return stamps.take(np.argsort(stamps["offset"]))
 
     def _read_again(self, stretch: Stretch) -> Facts:
         span = stretch.start, stretch.end

@@ -20,6 +20,7 @@ from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.join_2021 import join_2021, step_marks
 from msprof_agent.readers.raw.join_cann8 import join_cann8
 from msprof_agent.readers.raw.joined import Joined, Sighting, Traits
+from msprof_agent.readers.raw.losses import groups_touched
 from msprof_agent.readers.raw.meanings import Meanings
 from msprof_agent.readers.raw.modes import graph
 from msprof_agent.readers.raw.progress import Cut, Period
@@ -57,7 +58,7 @@ class Windows:
         passed = ops["member"][is_counted & (ops["begun"] < new.keep_from)]
         new.counts = dict(Counter(old.counts) + Counter(passed.tolist()))
         new.sightings = dict(Counter(old.sightings) + self._sighted(joined, old.time, new.time))
-        new.doubtful_groups = old.doubtful_groups | _groups_touched(losses, ops, facts)
+        new.doubtful_groups = old.doubtful_groups | groups_touched(losses, ops, facts)
         if self._traits.has_graphs:
             spans = timetable.spans
             new.captures = graph.capture_periods(timetable.tracks)
@@ -138,15 +139,3 @@ def _sequence_numbers(members: Array, earlier: dict[int, int]) -> Array:
     known, member = np.unique(members, return_inverse=True)
     counted_before = np.array([earlier.get(one, 0) for one in known.tolist()], np.int64)
     return np.asarray(counted_before[member] + ordinals(member))
-
-
-def _groups_touched(losses: list[Period], ops: Rows, facts: FactSet) -> set[int]:
-    """Return the groups that were at work while records were lost. Records in no launch show that too."""
-    groups: set[int] = set()
-    for since, until in losses:
-        was_open = (ops["launched"] <= until) & ((ops["end"] >= since) | (ops["end"] == NONE))
-        groups.update(np.unique(ops["group"][was_open]).tolist())
-        for records in (facts["collective"], facts["hccl"]):
-            inside = (since <= records["time"]) & (records["time"] <= until)
-            groups.update(np.unique(records["group_name"][inside]).tolist())
-    return groups
