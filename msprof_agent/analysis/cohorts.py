@@ -54,6 +54,11 @@ class KernelGrid:
             return np.zeros(len(self.operators))
         return np.asarray(changes.mean(axis=(0, 1)) * SIGMA_PER_MEAN_DEVIATION / np.sqrt(2))
 
+    @property
+    def work_varies(self) -> bool:
+        """Whether the kernels vary from step to step by more than jitter does."""
+        return bool(self.shares @ self.jitter > thresholds.UNEVEN_SPREAD)
+
     @cached_property
     def slowness(self) -> Array:
         """For each member and step, how long its device takes for a usual device's unit of work.
@@ -61,8 +66,9 @@ class KernelGrid:
         Kernels whose work varies say little about the device, so each slot counts by how steady it is.
         """
         levels = _sample(self.deviation).mean(axis=1)
-        lasting = SIGMA_PER_MEDIAN_DEVIATION * np.median(np.abs(levels - np.median(levels, axis=0)), axis=0)
-        weights = self.shares / (self.jitter**2 + lasting**2 + thresholds.HEALTHY_SPREAD**2)
+        lasting = SIGMA_PER_MEDIAN_DEVIATION * _lower_median(np.abs(levels - _lower_median(levels)))
+        steadiest = thresholds.HEALTHY_SPREAD if self.work_varies else thresholds.UNEVEN_SPREAD
+        weights = self.shares / (self.jitter**2 + lasting**2 + steadiest**2)
         return np.asarray(np.exp(self.deviation @ (weights / (weights.sum() or 1)).astype(np.float32)), float)
 
 
@@ -88,6 +94,11 @@ class Cohort:
         grid = KernelGrid(times, np.ones_like(times), np.zeros(1, np.int64), np.zeros(1, bool))
         slots = [np.zeros(len(work.kernels.step), np.int32) for work in members]
         return cls(stage, np.array(rows), basis, grid, slots)
+
+
+def _lower_median(by_member: Array) -> Array:
+    """Return the median that is still a healthy member's when half of them are slow."""
+    return np.asarray(np.quantile(by_member, 0.5, axis=0, method="lower"))
 
 
 def _sample(by_member: Array) -> Array:

@@ -175,11 +175,18 @@ def lengthens_all(grid: KernelGrid, member: int, peers: list[int], outlier: Outl
     """Return whether a member's slowdown shows in all its kernels, as that of more work does not.
 
     Longer sequences lengthen nearly all kernels too, but never those whose work is fixed: the optimizer's,
-    and any that stay steady while the rest vary.
+    and any that stay steady while the rest vary. They also lengthen attention more than the rest. So where
+    all others are slower by one steady factor, an optimizer that is bound by memory clears nobody.
     """
     ratios = _ratios(grid, member, peers, outlier.steps)
     size = math.log1p(outlier.size)
     doubt = grid.jitter * math.sqrt((1 + 1 / len(peers)) / outlier.steps.sum())
+    model_shares = grid.shares * ~grid.in_optimizer
+    common = model_shares @ ratios / (model_shares.sum() or 1)
+    alike = np.abs(ratios - common) < _SPARED * common + 2.5 * doubt
+    by_one_factor = model_shares[~alike].sum() < thresholds.SPARED_SHARE / 3 * model_shares.sum()
+    if by_one_factor and not grid.work_varies and len(outlier.steps) >= thresholds.FEW_STEPS:
+        return True
     spared = (ratios < _SPARED * size) & (size - ratios > 2 * doubt)
     if grid.shares[spared].sum() >= thresholds.SPARED_SHARE:
         return False

@@ -96,7 +96,7 @@ def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array
         spikes = np.quantile(deviation.max(axis=0) - np.median(deviation, axis=0), 0.25, axis=0)
         uneven |= spikes > max(thresholds.UNEVEN_SPIKE, _CONTRAST * _lower_quartile(spikes, shares))
     if shares[uneven].sum() < _LEAST_UNEVEN_SHARE:
-        return np.zeros_like(uneven)
+        return np.zeros(len(shares), bool)
     # The kernels that vary less with the same cause are mended too.
     jitter = min(steadiest, fixed) if in_optimizer.any() else min(steadiest, thresholds.UNEVEN_SPREAD / 2)
     return np.asarray(uneven | (spread > max(thresholds.UNEVEN_SPREAD, _CONTRAST * jitter)))
