@@ -9,6 +9,7 @@ PARTS = (
     "decoding",
     "parsed",
     "reporting",
+    "diagnosis",
     "timeline",
     "control",
     "latency",
