@@ -34,6 +34,14 @@ class Case:
         return self.work_if_any
 
     @cached_property
+    def has_fused_operators(self) -> bool:
+        """Whether the job runs MC2 operators, whose kernels wait for other ranks as they compute."""
+        [(fused,)] = self.tables.execute(
+            "SELECT bool_or(fused) FROM members WHERE job = ?", self.job.name
+        ).fetchall()
+        return bool(fused)
+
+    @cached_property
     def frequency_falls(self) -> dict[int, float]:
         """By what share each throttled rank's frequency is below that of its peers."""
         return frequency_falls(self.tables, self.job)

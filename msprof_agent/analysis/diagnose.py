@@ -55,7 +55,10 @@ KERNEL_TIMES = Need(
     lambda case: any(work.basis is not Basis.GAPS for work in case.work.ranks),
     "no kernel has a measured time; capture with the switch task-time",
 )
-REPLAY = Need(lambda case: case.job.judged and case.work.can_price)
+OWN_KERNELS = Need(
+    lambda case: not case.has_fused_operators, "the time of an MC2 kernel includes its wait for other ranks"
+)
+REPLAY = Need(lambda case: why_no_price(case) is None)
 
 
 @dataclass(frozen=True)
@@ -88,11 +91,11 @@ def detectors(status: CaptureStatus, hang_seconds: float) -> list[Detector]:
     return [
         Detector("hangs", hangs, from_tables_alone=False),
         Detector("missing ranks", missing_ranks, from_tables_alone=False),
-        Detector("slow ranks", find_slow_ranks, (TRUSTED_RANKS, STEPS)),
+        Detector("slow ranks", find_slow_ranks, (TRUSTED_RANKS, STEPS, OWN_KERNELS)),
         Detector("slow links", slow_links, (TRUSTED_RANKS,)),
-        Detector("stage imbalance", find_stage_imbalance, (TRUSTED_RANKS, STEPS)),
-        Detector("uneven work", find_uneven_work, (TRUSTED_RANKS, STEPS, KERNEL_TIMES)),
-        Detector("pauses", find_pauses, (TRUSTED_RANKS, STEPS, KERNEL_TIMES)),
+        Detector("stage imbalance", find_stage_imbalance, (TRUSTED_RANKS, STEPS, OWN_KERNELS)),
+        Detector("uneven work", find_uneven_work, (TRUSTED_RANKS, STEPS, KERNEL_TIMES, OWN_KERNELS)),
+        Detector("pauses", find_pauses, (TRUSTED_RANKS, STEPS, KERNEL_TIMES, OWN_KERNELS)),
         Detector("idle time", opportunities.host_bound, (STEPS, KERNEL_TIMES)),
         Detector("AI CPU operators", opportunities.ai_cpu_operators, (STEPS, KERNEL_TIMES)),
         Detector("overlap", opportunities.exposed_communication, (STEPS, KERNEL_TIMES, REPLAY)),
@@ -108,7 +111,7 @@ def diagnose(tables: CaptureTables, job: JobInfo, status: CaptureStatus, hang_se
     def from_tables() -> Diagnosis:
         case = Case(tables, job, blind_spots(tables, job))
         found = _run(case, [detector for detector in listed if detector.from_tables_alone])
-        if job.judged and case.work_if_any:
+        if job.judged and case.work_if_any and not case.has_fused_operators:
             found.notes += _limits_of_comparison(case)
             found.replay_error = case.work.replay_error
         return found

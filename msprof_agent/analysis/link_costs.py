@@ -45,7 +45,7 @@ def mended_transfers(case: Case, ends: tuple[int, int], transfers: Array) -> Arr
 def price_links(case: Case, findings: list[Finding]) -> list[Finding]:
     """Give the findings of slow links their cost by replay, where the job has one, and return them."""
     work = case.work_if_any if findings else None
-    if work is None or work.replay is None or not work.can_price:
+    if work is None or work.replay is None or not work.can_price or case.has_fused_operators:
         return findings
     for finding in findings[:_MOST_PRICED]:
         scenario = Scenario(work)

@@ -67,6 +67,8 @@ def why_no_price(case: Case) -> str | None:
         return (
             "no kernel or collective of it has a measured time; capture with the switches task-time and hccl"
         )
+    if case.has_fused_operators:
+        return "its MC2 operators compute and wait in one kernel; run it without fused communication"
     if case.work.replay_error is None:
         return "as paired, its operations wait for each other in a circle"
     if not case.work.can_price:

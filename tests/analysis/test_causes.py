@@ -2,8 +2,13 @@
 
 import pytest
 
+from msprof_agent.analysis.case import Case
+from msprof_agent.analysis.slow_ranks import find_slow_ranks
+from msprof_agent.job.catalog import select_job
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.simulate.costs import true_costs
 from msprof_agent.simulate.job import HeavyStage, HotExperts, Job, Pauses, SlowLink, SlowLoader, SlowRank
+from msprof_agent.store.layout import Store
 from tests.support.stores import simulated
 
 PIPELINE = {"shape": "pipeline", "nodes": 4, "devices": 2, "stages": 2, "layers": 1}
@@ -58,6 +63,22 @@ def test_what_slows_all_ranks_alike_is_an_opportunity_and_no_finding(tmp_path, k
 
 def test_a_host_that_barely_sets_the_pace_is_not_slow_though_it_has_all_the_idle_time(tmp_path):
     assert simulated(tmp_path, Job(nodes=1, devices=2, steps=6, launch_ns=1_000_000)).causes() == []
+
+
+def test_kernels_that_wait_as_they_compute_accuse_nobody(tmp_path):
+    report = simulated(tmp_path, small_job(**PIPELINE, mode="mc2", slow_ranks=(SlowRank(3),))).report()
+    assert report["findings"] == []
+    assert any("stage imbalance" in note and "MC2" in note for note in report["notes"])
+
+
+def test_a_fall_in_frequency_makes_a_device_slow_though_only_some_kernels_show_it(tmp_path):
+    store = simulated(tmp_path, small_job(shape="moe", nodes=1, devices=4, hot_experts=HotExperts((1,), 1.5)))
+    tables = CaptureTables(Store.open(store.root), store.name)
+    tables.undefined["stored_frequencies"] = """
+        SELECT run_id, device_id, 0 AS time_ns, if(rank = 1, 1200, 1800) AS mhz FROM ranks"""
+    [finding] = find_slow_ranks(Case(tables, select_job(tables)))
+    assert finding.ranks == [1]
+    assert "its frequency is 33% below theirs" in finding.summary
 
 
 def test_a_slow_device_is_explained_by_its_operators_from_the_step_at_which_it_began(tmp_path):
