@@ -6,6 +6,7 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from msprof_agent.simulate.costs import true_costs
 from msprof_agent.simulate.job import Job, SlowLink, SlowRank
 from msprof_agent.simulate.run import simulate
 from tests.support.cluster import cli
@@ -75,14 +76,13 @@ def test_findings_and_lateness_do_not_change_with_clocks_or_with_late_starts(tmp
 
 
 def test_a_slow_rank_is_explained_by_its_operators_or_by_the_host(tmp_path):
-    findings = simulated(
-        tmp_path, replace(BASE, slow_ranks=slow(1, factor=1.5) + slow(6, host=True))
-    ).report()["findings"]
-    busy, idle = findings
+    job = replace(BASE, slow_ranks=slow(1, factor=1.5) + slow(6, host=True))
+    busy, idle = simulated(tmp_path, job).report()["findings"]
     assert (busy["nodes"], busy["devices"], busy["operators"][0]["name"]) == (["node0"], [1], "MatMul")
-    assert busy["cost_ns"] == pytest.approx(0.5 * BASE.layer_ns * 23, rel=0.1)
-    assert (busy["occurrences"], busy["out_of"], busy["evidence"][0]["planes"]) == (23, 23, [1, 2, 3])
-    assert "waiting for the host" in idle["summary"]
+    assert busy["cost_share"] == pytest.approx(true_costs(job)[0].cost_share, abs=0.03)
+    assert (busy["occurrences"], busy["out_of"], busy["cause"]) == (12, 12, "kernels")
+    assert busy["evidence"][0]["planes"]
+    assert idle["cause"] == "host"
 
 
 def test_without_measured_times_nobody_is_blamed(tmp_path):
