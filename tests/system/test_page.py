@@ -17,6 +17,7 @@ from tests.support.browser import chromium, column, downloaded, follow, fresh_pa
 from tests.support.cluster import plant
 from tests.support.needs import program
 from tests.support.stores import finished_run, steps
+from tests.support.watched_job import NODES, StandInJob
 
 pytestmark = pytest.mark.slow
 
@@ -185,6 +186,26 @@ def test_without_the_broker_nodes_are_unknown_and_the_warning_goes_when_it_is_ba
     rig.restart("broker")
     expect(column(page, "nodes", 2)).to_have_text("online")
     expect(page.locator("#troubles")).to_have_text("")
+
+
+def test_jobs_and_alerts_follow_a_hang_and_its_end_without_a_reload(rig, page):
+    rig.up(aggregator={"stall_after": "3s"})
+    page.goto(f"http://{rig.http}/#/jobs")
+    expect(page.get_by_text("No job is watched")).to_be_visible()
+    with StandInJob(rig) as job:
+        for node in NODES:
+            rig.start_agent(node, **job.agent_settings(node))
+        expect(column(page, "jobs", 4)).to_have_text("node0, node1")
+        expect(column(page, "jobs", 2)).to_have_text("running")
+        job.hung_rank = 3
+        follow(page, "See the alert")
+        expect(page.locator(".firing")).to_contain_text("rank 3 (node1) never entered", ignore_case=True)
+        expect(page.get_by_role("link", name="Alerts")).to_contain_text("1 firing")
+        job.hung_rank = None
+        expect(page.locator(".resolved")).to_contain_text("It lasted")
+        follow(page, "Jobs")
+        follow(page, "Capture it")
+        expect(page.get_by_label("Job", exact=True)).to_have_value("pretrain@node0")
 
 
 def test_a_sign_in_holds_across_tabs_and_ends_in_all_and_a_reader_sees_no_start(rig, page):

@@ -20,6 +20,14 @@ def test_fields_are_read_as_the_command_line_reads_them():
     assert fields["durationSeconds"] == 600
 
 
+def test_options_that_an_old_agent_refuses_are_sent_only_when_asked_for():
+    optional = ("job", "steps", "level", "memory", "shapes")
+    assert [command()[key] for key in optional] == [None] * 5
+    asked = command(job="train", steps="5", level="0", memory=True, shapes=True, labels="a=1, b = 2")
+    assert [asked[key] for key in optional] == ["train", 5, 0, True, True]
+    assert asked["labels"] == {"a": "1", "b": "2"}
+
+
 def test_all_and_an_empty_field_take_the_default():
     assert command(nodes="All", devices="all", switches=" ") == command()
     assert command()["nodes"] is None
@@ -36,6 +44,8 @@ def test_all_and_an_empty_field_take_the_default():
         ({"duration": "soon"}, "Duration: 'soon' is not a duration"),
         ({"duration": "0"}, "Duration: give more than nothing"),
         ({"duration": "all"}, "Duration: 'all' is not a duration"),
+        ({"level": "3"}, "Level: give a whole number from 0 to 2"),
+        ({"labels": "fast"}, "Labels: 'fast' is not a label"),
         ({"name": "a b"}, "cannot name a capture"),
     ],
 )

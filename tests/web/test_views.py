@@ -5,12 +5,10 @@ import json
 import re
 from contextlib import suppress
 
-import msgspec
 import pytest
 from playwright.sync_api import Error as BrowserError
 from playwright.sync_api import expect
 
-from msprof_agent.protocol.alerts import Alert, Stack, WatchedJob, WatchedWorker
 from tests.conftest import new_cluster
 from tests.support.browser import MARKUP, NARROW_WINDOW, column, downloaded, follow, press
 
@@ -151,12 +149,13 @@ def test_the_timeline_zooms_to_one_kernel_unfolds_a_rank_and_joins_a_collective(
     rank_label(page, 1).click()
     expect(page.locator(".lane").first).to_contain_text("stream")
     assert "on the host" in said_along(page, page.locator(".lane", has_text="thread").first)
+    canvas = page.locator(".track canvas")
+    canvas.hover()
     for _ in range(5):
         page.keyboard.press("w")
     assert "kernel, " in said_along(page, rank_label(page, 0), 0.25)
 
-    canvas = page.locator(".track canvas")
-    for x in range(5, 900, 5):
+    for x in range(5, 900, 40):
         canvas.hover(position={"x": x, "y": 22})
         if "leads-on" in (canvas.get_attribute("class") or ""):
             break
@@ -167,9 +166,33 @@ def test_the_timeline_zooms_to_one_kernel_unfolds_a_rank_and_joins_a_collective(
     expect(page.locator("#collective")).to_contain_text("entered last")
     assert said_along(page, rank_label(page, 0), 0.25) == shown
 
-    for _ in range(25):
-        page.keyboard.press("w")
-    assert len(re.findall("rank 0", said_along(page, rank_label(page, 0), 0.25))) == 1
+    canvas.dblclick(position={"x": 10, "y": 8})
+    press(page, "Zoom in")
+    assert said_along(page, rank_label(page, 0), 0.25).count("kernel, ") == 1
+
+
+def test_the_wheel_zooms_a_drag_moves_and_the_culprit_is_marked_without_any_evidence(page, show):
+    def window():
+        painted(page)
+        return [int(re.search(rf"{end}=(\d+)", page.url)[1]) for end in ("from", "to")]
+
+    show("slow", "/timeline")
+    expect(page.locator(".row.marked")).to_contain_text("rank 3")
+    canvas = page.locator(".track canvas")
+    with page.expect_navigation():
+        press(page, "Whole capture")
+    first, last = window()
+    canvas.hover(position={"x": 500, "y": 10})
+    with page.expect_navigation():
+        page.keyboard.down("Control")
+        page.mouse.wheel(0, -300)
+    start, end = window()
+    assert end - start == pytest.approx((last - first) / 4, abs=2)
+    with page.expect_navigation():
+        canvas.drag_to(canvas, source_position={"x": 500, "y": 10}, target_position={"x": 400, "y": 10})
+    assert window()[0] - start == pytest.approx(
+        (end - start) * 100 / canvas.bounding_box()["width"], rel=0.02
+    )
 
 
 def test_a_slow_links_transfer_is_drawn_as_transit(page, show):
@@ -277,6 +300,16 @@ def test_a_report_says_that_it_loads_and_comes_after_a_failure(page, show):
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_a_download_that_gets_no_answer_says_when_and_can_be_put_away(page, show):
+    show("healthy", "/collection")
+    page.route("**/report.html", lambda route: route.abort())
+    page.get_by_text("Download", exact=True).click()
+    press(page, "HTML report")
+    expect(page.get_by_role("alert")).to_have_text(re.compile(r"At \d\d:.* given up: .* does not answer"))
+    press(page, "Dismiss")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_late_answer_lands_nowhere_once_the_user_has_moved_on(page, show):
     release = hold(page, "**/captures/slow/query")
     with page.expect_request("**/query"):
@@ -344,38 +377,3 @@ def test_in_a_narrow_window_a_click_shows_its_view_at_once(page, show, samples):
     expect(page.locator("#title")).to_be_in_viewport()
     expect(page.locator(".finding")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= NARROW_WINDOW["width"]
-
-
-def test_jobs_and_alerts_follow_the_cluster_without_a_reload(page, server):
-    job = WatchedJob(
-        job=MARKUP,
-        state="running",
-        master_addr="node0",
-        world_size=2,
-        nodes=["node0"],
-        scheduler_ids={"SLURM_JOB_ID": "4711"},
-        started_at=1e9,
-        still_seconds=0,
-        rate=40,
-        usual_rate=50,
-        speed=0.8,
-        workers=[WatchedWorker(0, "node0", 0, 7, 7, "live"), WatchedWorker(1, "node0", 1, 8, 8, "live")],
-        notes=[],
-    )
-    alert = Alert(id="a", kind="hang", job=job.job, ranks=[1], summary="rank 1 never entered", fired_at=1e9)
-    alert.stacks = [Stack(1, "load_batch (data.py:12)")]
-    page.goto(f"http://{server.http}/#/jobs")
-    expect(page.get_by_text("No job is watched")).to_be_visible()
-    page.route("**/api/jobs", lambda route: route.fulfill(body=msgspec.json.encode([job])))
-    page.route("**/api/alerts", lambda route: route.fulfill(body=msgspec.json.encode([alert])))
-    expect(page.locator("#jobs tbody tr")).to_have_text(re.compile("onerror.*4711.*running.*80%"))
-    job.state = "hung"
-    job.workers[1].state = "silent"
-    expect(page.locator("#jobs tr.marked")).to_contain_text("rank 1 silent")
-    follow(page, "See the alert")
-    expect(page.locator(".firing")).to_contain_text("Rank 1 never entered.")
-    page.get_by_text("The stack of rank 1").click()
-    alert.state = "resolved"
-    alert.resolved_at = alert.fired_at + 90
-    expect(page.locator(".resolved")).to_contain_text("It lasted 1 min 30 s.")
-    expect(page.get_by_text("load_batch")).to_be_visible()

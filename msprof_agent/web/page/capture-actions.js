@@ -51,7 +51,7 @@ export class CaptureActions {
   }
 
   /**
-   * Offers what can be done in this state. An outcome is taken away when the capture has moved past it.
+   * Offers what can be done in this state. An outcome is taken away when the verdict changes, or a node comes or goes.
    * @param {Api.CaptureStatus} status
    */
   suit(status) {
@@ -60,10 +60,12 @@ export class CaptureActions {
     this.#resend.hidden = !(status.command && ["incomplete", "unknown"].includes(status.verdict));
     this.#downloads.hidden = status.bytes === 0;
     this.#delete.hidden = status.phase !== "ended";
-    if (this.#situation && this.#situation !== status.verdict) {
+    const away = status.nodes.filter((node) => node.activity === "offline").map((node) => node.node);
+    const situation = [status.verdict, ...away].join();
+    if (this.#situation && this.#situation !== situation) {
       fill(this.outcomes);
     }
-    this.#situation = status.verdict;
+    this.#situation = situation;
   }
 
   /**

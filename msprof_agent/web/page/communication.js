@@ -9,6 +9,8 @@ import { details } from "./tooltip.js";
 
 const LARGEST_CELL_PX = 28;
 const LARGEST_MATRIX_PX = 420;
+/** With more ranks, the cells would be too small to read, so the table stands alone. */
+const MOST_MATRIX_RANKS = 128;
 const LABEL_PX = 26;
 /** A link below this share of the usual bandwidth is drawn paler. */
 const LOW_SHARE = 0.75;
@@ -55,6 +57,9 @@ function groupTable(groups) {
  */
 function linkMatrix(links) {
   const ranks = [...new Set(links.flatMap((link) => [link.src_rank, link.dst_rank]))].sort((a, b) => a - b);
+  if (ranks.length > MOST_MATRIX_RANKS) {
+    return null;
+  }
   const places = new Map(ranks.map((rank, place) => [rank, place]));
   const named = new Set(
     links.filter((link) => link.blamed).flatMap((link) => [link.src_rank, link.dst_rank]),
@@ -77,7 +82,7 @@ function linkMatrix(links) {
     const speed = `${showSpeed(link?.gbps)} GB/s, where ${showSpeed(link?.usual_gbps)} is usual`;
     return link && { text: details(`rank ${link.src_rank} to rank ${link.dst_rank}, ${link.link}`, speed) };
   };
-  const heightPx = Math.max(Math.min(ranks.length * LARGEST_CELL_PX, LARGEST_MATRIX_PX), ranks.length);
+  const heightPx = Math.min(ranks.length * LARGEST_CELL_PX, LARGEST_MATRIX_PX);
   const labels = cellTicks(ranks, (index) => named.has(ranks[index] ?? -1), heightPx / LABEL_PX);
   const size = { columns: ranks.length, rows: ranks.length, heightPx, columnPx: heightPx / ranks.length };
   return box(

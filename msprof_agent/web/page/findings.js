@@ -32,7 +32,7 @@ export function findingsSection(report, capture) {
   return section(
     "Findings",
     findings.map((finding) => findingCard(finding, capture, namesJob)),
-    findings.length === 0 && element("p", { className: "all-clear" }, "No findings."),
+    findings.length === 0 && allClear(report),
     opportunities.length > 0 && element("h2", {}, "Opportunities"),
     opportunities.map((opportunity) => opportunityCard(opportunity, capture, namesJob)),
     report.notes.map((note) => hint(sentence(note))),
@@ -47,6 +47,18 @@ export function findingsSection(report, capture) {
 export function culpritsOf(report, job) {
   const own = report.findings.filter((finding) => finding.job === job && finding.kind !== "stage_imbalance");
   return new Set(own.flatMap((finding) => finding.ranks));
+}
+
+/**
+ * No findings are good news only if there was a job to judge.
+ * @param {Api.Report} report
+ */
+function allClear({ jobs, verdict }) {
+  const soFar = verdict === "collecting" ? " so far" : "";
+  if (jobs.length === 0) {
+    return element("p", {}, `There is nothing to judge${soFar}.`);
+  }
+  return element("p", { className: "all-clear" }, `No findings${soFar}.`);
 }
 
 /** @param {Api.Finding} finding */

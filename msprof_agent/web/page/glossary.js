@@ -19,7 +19,9 @@ export const GLOSSARY = {
   transit: "Time inside collectives in which data moved.",
   wait: "Time inside collectives spent waiting for peers while no data moved.",
   late: "How long after the first member this rank entered its collectives, added up.",
-  "bound by": "The unit of the core that is busiest in this operator. It needs hardware counters.",
+  "bound by":
+    "What sets an operator's pace, by the busiest pipe of its cores: compute (mac, vec), memory (mte, fixpipe), " +
+    "scalar instructions, or latency if no pipe is busy. It needs hardware counters.",
   allocated: "Device memory that tensors use.",
   reserved: "Device memory that the allocator holds, used or not.",
   lag: "What the profiler has written on the node and the store does not hold yet.",

@@ -98,5 +98,5 @@ function grid({ ranks, rows }, measure, culprits, timelineAt) {
     down: cellTicks(steps, undefined, Math.max(heightPx / LABEL_PX, 1)),
     read,
   });
-  return [chart, isBlank && hint(`No rank differs from its peers in this, in any step.`)];
+  return [chart, isBlank && hint(`No rank stands out by this measure.`)];
 }

@@ -63,8 +63,14 @@ export function memorySection({ memory, jobs }, curve, rankCell = (peak) => Stri
 }
 
 /** @param {Api.OperatorSummary} operator */
-function boundOf({ bound_by, bound_ratio }) {
-  return bound_by ? `${bound_by}, ${showShare(bound_ratio)} busy` : UNKNOWN;
+function boundOf({ bound_by, bound_pipe, bound_ratio }) {
+  if (!bound_by) {
+    return UNKNOWN;
+  }
+  return [
+    `${bound_by} `,
+    element("span", { className: "hint" }, `(${bound_pipe}, ${showShare(bound_ratio)} busy)`),
+  ];
 }
 
 /** @param {number | null} share */

@@ -182,10 +182,7 @@ export class Scope {
     try {
       fill(state, await work());
     } catch (error) {
-      fill(
-        state,
-        element("p", { className: "notice bad", role: "alert" }, sentence(asFailure(error).message)),
-      );
+      fill(state, outcomeNotice(asFailure(error)));
     }
     trigger.disabled = false;
   }
@@ -235,4 +232,17 @@ function failureNotice(what, failure, retry) {
     failure.mayPass && "Trying again. ",
     button("Retry", retry, "plain"),
   );
+}
+
+/**
+ * An action is not repeated, so its failure is dated, lest it be read as the present state, and can be put away.
+ * @param {Failure} failure
+ */
+function outcomeNotice({ message, mayPass }) {
+  const notice = element("p", { className: "notice bad", role: "alert" }, sentence(message));
+  if (mayPass) {
+    const dismiss = button("Dismiss", () => notice.remove(), "plain");
+    fill(notice, `At ${new Date().toLocaleTimeString("en-GB")} this was given up: ${message}. `, dismiss);
+  }
+  return notice;
 }

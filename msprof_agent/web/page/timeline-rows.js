@@ -6,6 +6,8 @@ export const LANE_PX = 17;
 const FULL_ROW_PX = 32;
 /** Rows shrink to fit the window, but not below this unless all ranks are asked to fit. */
 const THIN_ROW_PX = 14;
+const THINNEST_ROW_PX = 0.25;
+const MOST_TALL_CULPRITS = 8;
 
 /**
  * @typedef {object} Row
@@ -32,8 +34,9 @@ export function layOut({ outline, collective, laneNames, culprits = new Set() },
   const inOrder = [...captured.keys(), ...culprits].sort((a, b) => a - b);
   const members = option("rows") === "members" ? (collective?.members ?? []).map(({ rank }) => rank) : [];
   const ranks = [...new Set([...prominent, ...members.filter((rank) => captured.has(rank)), ...inOrder])];
-  const room = (heightPx - prominent.size * FULL_ROW_PX) / Math.max(ranks.length - prominent.size, 1);
-  let usualPx = Math.min(room, FULL_ROW_PX);
+  const tall = new Set([...prominent, ...[...culprits].slice(0, MOST_TALL_CULPRITS)]);
+  const room = (heightPx - tall.size * FULL_ROW_PX) / Math.max(ranks.length - tall.size, 1);
+  let usualPx = Math.min(Math.max(room, THINNEST_ROW_PX), FULL_ROW_PX);
   if (option("rows") !== "fit" || room > THIN_ROW_PX) {
     usualPx = Math.max(Math.floor(usualPx), THIN_ROW_PX);
   }
@@ -42,7 +45,7 @@ export function layOut({ outline, collective, laneNames, culprits = new Set() },
   return ranks.map((rank) => {
     const isUnfolded = unfolded.includes(rank) && captured.has(rank);
     const lanes = isUnfolded ? (laneNames.get(rank) ?? []) : undefined;
-    const bandPx = isUnfolded || prominent.has(rank) ? FULL_ROW_PX : usualPx;
+    const bandPx = isUnfolded || tall.has(rank) ? FULL_ROW_PX : usualPx;
     const bottom = top + bandPx + (lanes?.length ?? 0) * LANE_PX;
     const row = {
       rank,
