@@ -25,7 +25,6 @@ from msprof_agent.agent.reading import (
 )
 from msprof_agent.agent.state import Claim, Cursor, FramerState
 from msprof_agent.disk.identity import origin_of
-from msprof_agent.disk.runs import Tree
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Range
 from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem, unreadable
 from msprof_agent.records.framing import Framer
@@ -173,7 +172,7 @@ class Follower:
         if claim.marks and not claim.is_parsed:
             run = claim.place[1]
             origin = await self.call(
-                lambda root: origin_of(root, run, Tree(root, lambda _: None).files_of(run))
+                lambda root: origin_of(root, run, self._context.lister.files_of(root, run))
             )
             if origin.conflicts_with(claim.marks):
                 claim.displaced = True

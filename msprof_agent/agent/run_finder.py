@@ -51,7 +51,7 @@ class RunFinder:
         self._context = context
         self._saved = context.saved
         self._entries = context.entries
-        self._survey = Survey(context.settings.watch, context.worker)
+        self._survey = Survey(context.settings.watch, context.worker, context.lister)
         self._unripe: dict[str, _Unripe] = {}
         self._old: dict[str, Sighting] = {}
         """The runs that had ended before the start, and so need no second look."""
@@ -81,7 +81,9 @@ class RunFinder:
         self._check_claims(view)
         self._unripe = {key: unripe for key, unripe in self._unripe.items() if key in view.runs}
         places = {_place_of(claim) for claim in self._saved.claims.values() if not claim.displaced}
-        for key, sighting in view.runs.items():
+        inodes = {claim.inode for claim in self._saved.claims.values()}
+        # A renamed run goes before its copies, which are known as such only once it has been found.
+        for key, sighting in sorted(view.runs.items(), key=lambda pair: pair[1].inode not in inodes):
             if key not in places and self._old.get(key) != sighting:
                 try:
                     await self._judge(sighting, view, now)
@@ -120,16 +122,18 @@ class RunFinder:
         """Notice the claimed runs that another has replaced, or that have stated more of themselves."""
         for claim in self._saved.claims.values():
             sighting = view.runs.get(_place_of(claim))
-            if sighting is None or claim.dump or claim.displaced or claim.is_parsed or claim.is_lookalike:
+            if sighting is None or claim.dump or claim.displaced or claim.is_parsed:
                 continue
             if sighting.origin.conflicts_with(claim.marks):
                 claim.displaced = True
-            elif not set(claim.marks).issuperset(sighting.origin.marks):
+            else:
                 self._learn_identity(claim, sighting)
 
     def _learn_identity(self, claim: Claim, sighting: Sighting) -> None:
         """A run that was taken before it stated who it is can turn out to be a copy."""
         marks = set(sighting.origin.marks)
+        if claim.is_lookalike or marks.issubset(claim.marks):
+            return
         if not claim.marks:
             others = (other for other in self._saved.claims.values() if not other.is_repeat)
             is_claimed = any(marks.intersection(other.marks) for other in others)
@@ -148,6 +152,7 @@ class RunFinder:
             if original is None and await self._has_moved_to(claim, sighting):
                 self._unripe.pop(sighting.key, None)
                 claim.move_to(sighting.root.name, sighting.run)
+                self._learn_identity(claim, sighting)
                 return
             if original and claim.marks and await self._agree(sighting, state, original):
                 await self._follow_the_fuller(claim, original, sighting, state)
@@ -272,7 +277,7 @@ class RunFinder:
             )
 
     async def _state(self, sighting: Sighting) -> RunState:
-        work = partial(RunState.read, sighting.root, sighting.run)
+        work = partial(RunState.read, self._context.lister, sighting.root, sighting.run)
         return await self._context.worker.call(sighting.root / sighting.run, work)
 
     async def _agree(self, sighting: Sighting, state: RunState, other: Sighting) -> bool:

@@ -9,11 +9,15 @@ from msprof_agent.protocol.entries import Entry, encode
 from msprof_agent.protocol.frames import BadFrame
 
 WINDOW_BYTES = 4 * 1024 * 1024
+"""At most this much is on its way and not yet acked."""
 
 
 class Spool:
+    """The writing end of the agent's log."""
+
     def __init__(self, log: Log, limit: int) -> None:
-        self.log, self.limit = log, limit
+        self.log = log
+        self.limit = limit
         self._unwritten: deque[bytes] = deque()
 
     @property
@@ -42,7 +46,8 @@ class Outbox:
     """One connection's view of the spool. Each begins again at the first entry that is not acked."""
 
     def __init__(self, spool: Spool, window: int = WINDOW_BYTES) -> None:
-        self._log, self._window = spool.log, window
+        self._log = spool.log
+        self._window = window
         self._sent = self._log.start
         self._in_flight: deque[int] = deque()
         self._acked = 0

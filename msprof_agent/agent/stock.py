@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msprof_agent.agent.run_lister import RunLister
 from msprof_agent.agent.state import Before
 from msprof_agent.agent.survey import Sighting, key_of
 from msprof_agent.disk.listing import files_below
-from msprof_agent.disk.runs import RunFiles, Tree, is_rank_file
+from msprof_agent.disk.runs import RunFiles, is_rank_file
 from msprof_agent.protocol.entries import MAX_SOURCE_BYTES
 from msprof_agent.records.sidecars import has_ended
 from msprof_agent.records.streams import Slice, base_name, first_slices, is_record_file, slice_of
@@ -29,8 +30,8 @@ class RunState:
     """A number that rises when the run is written to, but not when it is copied or its slices age out."""
 
     @classmethod
-    def read(cls, root: Path, run: str) -> "RunState":
-        files = Tree(root, lambda _: None).files_of(run)
+    def read(cls, lister: RunLister, root: Path, run: str) -> "RunState":
+        files = lister.files_of(root, run)
         rank_files = [path for path in files.worker if is_rank_file(base_name(path))]
         return cls(files, signature(root, [*files.raw, *rank_files]), _progress(root, files.raw))
 

@@ -13,10 +13,11 @@ from pathlib import Path
 
 from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, hung
 from msprof_agent.agent.reading import lasting
+from msprof_agent.agent.run_lister import RunLister
 from msprof_agent.agent.throttle import Throttle, pause_after
 from msprof_agent.disk.identity import Origin, identity_files, is_whole, origin_of
-from msprof_agent.disk.listing import Listing
-from msprof_agent.disk.runs import Tree, may_mark_a_run
+from msprof_agent.disk.listing import Listing, read_folder
+from msprof_agent.disk.runs import Tree, landmarks
 from msprof_agent.text import printable
 
 _SHARE_OF_A_CORE = 0.003
@@ -69,6 +70,8 @@ class View:
 
 @dataclass
 class _KeptListing:
+    """A listing, with the state of its folder and since when that has been so."""
+
     stamp: Stamp
     since: float
     listing: Listing
@@ -86,9 +89,10 @@ class _Memory:
 class Survey:
     """It starts a search whenever one is due, and goes round the folders in which one has hung."""
 
-    def __init__(self, roots: Iterable[Path], worker: FileWorker) -> None:
+    def __init__(self, roots: Iterable[Path], worker: FileWorker, lister: RunLister) -> None:
         self._roots = list(roots)
         self._worker = worker
+        self._lister = lister
         self._throttle = Throttle(_SHARE_OF_A_CORE)
         self._memory = _Memory()
         self._running: tuple[_Search, Future[View]] | None = None
@@ -106,7 +110,7 @@ class Survey:
             if not (urgent or self._throttle.due):
                 return None
             self._stuck = {folder: future for folder, future in self._stuck.items() if not future.done()}
-            search = _Search(self._memory, set(self._stuck))
+            search = _Search(self._memory, set(self._stuck), self._lister)
             self._running = search, self._worker.submit(lambda: search.run(self._roots, now))
             await self._worker.wait(self._running[1], _USUAL_SECONDS)
         search, future = self._running
@@ -125,7 +129,8 @@ class Survey:
 class _Search:
     """One walk over the watched folders, on a thread of the worker."""
 
-    def __init__(self, known: _Memory, stuck: set[str]) -> None:
+    def __init__(self, known: _Memory, stuck: set[str], lister: RunLister) -> None:
+        self._lister = lister
         self._known = known
         self._stuck = stuck
         self.learnt = _Memory()
@@ -165,7 +170,7 @@ class _Search:
             raise hung(folder)
         self.at = folder, time.monotonic()
 
-    def _listing(self, folder: str, read: Tree.Read) -> Listing:
+    def _listing(self, folder: str) -> Listing:
         """The names that can mark a run, and the links that lead to folders."""
         self._enter(folder)
         stamp = _stamp(folder)
@@ -174,12 +179,11 @@ class _Search:
             now = time.monotonic()
             since = kept.since if kept and kept.stamp == stamp else now
             is_old = bool(lasting(stamp[2]))
-            found = read(folder)
-            files = list(filter(may_mark_a_run, found.files))
+            found = landmarks(read_folder(folder))
             links = [name for name in found.links if os.path.isdir(os.path.join(folder, name))]
             # The first search goes by the time of day instead, or the second would cost as much again.
             is_trusted = now - since > _COARSEST_STAMP_SECONDS if self._known.listings else is_old
-            kept = _KeptListing(stamp, since, Listing(found.folders, files, links), is_trusted)
+            kept = _KeptListing(stamp, since, Listing(found.folders, found.files, links), is_trusted)
         self.learnt.listings[folder] = kept
         return kept.listing
 
@@ -190,8 +194,7 @@ class _Search:
         if known and known.stamps and known.stamps == _stamps(known.stamps):
             return known
         inode = _stamp(place)[0]
-        files = Tree(root, lambda _: None, self._fresh_listing).files_of(run)
-        self._enter(place)
+        files = self._lister.files_of(root, run)
         if files.is_parsed:
             folders = {os.path.dirname(path) for path in files.parsed if path != run}
             stamps = _stamps(os.path.join(root, path) for path in (*folders, *files.parsed))
@@ -202,10 +205,6 @@ class _Search:
         origin = origin_of(root, run, files)
         is_settled = origin.has_started and files.has_records
         return Sighting(root, run, origin, inode, stamps=stamps if is_settled else {})
-
-    def _fresh_listing(self, folder: str, read: Tree.Read) -> Listing:
-        self._enter(folder)
-        return read(folder)
 
 
 def _stamp(path: str) -> Stamp:

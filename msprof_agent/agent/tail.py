@@ -12,7 +12,7 @@ from msprof_agent.agent.state import Claim, Cursor
 from msprof_agent.agent.stock import signature
 from msprof_agent.agent.survey import key_of
 from msprof_agent.disk.listing import files_below
-from msprof_agent.disk.runs import RunFiles, Tree
+from msprof_agent.disk.runs import RunFiles
 from msprof_agent.protocol import completeness
 from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.problems import problem_with, unreadable
@@ -138,7 +138,7 @@ class Tail:
     def _listing(self, root: Path) -> RunFiles:
         """It runs on the file worker."""
         if not self._claim.dump:
-            return Tree(root, self._unreadable.append).files_of(self._claim.place[1])
+            return self._context.lister.files_of(root, self._claim.place[1], self._unreadable.append)
         new = RunFiles()
         for path in files_below(root, self._unreadable.append):
             before = self._saved.before.get(key_of(root.name, path))

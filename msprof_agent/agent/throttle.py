@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 LONGEST_PAUSE_SECONDS = 2.0
 """A costly chore takes more than its share, rather than be done less often than this."""
-_LARGEST_SHARE = 0.1
+_LARGEST_SHARE = 0.2
 """No chore takes more of a core than this, however seldom it is then done."""
 
 

@@ -1,3 +1,5 @@
+"""`captures` lists what is stored."""
+
 import click
 
 from msprof_agent.cli import options

@@ -40,6 +40,8 @@ class Doubt(Error):
 
 
 class Check(msgspec.Struct):
+    """One line of `doctor`'s answer."""
+
     check: str
     outcome: Literal["ok", "warning", "failed"]
     detail: str
@@ -163,7 +165,8 @@ def _encrypted(*addresses: Address) -> str:
 
 async def _echoes(settings: Settings, address: Address, name: str, *probes: Message) -> set[str]:
     """The topics on which a message came back. A broker drops a denied one in silence."""
-    broker, heard = Broker(address, settings, name), set()
+    broker = Broker(address, settings, name)
+    heard = set()
 
     async def listen(messages: AsyncIterator[Message]) -> None:
         async for message in messages:
@@ -236,7 +239,8 @@ def _alive(settings: AggregatorSettings) -> str:
     connection = HTTPConnection(host, settings.http.port, timeout=5)
     if settings.tls_cert:
         pinned = ssl.create_default_context(cafile=settings.tls_cert)
-        pinned.check_hostname, pinned.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+        pinned.check_hostname = False
+        pinned.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         connection = HTTPSConnection(host, settings.http.port, timeout=5, context=pinned)
     try:
         connection.request("GET", "/healthz")

@@ -1,3 +1,5 @@
+"""`delete` removes a capture from the store."""
+
 import click
 
 from msprof_agent.cli import options

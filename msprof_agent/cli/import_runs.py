@@ -1,3 +1,5 @@
+"""`import` stores runs that are already on a disk."""
+
 from pathlib import Path
 
 import click

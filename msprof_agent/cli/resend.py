@@ -1,3 +1,5 @@
+"""`resend` has the agents fill the holes in a capture."""
+
 import click
 
 from msprof_agent.cli import options

@@ -1,3 +1,5 @@
+"""`status` shows a capture's progress and verdict."""
+
 import time
 
 import click

@@ -1,3 +1,5 @@
+"""`stop` ends a capture and waits for its verdict."""
+
 import click
 import msgspec
 

@@ -88,6 +88,8 @@ class Budget:
 
 
 class _Member(NamedTuple):
+    """One entry of an archive: a file with content, a link, a hard link, or else a folder or device."""
+
     name: str
     size: int = 0
     content: IO[bytes] | None = None

@@ -15,6 +15,8 @@ VERSIONS = {"state": 1, "spool": 1, "store": 1, "journal": 1, "shared": 1}
 
 
 class Format(msgspec.Struct):
+    """The content of a folder's `format.json`."""
+
     kind: str
     version: int
 

@@ -36,6 +36,7 @@ _TIMELINE = re.compile(r"trace_view\.json|msprof_\w+\.json")
 _PARSED_FOLDERS = (TORCH_OUTPUT, MSPROF_OUTPUT, "analyze", "summary")
 _PARSER_SCRATCH = re.compile(r"sqlite|timeline|logs?|mindstudio_profiler_log|.*\.complete")
 _LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found")
+_LIKELY_LANDMARK = re.compile(r"\.(slice_|d[bu]|json|csv|log)|_info")
 _MARKER = re.compile(
     "|".join(
         [
@@ -98,8 +99,15 @@ def may_mark_a_run(name: str) -> bool:
     return is_record_file(name) or bool(_MARKER.fullmatch(name))
 
 
-def _read_without_litter(folder: str) -> Listing:
-    return Listing(*([name for name in names if not is_litter(name)] for names in read_folder(folder)))
+def landmarks(listing: Listing) -> Listing:
+    """A listing with only the files that can mark a run or its rank. It is quick for any number of others."""
+    likely = filter(_LIKELY_LANDMARK.search, listing.files)
+    files = [name for name in likely if may_mark_a_run(name) or is_rank_file(name)]
+    return Listing(listing.folders, files, listing.links)
+
+
+def _without_litter(listing: Listing) -> Listing:
+    return Listing(*([name for name in names if not is_litter(name)] for names in listing))
 
 
 def find_runs(root: Path, on_error: OnError | None = None) -> Iterator[str]:
@@ -115,16 +123,14 @@ def run_files(root: Path, run: str, on_error: OnError | None = None) -> list[str
 class Tree:
     """One look at the folders below a root. Each folder is listed at most once.
 
-    `lister` may stand between the tree and the disk. It is given a folder and the function that reads it.
+    `lister` reads a folder. One that keeps listings may stand in for the usual one.
     """
-
-    Read = Callable[[str], Listing]
 
     def __init__(
         self,
         root: Path,
         on_error: OnError | None = None,
-        lister: Callable[[str, Read], Listing] = lambda folder, read: read(folder),
+        lister: Callable[[str], Listing] = read_folder,
     ) -> None:
         self.root = root
         self._on_error = on_error
@@ -142,9 +148,7 @@ class Tree:
     def listing(self, folder: str) -> Listing:
         if folder not in self._listings:
             path = os.path.join(self.root, folder)
-            self._listings[folder] = or_empty(
-                lambda: self._lister(path, _read_without_litter), self._on_error
-            )
+            self._listings[folder] = _without_litter(or_empty(lambda: self._lister(path), self._on_error))
         return self._listings[folder]
 
     def runs(self, folder: str = "") -> list[str]:

@@ -20,6 +20,8 @@ MANIFEST = ".msprof-agent-upload.json"
 
 
 class Manifest(msgspec.Struct):
+    """What an upload says about itself."""
+
     given: list[str]
     parts: list[str] = []
     """The sender's path for each numbered folder."""

@@ -6,6 +6,8 @@ from msprof_agent.errors import UsageError
 
 
 class Code(IntEnum):
+    """The profiler's own error codes, which replies use."""
+
     NONE = 0
     PARAM_INVALID = 1
     REPEAT_INIT = 2

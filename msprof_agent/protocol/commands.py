@@ -44,6 +44,8 @@ _HANDLE_SIZES = (HANDLE.size, 5424)
 
 
 class Type(IntEnum):
+    """What a command does. The numbers are those of `MsprofCommandHandleType`."""
+
     INIT = 0
     START = 1
     STOP = 2
@@ -121,6 +123,8 @@ class Envelope(msgspec.Struct):
 
 
 class _Fields(Envelope, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    """A command's JSON, with its types checked and nothing else yet."""
+
     type: str | int
     dev_id_list: list[int] | str | None = None
     dev_nums: int | None = None

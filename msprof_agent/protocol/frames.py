@@ -22,7 +22,7 @@ class BadFrame(Error):
 
 
 class NewerFrame(BadFrame):
-    pass
+    """A later release wrote this frame, so it must not be skipped as damage."""
 
 
 def frame(payload: bytes) -> bytes:
@@ -32,7 +32,8 @@ def frame(payload: bytes) -> bytes:
 
 def frame_size(header: bytes, limit: int = MAX_PAYLOAD_BYTES) -> int:
     """The size of the whole frame that begins with these bytes."""
-    head, check = header[: _HEAD.size], header[_HEAD.size : HEADER_BYTES]
+    head = header[: _HEAD.size]
+    check = header[_HEAD.size : HEADER_BYTES]
     if not head.startswith(MARKER) or zlib.crc32(head).to_bytes(4, "little") != check:
         raise BadFrame("not an msprof-agent frame; check that this is the aggregator's data port, and TLS")
     _, version, length, _ = _HEAD.unpack(head)

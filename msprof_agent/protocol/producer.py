@@ -13,6 +13,8 @@ MAX_RANK = 2**20
 
 
 class Producer(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """What a connection to the record socket says about itself."""
+
     device: Annotated[int, Meta(ge=0, le=HOST_DEVICE)] | None = None
     rank: Annotated[int, Meta(ge=0, lt=MAX_RANK)] | None = None
     stream: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}\Z")] = SOCKET_STREAM

@@ -12,6 +12,8 @@ from msprof_agent.text import fold_numbers
 
 
 class State(Enum):
+    """What a device is doing."""
+
     IDLE = "idle"
     STARTED = "started"
     SUBSCRIBED = "subscribed"
@@ -31,6 +33,8 @@ REFUSALS = {
 
 
 class Rules(msgspec.Struct, frozen=True):
+    """What a node's settings allow."""
+
     devices: frozenset[int]
     require_init: bool = False
 

@@ -11,6 +11,8 @@ Phase = Literal["starting", "running", "draining", "closing", "ended"]
 
 
 class Reply(msgspec.Struct):
+    """A node's answer to one command."""
+
     id: str | int | None
     node: str
     capture: str | None
@@ -33,6 +35,8 @@ class Counts(msgspec.Struct, gc=False):
 
 
 class CaptureState(msgspec.Struct):
+    """Where one capture stands on a node."""
+
     phase: Phase
     devices: list[int] = []
     """Those still running."""
@@ -42,6 +46,8 @@ class CaptureState(msgspec.Struct):
 
 
 class DeviceState(msgspec.Struct):
+    """What one device of a node is doing."""
+
     state: str
     capture: str | None = None
     switches: list[str] = []
@@ -61,6 +67,8 @@ class Counters(msgspec.Struct):
 
 
 class NodeStatus(msgspec.Struct):
+    """All that a node says of itself, again at each heartbeat."""
+
     node: str
     online: bool
     version: str = ""
@@ -77,6 +85,8 @@ class NodeStatus(msgspec.Struct):
 
 
 class Topics(msgspec.Struct, frozen=True):
+    """The names of the MQTT topics."""
+
     prefix: str
 
     def command(self, node: str) -> str:

@@ -59,6 +59,8 @@ def import_runs(store: Store, capture: str, paths: Sequence[Path], progress: Pro
 
 @dataclass
 class _StoredRun:
+    """A run that the capture holds."""
+
     node: str
     path: str
     """Its path below the node's `raw/`."""

@@ -18,6 +18,8 @@ FILE = "tombstones.json"
 
 
 class Tombstone(msgspec.Struct, frozen=True):
+    """A deleted capture: the nodes that had not closed it, and the id of its start."""
+
     deleted_at: float
     nodes: frozenset[str]
     start_id: str | int | None

@@ -20,6 +20,8 @@ from msprof_agent.store.layout import PLAN_FILE, UNDO_FILE, NodeFolder, Store
 
 
 class _Before(msgspec.Struct):
+    """What a capture held before an import."""
+
     plan: Plan | None
     ledgers: dict[str, Ledger | None]
     """Each node's ledger. One that was already damaged is None, and its node is left as it is."""

@@ -10,6 +10,7 @@ import pytest
 
 from msprof_agent.agent import file_worker, run_finder, survey
 from msprof_agent.agent.file_worker import FileWorker
+from msprof_agent.agent.run_lister import RunLister
 from msprof_agent.agent.survey import Survey
 from tests.support.cluster import plant
 from tests.support.runs import STREAM, database, launcher_run, stated_run
@@ -140,6 +141,16 @@ def test_a_folder_that_has_not_changed_is_not_listed_again(world, monkeypatch):
     assert str(world.watched / "checkpoints") not in listed
 
 
+def test_a_crowded_folder_above_a_run_is_not_listed_each_time_that_the_run_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("msprof_agent.agent.run_lister.CROWD", 2)
+    plant(stated_run() | dict.fromkeys(["1.pt", "2.pt", "profiler_info_0.json"], b""), tmp_path)
+    listed = []
+    intercept_listings(monkeypatch, listed.append)
+    lister = RunLister()
+    assert [lister.files_of(tmp_path, "PROF_1").worker for _ in range(3)] == [["profiler_info_0.json"]] * 3
+    assert (listed.count(str(tmp_path)), listed.count(str(tmp_path / "PROF_1"))) == (1, 3)
+
+
 def test_the_status_says_when_listings_are_slow(world, monkeypatch):
     monkeypatch.setattr(run_finder, "FOUND_WITHIN_SECONDS", 0)
     world.flow()
@@ -159,7 +170,7 @@ def mount(monkeypatch):
 def test_a_search_goes_round_a_folder_that_hangs_and_comes_back_to_it(tmp_path, monkeypatch, mount):
     plant(stated_run("a/PROF_1") | stated_run("b/PROF_1", pid=2), tmp_path)
     intercept_listings(monkeypatch, lambda path: path.endswith("/a") and mount.wait(60))
-    searches = Survey([tmp_path], FileWorker())
+    searches = Survey([tmp_path], FileWorker(), RunLister())
 
     async def search_until(runs):
         deadline = time.monotonic() + 30

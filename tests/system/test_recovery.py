@@ -117,7 +117,8 @@ def test_resend_refills_a_store_that_was_lost(rig):
     rig.cli("delete", "c")
     (rig.watched("n0") / f"PROF_1/device_0/data/{STREAM}1").unlink()
     shown = rig.cli("resend", "c", status=3).stdout
-    assert f"n0 n0/PROF_1/device_0/data/{STREAM}1, bytes 0 to 6336: these bytes never arrived" in shown
+    assert f"n0 n0/PROF_1/device_0/data/{STREAM}1, bytes 0 to 6336" in shown
+    assert "n0: these bytes never arrived" in shown
     assert "remembers nonesuch" in rig.cli("resend", "nonesuch", status=1).stderr
 
 
