@@ -52,10 +52,15 @@ class Bidder:
         self._context = context
         self._claims = context.saved.claims
         self._line = line
+        self._awards: list[Award] = []
         self._asked_at: dict[str, float] = {}
         self._first_asked_at: dict[str, float] = {}
 
-    def bid(self, now: float) -> None:
+    def bid(self, now: float) -> bool:
+        """Act on the awards, and ask for those still lacking. Say whether any claim was decided."""
+        undecided = sum(claim.collector is None for claim in self._claims.values())
+        while self._awards:
+            self._accept(self._awards.pop(0))
         bids = []
         for key, claim in self._claims.items():
             if claim.origin is None:
@@ -71,6 +76,7 @@ class Bidder:
         for start in range(0, len(bids), _BIDS_IN_A_FRAME):
             assert self._line.send
             self._line.send(Bids(self._context.entries.capture, bids[start : start + _BIDS_IN_A_FRAME]))
+        return undecided > sum(claim.collector is None for claim in self._claims.values())
 
     def awaits_awards(self, now: float) -> bool:
         """Whether a run that was taken without an answer may yet turn out to be another node's."""
@@ -84,6 +90,9 @@ class Bidder:
         )
 
     def hear(self, award: Award) -> None:
+        self._awards.append(award)
+
+    def _accept(self, award: Award) -> None:
         claim = self._claims.get(award.key)
         if claim is None:
             return

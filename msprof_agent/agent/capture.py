@@ -147,12 +147,12 @@ class Capture:
         saved = self.saved
         claims = len(saved.claims)
         await self._find_runs(now)
-        if len(saved.claims) > claims:
-            # A run's name in the store must be saved before any of it is sent.
+        has_decided = self._bidder.bid(now)
+        if has_decided or len(saved.claims) > claims:
+            # That a run is this node's, and under which name, must be saved before any of it is sent.
             self.must_save = True
             self.hurry = True
             return
-        self._bidder.bid(now)
         await self._list_files(now)
         may_drain = bool(saved.stopped) and not self._awaits_search()
         for tail in self._open_tails(now):

@@ -115,7 +115,7 @@ class EntryBuilder:
 
     def describe(self, claim: Claim) -> None:
         """Tell the store what is now known of a run that this node collects."""
-        if claim.collector == THIS_NODE and claim.marks:
+        if claim.collector == THIS_NODE and claim.marks and claim.files:
             claim.revision += 1
             path = f"{claim.root}/{claim.run}".rstrip("/")
             run = HeldRun(path, claim.marks[:MAX_MARKS], claim.host, claim.is_repeat, claim.revision)

@@ -78,7 +78,7 @@ class RunFinder:
         if view is None:
             return
         began = time.process_time()
-        self._check_claims(view)
+        await self._check_claims(view)
         self._unripe = {key: unripe for key, unripe in self._unripe.items() if key in view.runs}
         places = {_place_of(claim) for claim in self._saved.claims.values() if not claim.displaced}
         inodes = {claim.inode for claim in self._saved.claims.values()}
@@ -118,7 +118,7 @@ class RunFinder:
     def _awaits_identity(self) -> bool:
         return any(not unripe.sighting.is_parsed for unripe in self._unripe.values())
 
-    def _check_claims(self, view: View) -> None:
+    async def _check_claims(self, view: View) -> None:
         """Notice the claimed runs that another has replaced, or that have stated more of themselves."""
         for claim in self._saved.claims.values():
             sighting = view.runs.get(_place_of(claim))
@@ -127,19 +127,26 @@ class RunFinder:
             if sighting.origin.conflicts_with(claim.marks):
                 claim.displaced = True
             else:
-                self._learn_identity(claim, sighting)
+                with suppress(OSError):  # It is tried again after the next search.
+                    await self._learn_identity(claim, sighting, view)
 
-    def _learn_identity(self, claim: Claim, sighting: Sighting) -> None:
+    async def _learn_identity(self, claim: Claim, sighting: Sighting, view: View) -> None:
         """A run that was taken before it stated who it is can turn out to be a copy."""
         marks = set(sighting.origin.marks)
         if claim.is_lookalike or marks.issubset(claim.marks):
             return
         if not claim.marks:
-            others = (other for other in self._saved.claims.values() if not other.is_repeat)
-            is_claimed = any(marks.intersection(other.marks) for other in others)
-            is_old = any(old.ended and marks.intersection(old.marks) for old in self._saved.before.values())
-            claim.is_repeat = is_claimed or is_old
-            # It gives up its place, where the first claim may then follow the fuller copy.
+            claims = self._saved.claims.values()
+            places = [
+                _place_of(other) for other in claims if not other.is_repeat and marks & set(other.marks)
+            ]
+            places += (key for key, old in self._saved.before.items() if old.ended and marks & set(old.marks))
+            original = view.runs.get(places[0]) if places else None
+            if original and not await self._agree(sighting, await self._state(sighting), original):
+                claim.is_lookalike = True
+                return
+            claim.is_repeat = bool(places)
+            # A repeat gives up its place, where the first claim may then follow the fuller copy.
             claim.displaced = claim.is_repeat
         claim.marks = tuple(sorted(marks.union(claim.marks)))
         self._entries.describe(claim)
@@ -152,7 +159,7 @@ class RunFinder:
             if original is None and await self._has_moved_to(claim, sighting):
                 self._unripe.pop(sighting.key, None)
                 claim.move_to(sighting.root.name, sighting.run)
-                self._learn_identity(claim, sighting)
+                await self._learn_identity(claim, sighting, view)
                 return
             if original and claim.marks and await self._agree(sighting, state, original):
                 await self._follow_the_fuller(claim, original, sighting, state)

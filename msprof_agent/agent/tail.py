@@ -71,8 +71,11 @@ class Tail:
             self._unreadable = [error]
             return
         self._devices |= {self.follower.device(path) for path in new} - {HOST_DEVICE}
+        had_files = bool(claim.files)
         for path in new:
             self._consider(path)
+        if not had_files:
+            self._entries.describe(claim)
         if new and claim.files and claim.began_before and not claim.is_parsed:
             self._entries.note(f"{self._key} began before the capture, and is taken from its first byte")
 

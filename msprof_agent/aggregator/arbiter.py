@@ -18,8 +18,6 @@ from msprof_agent.store.mirror import holders_in
 _REFRESH_SECONDS = 1.0
 """While bids come in, the store is read this often for what other aggregators have been sent."""
 _IDLE_SECONDS = 600.0
-_ABOVE_ANY_AGENTS = 2**40
-"""An agent counts a run's revisions from the time of day, in seconds."""
 
 
 @dataclass
@@ -63,9 +61,7 @@ class Arbiter:
             winning = contest.bids.get(contest.collector)
             if winning and contest.collector != node and host != contest.told_host:
                 # The collector may have closed the capture by now, so the store is told directly.
-                run = HeldRun(
-                    winning.key, winning.marks, host, revision=_ABOVE_ANY_AGENTS + len(contest.bids)
-                )
+                run = HeldRun(winning.key, host=host)
                 rulings.append(Note(bids.capture, contest.collector, "", run))
             contest.told_host = host
         return rulings

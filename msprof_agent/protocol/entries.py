@@ -103,7 +103,7 @@ class HeldRun(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     path: str
     """The prefix of the run's sources."""
     marks: tuple[str, ...] = ()
-    """The run's identity: two runs that share a mark are the same."""
+    """The run's identity: two runs that share a mark are the same. With none, only `host` is corrected."""
     host: str | None = None
     """The node on which the run was written, where that is not the one that collects it."""
     is_repeat: bool = False

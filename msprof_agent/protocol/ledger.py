@@ -114,6 +114,8 @@ class Ledger(msgspec.Struct):
     gaps: set[Gap] = set()
     notes: list[str] = []
     runs: dict[str, HeldRun] = {}
+    hosts: dict[str, str | None] = {}
+    """The aggregator's corrections of the runs' hosts. They outrank what the node says."""
     repairs: int = 0
     """How often something that may already be decoded has changed, which outdates the tables."""
 
@@ -140,6 +142,12 @@ class Ledger(msgspec.Struct):
     def hold(self, run: HeldRun) -> None:
         """Keep the latest description of a run."""
         known = self.runs.get(run.path, HeldRun(run.path))
+        if not run.marks:
+            self.hosts[run.path] = run.host
+            if not known.marks:
+                return
+            run = known
+        run = replace(run, host=self.hosts.get(run.path, run.host))
         if known.revision > run.revision:
             return
         has_begun = any(name.startswith(run.path) for name in self.sources)
@@ -231,5 +239,8 @@ class Ledger(msgspec.Struct):
         if (len(sealed), digest_of(sealed)) != (close.sources, close.digest):
             cause = f"the node sealed {close.sources} files, and the store has seals of {len(sealed)}"
             yield Problem(self.node, cause, resend)
+        for run in self.runs.values():
+            if not any(name.startswith(run.path) for name in self.sources):
+                yield Problem(self.node, "the node took this run, and none of it arrived", resend, run.path)
         if len(self.gaps) < close.gaps or self.opening is None:
             yield Problem(self.node, "some of the node's entries never arrived", resend)

@@ -67,15 +67,16 @@ def test_a_run_is_followed_when_it_is_renamed_while_it_is_written(world, files):
     assert world.stored() == files
 
 
-def test_a_copy_that_states_who_it_is_only_at_its_end_is_taken_back(world):
+@pytest.mark.parametrize(("first", "records"), [(0, 10), (50, 20)])
+def test_a_run_that_states_who_it_is_only_at_its_end_is_taken_back_if_it_is_a_copy(world, first, records):
     world.start()
     plant(stated_run(), world.watched)
-    copy = stated_run("slow-copy")
+    copy = stated_run("slow-copy", first=first)
     plant({path: data for path, data in copy.items() if "/data/" in path}, world.watched)
     world.flow()
     assert world.status().records == 20
     plant({path: data for path, data in copy.items() if "/data/" not in path}, world.watched)
-    assert outcome(world) == ("complete", 10)
+    assert outcome(world) == ("complete", records)
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree, move_to_another_disk])
@@ -169,7 +170,7 @@ def test_the_runs_of_a_node_that_was_not_asked_stay_out(shared):
 def test_with_the_aggregator_away_both_agents_spool_a_pods_run_and_it_still_counts_once(shared):
     shared.start()
     plant(stated_run("a", "n0") | stated_run("b", "n1") | stated_run("c", "a-pod"), shared.watched)
-    for _ in range(6):
+    for _ in range(7):
         for node in shared.nodes.values():
             node.collector.bid_line.send = None
             node.collect()

@@ -63,6 +63,7 @@ LOST = Problem("", "lost", "")
             "entries",
         ),
         (status_of(changed(ledger("a"), opening=None)), "incomplete", "entries"),
+        (status_of(ledger("a", run=HeldRun("prof/other", ("mark",)))), "incomplete", "none of it arrived"),
         (status_of(ledger("a"), left_out=[LOST]), "incomplete", "lost"),
         (status_of(ledger("a"), damage=[LOST]), "incomplete", "lost"),
         (status_of(ledger("a", run=HELD), ledger("b", run=HELD)), "incomplete", "counts twice"),
