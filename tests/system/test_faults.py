@@ -117,8 +117,10 @@ INTERRUPTED_EXPORT = """
 import os, signal, threading
 from msprof_agent.reports import capture_service
 def endless(tables, *_):
+    # DuckDB looks for signals only between tasks, and a worker thread would take this query as one.
+    tables.execute("SET threads = 1")
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-    tables.execute("SELECT count(*) FROM range(1000000000000) WHERE hash(range) = 1").fetchall()
+    tables.execute("SELECT max(hash(range)) FROM range(1000000000000)").fetchall()
 capture_service.export_parquet = endless
 from msprof_agent.cli import main
 main()
@@ -142,7 +144,7 @@ def test_ctrl_c_inside_a_query_of_an_export_is_one_line(tmp_path):
         [PROGRAM[0], "-c", INTERRUPTED_EXPORT, *arguments],
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=30,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert (done.returncode, done.stderr.strip()) == (130, "error: interrupted")
