@@ -60,7 +60,7 @@ def test_the_whole_flow_from_start_to_delete(cluster, page):
     expect(page.locator(".facts")).to_contain_text("devices 0-3")
 
     simulate(Job(devices=4, steps=8, slow_ranks=(SlowRank(6),)), cluster.folder / "prof")
-    expect(page.locator(".finding")).to_contain_text("rank 6 (node1, device 2)", ignore_case=True)
+    expect(page.locator(".finding")).to_contain_text("rank 6 (node1, device 2)")
     expect(page.locator("#title")).to_contain_text("collecting")
     press(page, "Stop")
     expect(page.locator("#title")).to_contain_text("complete")

@@ -83,7 +83,7 @@ function findingCard(finding, capture, namesJob) {
         badge(finding.kind, "bad"),
         " ",
         namesJob && `${finding.job}: `,
-        sentence(finding.summary),
+        `${finding.summary}.`,
       ),
       box(
         "leads",
