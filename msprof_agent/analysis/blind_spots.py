@@ -13,6 +13,19 @@ from msprof_agent.text import count, show_time
 _LONG_WAIT_NS = 1_000_000
 """A shorter wait for a rank that was not captured is the ordinary jitter of a collective."""
 
+_NOMINAL_GBPS = {"HCCS": 18, "PCIE": 20, "ROCE": 12.5}
+"""These are the lowest nominal bandwidths that Huawei's tools give for each type of link."""
+_BULK_BYTES = 4 << 20
+"""A transfer of this size is large enough to reach a link's nominal bandwidth."""
+
+_LONE_LINKS = f"""
+    SELECT link, min(least(src_rank, dst_rank)) AS first, max(greatest(src_rank, dst_rank)) AS second,
+           max(bytes / transit_ns) AS best_gbps
+    FROM transfers
+    WHERE job = ? AND peer_rank IS NOT NULL AND own_seq IS NOT NULL AND transit_ns > 0
+      AND bytes >= {_BULK_BYTES} * coalesce(transfers, 1)
+    GROUP BY link HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) = 1
+    ORDER BY link"""
 _TIMED = """
     SELECT rank, bool_or(timed) FROM members
     JOIN (SELECT member, count(start_ns) > 0 AS timed FROM stored_rank_ops GROUP BY member) USING (member)
@@ -37,6 +50,7 @@ def blind_spots(tables: CaptureTables, job: JobInfo) -> list[str]:
     notes += _untimed(tables, job)
     notes += _limitations(job)
     notes += _unpaired(tables, job)
+    notes += _lone_links(tables, job)
     offsets = [worker.clock_offset_ns for worker in job.workers.values()]
     if (skew_ns := max(offsets) - min(offsets)) > SYNCHRONISED_NS:
         notes.append(
@@ -75,6 +89,21 @@ def _limitations(job: JobInfo) -> Iterator[str]:
         where = "" if len(ranks) == len(job.workers) else f" on {who(ranks)}"
         note = f"{limitation.untested} could not be judged{where}: {limitation.cause}"
         yield f"{note}; {limitation.remedy}" if limitation.remedy else note
+
+
+def _lone_links(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
+    """A link that is the only one of its type has no peer, but can still fall far short of its kind."""
+    if len(job.nodes) > 2 or not job.judged:
+        return
+    for link in tables.rows(_LONE_LINKS, job.name):
+        nominal_gbps = _NOMINAL_GBPS.get(link["link"], 0)
+        if link["best_gbps"] < nominal_gbps / 2:
+            ends = f"{who([link['first']], job)} and {who([link['second']], job)}"
+            yield (
+                f"the {link['link']} link between {ends} moves {link['best_gbps']:.1f} GB/s at best, where "
+                f"{nominal_gbps:g} or more is nominal; it has no other link to be compared with, so check it "
+                "with a bandwidth test"
+            )
 
 
 def _unpaired(tables: CaptureTables, job: JobInfo) -> Iterator[str]:

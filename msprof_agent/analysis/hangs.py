@@ -124,7 +124,7 @@ def _waits(standstill: Standstill) -> dict[int, list[Arrival]]:
             waits[rank].append(meeting.inside[rank])
 
     def is_behind_a_wait(arrival: Arrival) -> bool:
-        return any(wait.since_ns < arrival.since_ns for wait in waits.get(arrival.rank, ()))
+        return any(wait.queued_ns < arrival.queued_ns for wait in waits.get(arrival.rank, ()))
 
     for meeting in launched_by_all:
         if any(map(is_behind_a_wait, meeting.inside.values())):
@@ -140,7 +140,7 @@ def _last_launched_for_unseen(standstill: Standstill) -> set[int]:
         for meeting in standstill.meetings
         if meeting.unseen
         for rank, arrival in meeting.inside.items()
-        if arrival.since_ns >= standstill.active_ns[rank]
+        if arrival.queued_ns >= standstill.queued_ns.get(rank, standstill.active_ns[rank])
     }
 
 

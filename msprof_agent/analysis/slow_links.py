@@ -16,8 +16,8 @@ SLOW_PACE = 1.13
 LEAST_BYTES = 256 * 1024
 """A smaller transfer shows latency, not bandwidth."""
 _LEAST_SAMPLES = 3
-_LEAST_LINKS = 3
-"""Of two links that differ, either could be the odd one."""
+_SLOW_OF_TWO = 2.0
+"""Two links show nothing of how much healthy ones differ, so the slower must take this many times as long."""
 _SIGMAS = 4.5
 """Chance takes one link in 300,000 this many standard deviations above the others."""
 _MAD_TO_SIGMA = 1.48
@@ -83,10 +83,12 @@ _CANDIDATES = f"""
         SELECT r.*, if(pulled, p.rank, recorder) AS src_rank, if(pulled, recorder, p.rank) AS dst_rank
         FROM recorded r JOIN places p ON p.job = r.job AND p.group_hash = r.group_hash AND p.place = peer
     ), classes AS (
-        SELECT class, median(mean) AS usual, coalesce(median(deviation / mean), 0) AS noise,
-               {_MAD_TO_SIGMA} * mad(mean) / median(mean) AS spread
-        FROM directions WHERE mean IS NOT NULL GROUP BY ALL
-        HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) >= {_LEAST_LINKS}
+        SELECT class, count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) AS link_count,
+               if(link_count > 2, median(mean), min(mean)) AS usual,
+               if(link_count > 2, {_MAD_TO_SIGMA} * mad(mean) / median(mean), {(_SLOW_OF_TWO - 1) / _SIGMAS})
+                   AS spread,
+               coalesce(median(deviation / mean), 0) AS noise
+        FROM directions WHERE mean IS NOT NULL GROUP BY class HAVING link_count >= 2
     )
     SELECT class, member, peer, pulled, recorder, src_rank, dst_rank, usual, noise, spread
     FROM directions JOIN classes USING (class)

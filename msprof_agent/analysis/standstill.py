@@ -27,6 +27,8 @@ class Arrival:
     p2p: bool
     since_ns: int
     """When it began on the device, or else when it was launched."""
+    queued_ns: int
+    """When it was launched, or else when it began. This gives a rank's operations in their order."""
     waited_for: int | None = None
     """The peer that its open wait names."""
 
@@ -58,6 +60,8 @@ class Standstill:
     all_captured: bool = True
     active_ns: dict[int, int] = field(default_factory=dict)
     """When each rank last launched, began or ended an operation."""
+    queued_ns: dict[int, int] = field(default_factory=dict)
+    """When each rank last launched one."""
     watched_ns: dict[int, int] = field(default_factory=dict)
     """Until when any further operation of each rank would have been seen."""
 
@@ -94,9 +98,11 @@ _PROGRESS = """
           FROM stored_rank_ops GROUP BY member)
     JOIN members USING (member) WHERE job = ? ORDER BY rank, member"""
 _ANY_UNFINISHED = "SELECT 1 FROM members WHERE unfinished > 0 AND job = ? LIMIT 1"
+# A thread that outlives the hang, such as a watchdog, may go on calling CANN and so show how long it lasted.
+_LAST_CALLS = "SELECT (node, run), max(greatest(start_ns, end_ns)) FROM api_calls GROUP BY node, run"
 _ARRIVAL = """
     rank, member, own_seq, group_id, coalesce(op_name, 'a collective'), seq, p2p,
-    coalesce(start_ns, launch_ns), waited_for"""
+    coalesce(start_ns, launch_ns), coalesce(launch_ns, start_ns), waited_for"""
 _COLLECTIVE_ARRIVALS = f"""
     SELECT {_ARRIVAL} FROM aligned_ops JOIN wanted USING (member, seq)
     WHERE coalesce(start_ns, launch_ns) IS NOT NULL"""
@@ -131,6 +137,9 @@ def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standsti
             standstill.active_ns[member.rank] = max(
                 member.active_ns, standstill.active_ns.get(member.rank, 0)
             )
+        if member.last_launch_ns is not None:
+            latest_ns = standstill.queued_ns.get(member.rank, 0)
+            standstill.queued_ns[member.rank] = max(member.last_launch_ns, latest_ns)
         if not member.judged:
             standstill.obscured.add(member.rank)
         elif not member.p2p:
@@ -157,7 +166,9 @@ def _roster(ranks: list[int], size: int | None, job: JobInfo) -> set[int | None]
 def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int, int]:
     """A run with no end was watched for as long as its node went on collecting after its last record."""
     closed_at = {}
+    last_calls = {}
     if any(worker.run.ended_ns is None for worker in job.workers.values()):
+        last_calls = dict(tables.execute(_LAST_CALLS).fetchall())
         for node, (_, summary) in tables.store.nodes(tables.capture).items():
             # After a stop an agent lingers for a run's last files, and the job may be gone by then.
             drain_seconds = summary.opening.drain_seconds if summary.opening else 0
@@ -171,7 +182,8 @@ def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int,
         elif run.last_ns is not None:
             until = now if worker.node in tables.open_nodes else closed_at.get(worker.node, 0)
             quiet_ns = int(max(until - run.grown_at, 0) * 1e9)
-            watched[rank] = run.last_ns - worker.clock_offset_ns + quiet_ns
+            last_ns = max(run.last_ns, last_calls.get((worker.node, run.name)) or 0)
+            watched[rank] = last_ns - worker.clock_offset_ns + quiet_ns
     return watched
 
 

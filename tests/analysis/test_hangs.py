@@ -1,5 +1,6 @@
 """The cause of a hang is the rank that never came, in stopped, live and killed runs."""
 
+import struct
 import time
 
 import pytest
@@ -15,8 +16,9 @@ from tests.support.stores import Imported, simulated
 EVERYONE = set(range(8))
 
 
-def meeting(inside, absent=(), unseen=(), since_ns=10, p2p=False, waited_for=None):
-    arrivals = {rank: Arrival(rank, rank, 0, "g", "op", 0, p2p, since_ns, waited_for) for rank in inside}
+def meeting(inside, absent=(), unseen=(), since_ns=10, p2p=False, waited_for=None, queued_ns=None):
+    times = since_ns, queued_ns or since_ns
+    arrivals = {rank: Arrival(rank, rank, 0, "g", "op", 0, p2p, *times, waited_for) for rank in inside}
     return Meeting(arrivals, set(absent), set(unseen))
 
 
@@ -59,6 +61,11 @@ def test_a_launch_that_all_made_excuses_a_rank_only_behind_a_wait():
     assert causes(meeting([0, 1], since_ns=5), missed, logged=[]) == {1}
     further = meeting([0, 2], since_ns=20), meeting([3], absent=[2], since_ns=30)
     assert causes(missed, *further, logged=[]) == {1}
+
+
+def test_an_operation_that_began_late_but_was_launched_first_is_behind_no_wait():
+    earlier = meeting([0, 1], queued_ns=5, since_ns=50)
+    assert causes(earlier, meeting([0], absent=[1], since_ns=10), logged=[]) == {1}
 
 
 def test_a_rank_whose_last_launch_has_unseen_members_may_be_waiting_for_them():
@@ -105,6 +112,18 @@ def test_a_live_hang_is_judged_from_launches_once_it_has_lasted(tmp_path):
     [finding], _ = hangs(store, live_for=60)
     assert finding.ranks == [6]
     assert "rank 6 (node1, device 2) never launched" in finding.summary
+
+
+def test_a_later_call_of_any_thread_shows_how_long_a_killed_run_stood_still(tmp_path):
+    simulate(replace(KILLED, hung_rank=6), tmp_path / "prof")
+    for calls in tmp_path.rglob("aging.api_event.data.slice_0"):
+        content = calls.read_bytes()
+        (last_ns,) = struct.unpack_from("<Q", content, len(content) - 16)
+        later_ns = last_ns + 30 * 10**9
+        query = struct.pack("<HHIIIQQQ", 0x5A5A, 20_000, 1, 77, 0, later_ns, later_ns + 5_000, 0)
+        calls.write_bytes(content + query)
+    [finding], _ = hangs(Imported(tmp_path, tmp_path / "prof"))
+    assert finding.ranks == [6]
 
 
 def test_peers_that_the_ai_cpu_has_not_written_yet_accuse_no_innocent_rank(tmp_path):

@@ -29,6 +29,19 @@ def test_the_slow_link_is_named_beside_a_slow_rank(tmp_path, shape, mode, ends):
     assert finding.slowdown == pytest.approx(1, abs=0.1)
 
 
+def test_of_two_links_the_slower_is_named_only_if_it_takes_twice_as_long(tmp_path):
+    for factor, expected in ((0.7, []), (0.4, [[1, 3]])):
+        job = replace(BASE, nodes=2, devices=2, slow_ranks=(), slow_links=(SlowLink((1, 3), factor),))
+        assert [finding.ranks for finding in slow_links(simulated(tmp_path, job, f"c{factor}"))] == expected
+
+
+def test_a_link_with_no_peer_gets_a_note_if_it_is_far_below_its_kind(tmp_path):
+    job = replace(BASE, nodes=1, devices=2, slow_ranks=(), slow_links=(SlowLink((0, 1), 0.1),))
+    tables = simulated(tmp_path, job).tables()
+    [note] = blind_spots(tables, select_job(tables))
+    assert "at best, where 18 or more is nominal" in note
+
+
 def test_a_mode_that_records_no_links_says_so_in_one_line(tmp_path):
     store = simulated(
         tmp_path, replace(BASE, nodes=2, slow_ranks=(), mode="aiv", slow_links=(SlowLink((1, 2)),))
