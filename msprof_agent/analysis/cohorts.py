@@ -12,6 +12,7 @@ import numpy as np
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.rank_work import Basis, RankWork
 from msprof_agent.arrays import Array, ordinals, starts_of
+from msprof_agent.job.traces import OperatorRoles
 
 SIGMA_PER_MEAN_DEVIATION = 1.25
 SIGMA_PER_MEDIAN_DEVIATION = 1.48
@@ -29,8 +30,12 @@ class KernelGrid:
     """How many calls each time is the sum of."""
     operators: Array
     """The operator of each slot."""
-    in_optimizer: Array
-    """Whether each slot is the optimizer's, whose work is the same whatever the batch holds."""
+    roles: OperatorRoles
+
+    @cached_property
+    def in_optimizer(self) -> Array:
+        """Whether each slot is the optimizer's, whose work is the same whatever the batch holds."""
+        return np.isin(self.operators, self.roles.optimizer)
 
     @cached_property
     def shares(self) -> Array:
@@ -56,8 +61,8 @@ class KernelGrid:
 
     @property
     def work_varies(self) -> bool:
-        """Whether the kernels vary from step to step by more than jitter does."""
-        return bool(self.shares @ self.jitter > thresholds.UNEVEN_SPREAD)
+        """Whether a good part of the kernels vary from step to step by more than jitter does."""
+        return bool(self.shares[self.jitter > thresholds.WIDEST_JITTER].sum() >= thresholds.SPARED_SHARE)
 
     @cached_property
     def slowness(self) -> Array:
@@ -66,7 +71,7 @@ class KernelGrid:
         Kernels whose work varies say little about the device, so each slot counts by how steady it is.
         """
         levels = _sample(self.deviation).mean(axis=1)
-        lasting = SIGMA_PER_MEDIAN_DEVIATION * _lower_median(np.abs(levels - _lower_median(levels)))
+        lasting = SIGMA_PER_MEDIAN_DEVIATION * lower_median(np.abs(levels - lower_median(levels)))
         steadiest = thresholds.HEALTHY_SPREAD if self.work_varies else thresholds.UNEVEN_SPREAD
         weights = self.shares / (self.jitter**2 + lasting**2 + steadiest**2)
         return np.asarray(np.exp(self.deviation @ (weights / (weights.sum() or 1)).astype(np.float32)), float)
@@ -86,17 +91,17 @@ class Cohort:
     """For each member, the slot of each of its kernels."""
 
     @classmethod
-    def of(cls, stage: int, rows: list[int], members: list[RankWork], optimizer: Array) -> "Cohort":
+    def of(cls, stage: int, rows: list[int], members: list[RankWork], roles: OperatorRoles) -> "Cohort":
         basis = next((work.basis for work in members if work.basis is not Basis.KERNELS), Basis.KERNELS)
         if basis is Basis.KERNELS:
-            return cls(stage, np.array(rows), basis, *_by_slot(members, optimizer))
+            return cls(stage, np.array(rows), basis, *_by_slot(members, roles))
         times = np.array([work.compute for work in members], np.float32)[:, :, None]
-        grid = KernelGrid(times, np.ones_like(times), np.zeros(1, np.int64), np.zeros(1, bool))
+        grid = KernelGrid(times, np.ones_like(times), np.zeros(1, np.int64), roles)
         slots = [np.zeros(len(work.kernels.step), np.int32) for work in members]
         return cls(stage, np.array(rows), basis, grid, slots)
 
 
-def _lower_median(by_member: Array) -> Array:
+def lower_median(by_member: Array) -> Array:
     """Return the median that is still a healthy member's when half of them are slow."""
     return np.asarray(np.quantile(by_member, 0.5, axis=0, method="lower"))
 
@@ -112,7 +117,7 @@ def _distinct(values: Array) -> Array:
     return np.asarray(values[starts_of(values)])
 
 
-def _by_slot(members: list[RankWork], optimizer: Array) -> tuple[KernelGrid, list[Array]]:
+def _by_slot(members: list[RankWork], roles: OperatorRoles) -> tuple[KernelGrid, list[Array]]:
     steps = len(members[0].compute)
     operators = _distinct(np.concatenate([_distinct(work.kernels.operator) for work in members]))
     codes = [np.searchsorted(operators, work.kernels.operator).astype(np.int32) for work in members]
@@ -135,8 +140,7 @@ def _by_slot(members: list[RankWork], optimizer: Array) -> tuple[KernelGrid, lis
         slots.append((first_slots[code] + call).astype(np.int32))
         times[member] = _sum_by_cell(work.kernels.step, slots[-1], shape, work.kernels.duration)
         calls[member] = _sum_by_cell(work.kernels.step, slots[-1], shape)
-    slot_operators = np.repeat(operators, widths)
-    return KernelGrid(times, calls, slot_operators, np.isin(slot_operators, optimizer)), slots
+    return KernelGrid(times, calls, np.repeat(operators, widths), roles), slots
 
 
 def _sum_by_cell(rows: Array, columns: Array, shape: tuple[int, int], values: Array | None = None) -> Array:

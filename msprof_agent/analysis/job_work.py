@@ -15,7 +15,7 @@ from msprof_agent.analysis.replay import Replay
 from msprof_agent.arrays import NONE, Array
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.job.traces import RankTrace, optimizer_operators, read_by_rank, read_traces, take
+from msprof_agent.job.traces import OperatorRoles, RankTrace, operator_roles, read_by_rank, read_traces, take
 
 _STEP_ROWS = f"""
     SELECT rank, start_ns AS start, end_ns AS "end", step, coalesce(compute_ns, {NONE}) AS compute,
@@ -56,6 +56,11 @@ class JobWork:
         """The time that the compared steps took."""
         return max(float(np.median([work.edges[-1] - work.edges[0] for work in self.ranks])), 1)
 
+    @property
+    def host_share(self) -> float:
+        """The share of the time in which a usual rank's device waits for its host."""
+        return float(np.median(self.host.sum(axis=1))) / self.elapsed_ns
+
     @cached_property
     def seats(self) -> dict[int, tuple[Cohort, int]]:
         """For each row, its cohort and its place among the members."""
@@ -89,7 +94,7 @@ def read_job_work(tables: CaptureTables, job: JobInfo) -> JobWork | None:
         traces=read_traces(tables, job.name),
         stages={rank: worker.stage for rank, worker in job.workers.items()},
         p2p_pairs=np.column_stack([pairs["op_id"], pairs["peer_op_id"]]).astype(np.int64),
-        optimizer=optimizer_operators(tables),
+        roles=operator_roles(tables),
     )
 
 
@@ -98,7 +103,7 @@ def job_work(
     traces: Iterable[RankTrace],
     stages: Mapping[int, int],
     p2p_pairs: Array,
-    optimizer: Array,
+    roles: OperatorRoles,
 ) -> JobWork | None:
     """Return the work of the ranks that share steps, or None if there are none."""
     shared = _shared_steps(steps)
@@ -117,7 +122,7 @@ def job_work(
     except CycleError:
         replay = None
     left_out = sorted(steps.keys() - shared.keys())
-    return JobWork(shared[ranks[0].rank].step, ranks, _cohorts(ranks, stages, optimizer), replay, left_out)
+    return JobWork(shared[ranks[0].rank].step, ranks, _cohorts(ranks, stages, roles), replay, left_out)
 
 
 def _shared_steps(steps: Mapping[int, StepRows]) -> dict[int, StepRows]:
@@ -144,12 +149,12 @@ def _stalls_most(reductions: list[RankReduction]) -> list[Array]:
     return np.split(most[pairs], np.cumsum([len(reduction.comm) for reduction in reductions])[:-1])
 
 
-def _cohorts(ranks: list[RankWork], stages: Mapping[int, int], optimizer: Array) -> list[Cohort]:
+def _cohorts(ranks: list[RankWork], stages: Mapping[int, int], roles: OperatorRoles) -> list[Cohort]:
     """Return the ranks by stage. Time between collectives cannot be held against measured compute."""
     alike: dict[tuple[int, bool], list[int]] = defaultdict(list)
     for row, work in enumerate(ranks):
         alike[stages[work.rank], work.basis is Basis.GAPS].append(row)
     return [
-        Cohort.of(stage, rows, [ranks[row] for row in rows], optimizer)
+        Cohort.of(stage, rows, [ranks[row] for row in rows], roles)
         for (stage, _), rows in sorted(alike.items())
     ]

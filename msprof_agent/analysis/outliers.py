@@ -81,6 +81,8 @@ class Comparison:
         if 1 < healthy.sum() <= _SMALL_REFERENCE:
             for member in np.flatnonzero(healthy):
                 baseline[member] = np.median(values[healthy & (np.arange(len(rows)) != member)], axis=0)
+        if healthy.sum() == 1:
+            baseline[healthy] = values.min(axis=0)  # Its own stalls must show, to speak for chance.
         self.baseline[rows] = baseline
         self.excess[rows] = (values - baseline) / scale
         self.healthy[rows] = healthy
@@ -170,6 +172,8 @@ class Comparison:
         lasting_doubt = _sigmas(len(self._rows)) * self._spread * math.sqrt(1 + 1 / self._peers[row])
         chance_doubt = _sigmas(tests) * self.noise / math.sqrt(len(window))
         in_most_steps = np.quantile(window, 0.25, method="lower") > size / 4
+        if onset and len(window) < thresholds.FEW_STEPS:
+            least = max(least, thresholds.BLATANT_SLOWDOWN * 3 / 4)
         if size < max(least, math.hypot(lasting_doubt, chance_doubt)) or not in_most_steps:
             return None
         return Outlier(row, np.arange(self._steps) >= onset, size, lasting=True)
@@ -182,12 +186,14 @@ class Comparison:
         rate = 1 - np.searchsorted(usual, level) / len(usual)
         window = self.excess[found.row, found.steps]
         chance = binomial_tail(int((window >= level).sum()), len(window), float(rate))
-        return chance * len(self._rows) < _RARE
+        # The last few steps of some rank are far more easily all bad than the whole capture.
+        limit = _RARE if found.steps.all() else 2 * thresholds.FALSE_ALARMS
+        return chance * len(self._rows) < limit
 
     def _recurring(self, rows: Array, least: float, nodes: Array) -> list[Outlier]:
         """Return those that stall too often, or too regularly, for the rate at which the others do."""
         excess = self.excess[rows]
-        stalls = excess > max(least, thresholds.STALL_SIGMAS * _robust_noise(excess) + 3 * self._known_spread)
+        stalls = excess > max(least, thresholds.STALL_SIGMAS * _robust_noise(excess) + 2 * self._known_spread)
         counts = stalls.sum(axis=1)
         # The share that stall at all gives a rate which a few other culprits do not inflate.
         touched = (counts > 0).sum()
@@ -210,10 +216,8 @@ class Comparison:
 
 
 def _shortest_window(steps: int) -> int:
-    """Return the fewest steps that make a lasting fault. The first step lacks the wait that precedes it."""
-    if steps < thresholds.FEW_STEPS:
-        return steps
-    return min(thresholds.FEW_STEPS, steps - 1)
+    """Return the fewest steps that make a lasting fault."""
+    return min(steps, 2)
 
 
 def _suffix_means(values: Array) -> Array:

@@ -82,13 +82,13 @@ class RankReduction:
         if not trace.kernels:
             self._basis = Basis.SUMS if steps.compute.min() >= 0 else Basis.GAPS
             self._kernels = self._kernels_in_gaps()
-        self.stalls = waits.find_stalls(self._cover(), self.comm)
+        self.stalls = waits.find_stalls(self._cover()[0], self.comm)
 
     def finish(self, stalls_most: Array) -> tuple[RankWork, waits.RankGraph]:
         """Return the rank's work and graph, given for each operation whether most of its members stall."""
-        cover = self._cover()
+        cover, launches = self._cover()
         awaited = waits.find_awaited(self.stalls, self.comm, stalls_most)
-        graph = waits.link(cover, self.comm, self.stalls, awaited, self._edges)
+        graph = waits.link(cover, launches, self.comm, self.stalls, awaited, self._edges)
         host, longest_gap = waits.host_gaps(cover, self.comm, self.stalls, awaited, self._edges)
         compute = cover.between(self._edges)
         if self._basis is Basis.SUMS:
@@ -108,10 +108,11 @@ class RankReduction:
         )
         return work, graph
 
-    def _cover(self) -> Cover:
+    def _cover(self) -> tuple[Cover, Array]:
+        """Return the kernels that add to the compute time, one after the other, and their launches."""
         cover = Cover.of(self._kernels.start, self._kernels.end)
         has_length = cover.end > cover.start
-        return Cover(cover.start[has_length], cover.end[has_length])
+        return Cover(cover.start[has_length], cover.end[has_length]), self._kernels.launch[has_length]
 
     def _kernels_in_gaps(self) -> Kernels:
         """Return a stand-in kernel for each gap between collectives, as long as the step's sums allow."""

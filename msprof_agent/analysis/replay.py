@@ -61,16 +61,17 @@ class Replay:
         self._counts_from[self.operations] = size + meetings
         self._before = before
         self._after = after
-        self._roots = np.flatnonzero(np.bincount(after, minlength=size) == 0)
-        self._root_delays = self.start[self._roots] - self.start.min()
+        self.roots = np.flatnonzero(np.bincount(after, minlength=size) == 0)
+        """The activities that wait for nothing, and so start when they were measured to."""
+        self._root_delays = self.start[self.roots] - self.start.min()
         self._arrivals = len(arriving)
         origin = size + len(met)
-        sources = [self._counts_from[before], np.full(len(self._roots), origin), self.operations[arriving]]
-        targets = [after, self._roots, size + arrives_at]
+        sources = [self._counts_from[before], np.full(len(self.roots), origin), self.operations[arriving]]
+        targets = [after, self.roots, size + arrives_at]
         self._events = EventGraph(origin + 1, np.concatenate(sources), np.concatenate(targets))
 
         lag = self.start - reduce_by(np.maximum, after, end[before], size, NONE)
-        lag[self._roots] = 0
+        lag[self.roots] = 0
         work = np.zeros(size)
         work[~np.concatenate(is_operation)] = np.concatenate([graph.busy for graph in graphs])
         gaps = end - self.start - work
@@ -90,6 +91,10 @@ class Replay:
         """Return the activities of the rank at this place."""
         return slice(self._first_activities[row], self._first_activities[row + 1])
 
+    def rows_of(self, activities: Array) -> Array:
+        """Return the place of the rank that each of these activities belongs to."""
+        return np.searchsorted(self._first_activities, activities, "right") - 1
+
     def pieces_of(self, row: int) -> slice:
         """Return those of them that are pieces of compute."""
         return slice(self._first_activities[row], self._first_activities[row] + self._piece_counts[row])
@@ -99,7 +104,7 @@ class Replay:
         lengths = durations.work + durations.gaps
         delays = [
             lengths[self._before] + durations.lag[self._after],
-            self._root_delays,
+            self._root_delays + durations.lag[self.roots],
             np.zeros(self._arrivals),
         ]
         moments = self._events.earliest(np.concatenate(delays))

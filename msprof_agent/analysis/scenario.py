@@ -14,6 +14,7 @@ class Scenario:
         self._work = work
         self._kernel_factors: dict[int, Array] = {}
         self._host = work.host.copy()
+        self._head_starts = np.zeros(len(work.ranks))
         self._transfers: Array | None = None
 
     def scale_kernels(self, row: int, factors: Array | float) -> None:
@@ -23,6 +24,10 @@ class Scenario:
     def set_host(self, row: int, host_ns: Array) -> None:
         """Stretch or shrink a rank's gaps, so that in each step they add up to this."""
         self._host[row] = host_ns
+
+    def start_earlier(self, row: int, head_start_ns: float) -> None:
+        """Let a rank begin its first step so much earlier."""
+        self._head_starts[row] = head_start_ns
 
     def set_transfers(self, transfers: Array) -> None:
         """Give each row of the replay's `comm` this transfer time."""
@@ -57,6 +62,7 @@ class Scenario:
             by_activity = factors[step_of(work.replay.start[own], work.ranks[row].edges)]
             durations.lag[own] *= np.where(durations.lag[own] > 0, by_activity, 1)
             durations.gaps[own] *= by_activity
+        durations.lag[work.replay.roots] -= self._head_starts[work.replay.rows_of(work.replay.roots)]
         if self._transfers is not None:
             durations.work[work.replay.operations] = self._transfers
         return (work.replay.unchanged_ns - work.replay.play(durations)) / work.elapsed_ns

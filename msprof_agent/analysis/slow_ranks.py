@@ -33,7 +33,13 @@ class Culprit:
 
 def find_slow_ranks(case: Case) -> list[Finding]:
     """Return a finding for each slow rank or node that costs the job time."""
-    culprits = _by_node(case)
+    if once := case.lineup.worst_slow_step():
+        case.notes.append(
+            f"all kernels of {who(case.work.rank_numbers([once.row]), case.job)} took "
+            f"{show_share(once.size)} longer in step {case.work.steps[once.steps][0]}; "
+            f"capture {2 * len(once.steps)} steps or more to tell whether that recurs"
+        )
+    culprits = _without_idle_bystanders(case, _by_node(case))
     together = _saving(case, culprits)
     if together < thresholds.LEAST_RANK_COST:
         case.notes += _harmless(case, culprits)
@@ -60,6 +66,14 @@ def find_slow_ranks(case: Case) -> list[Finding]:
     findings = [accusation.finding for accusation in accusations]
     case.notes += _harmless(case, harmless)
     return findings + [_named(case, culprit) for culprit in culprits[_MOST_PRICED:]]
+
+
+def _without_idle_bystanders(case: Case, culprits: list[Culprit]) -> list[Culprit]:
+    """Leave out slow hosts that cost little, where hosts set the pace and idle time moves between ranks."""
+    hosts = [culprit for culprit in culprits if culprit.lead.cause == "host"]
+    if case.work.host_share < thresholds.HOST_BOUND or _saving(case, hosts) >= thresholds.LEAST_HOST_COST:
+        return culprits
+    return [culprit for culprit in culprits if culprit.lead.cause != "host"]
 
 
 def _saving(case: Case, culprits: list[Culprit]) -> float:

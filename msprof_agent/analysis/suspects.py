@@ -1,15 +1,16 @@
 """Sorts the ranks that take longer into slow devices, slow hosts, and those that are given more work."""
 
 import math
+import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import compress
 
 import numpy as np
 
 from msprof_agent.analysis import thresholds
-from msprof_agent.analysis.cohorts import Cohort, KernelGrid
+from msprof_agent.analysis.cohorts import Cohort
+from msprof_agent.analysis.device_or_work import Lengthening, grid_of_stages
 from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import Comparison, Outlier
@@ -20,8 +21,6 @@ from msprof_agent.arrays import Array
 
 _MOST_PEERS = 8
 """A suspect is held against this many healthy peers, kernel by kernel."""
-_SPARED = 1 / 3
-"""A kernel is spared if it shows less than this part of the rank's slowdown."""
 _MOST_IDLE_GROWTH = 4.0
 """Mending a slow device gives it at most this many times its idle time, since a tiny one scales badly."""
 
@@ -41,6 +40,8 @@ class Suspect:
     """The rows of some healthy ranks that do the same work."""
     host_ns: Array
     """The time that its device would spend waiting for its host in each step, if it were healthy."""
+    head_start_ns: float = 0.0
+    """How much earlier it would then have begun its first step."""
 
     @property
     def weight(self) -> float:
@@ -52,6 +53,7 @@ class Suspect:
         if self.cause != "host":
             scenario.scale_kernels(self.row, np.where(self.steps, 1 / (1 + self.slowdown), 1)[:, None])
         scenario.set_host(self.row, self.host_ns)
+        scenario.start_earlier(self.row, self.head_start_ns)
 
 
 class Lineup:
@@ -113,7 +115,7 @@ class Lineup:
             return (
                 len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN
             )
-        return lengthens_all(cohort.grid, member, peers, outlier)
+        return Lengthening(cohort.grid, member, peers, outlier).is_the_device()
 
     def _slow_device(self, row: int, outlier: Outlier, peers: list[int]) -> Suspect:
         # Slow kernels give the host time to get ahead, which a healthy device would not.
@@ -128,8 +130,8 @@ class Lineup:
         cohorts = self._work.cohorts
         if len(cohorts) < 2 or any(cohort.basis is not Basis.KERNELS for cohort in cohorts):
             return []
-        grid = _by_stage(cohorts)
-        if grid.in_optimizer.all() or not grid.in_optimizer.any():
+        grid = grid_of_stages(cohorts)
+        if grid.in_optimizer.all():
             return []
         stages = Comparison(
             grid.slowness, grid.slowness, [np.arange(len(cohorts))], thresholds.HEALTHY_SPREAD
@@ -139,7 +141,7 @@ class Lineup:
             rows = cohorts[outlier.row].rows.tolist()
             others = [place for place in np.flatnonzero(stages.healthy).tolist() if place != outlier.row]
             on_one_node = len({self._nodes[row] for row in rows}) == 1
-            if on_one_node and others and lengthens_alike(grid, outlier.row, others, outlier):
+            if on_one_node and others and Lengthening(grid, outlier.row, others, outlier).is_the_node():
                 peers = cohorts[others[0]].rows[:_MOST_PEERS].tolist()
                 found += [self._slow_device(row, outlier, peers) for row in rows]
         return found
@@ -157,71 +159,38 @@ class Lineup:
             shown = _shown_by_launches(self._work, outlier.row, peers, outlier.steps)
             share = min(shown / excess.sum(), 1)
             if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:
-                host_ns = work.host - share * excess
-                size = share * outlier.size
-                found.append(
-                    Suspect(outlier.row, "host", outlier.steps, size, outlier.lasting, peers, host_ns)
-                )
+                found.append(self._slow_host(outlier, peers, share, excess))
         return found
 
+    def _slow_host(self, outlier: Outlier, peers: list[int], share: float, excess: Array) -> Suspect:
+        """Return a suspect whose host is to blame for this share of its excess of idle time in each step."""
+        work = self._work.ranks[outlier.row]
+        # What held it up before its first step shows only as a late start.
+        head_start_ns = 0.0
+        if outlier.lasting and outlier.steps[:2].any():
+            lateness = work.edges[0] - statistics.median_low(
+                self._work.ranks[peer].edges[0] for peer in peers
+            )
+            head_start_ns = float(np.clip(lateness, 0, share * (excess.max() - excess[0])))
+        host_ns = work.host - share * excess
+        size = share * outlier.size
+        return Suspect(
+            outlier.row, "host", outlier.steps, size, outlier.lasting, peers, host_ns, head_start_ns
+        )
 
-def _ratios(grid: KernelGrid, member: int, peers: list[int], steps: Array) -> Array:
-    """Return for each slot the logarithm of a member's time over its peers', in these steps."""
-    usual = np.median(grid.deviation[peers][:, steps], axis=0)
-    return np.asarray((grid.deviation[member, steps] - usual).mean(axis=0))
-
-
-def lengthens_all(grid: KernelGrid, member: int, peers: list[int], outlier: Outlier) -> bool:
-    """Return whether a member's slowdown shows in all its kernels, as that of more work does not.
-
-    Longer sequences lengthen nearly all kernels too, but never those whose work is fixed: the optimizer's,
-    and any that stay steady while the rest vary. They also lengthen attention more than the rest. So where
-    all others are slower by one steady factor, an optimizer that is bound by memory clears nobody.
-    """
-    ratios = _ratios(grid, member, peers, outlier.steps)
-    size = math.log1p(outlier.size)
-    doubt = grid.jitter * math.sqrt((1 + 1 / len(peers)) / outlier.steps.sum())
-    model_shares = grid.shares * ~grid.in_optimizer
-    common = model_shares @ ratios / (model_shares.sum() or 1)
-    alike = np.abs(ratios - common) < _SPARED * common + 2.5 * doubt
-    by_one_factor = model_shares[~alike].sum() < thresholds.SPARED_SHARE / 3 * model_shares.sum()
-    if by_one_factor and not grid.work_varies and len(outlier.steps) >= thresholds.FEW_STEPS:
-        return True
-    spared = (ratios < _SPARED * size) & (size - ratios > 2 * doubt)
-    if grid.shares[spared].sum() >= thresholds.SPARED_SHARE:
-        return False
-    steady = grid.jitter < _SPARED * (grid.shares @ grid.jitter)
-    for fixed in (grid.in_optimizer, steady):
-        weights = grid.shares * fixed
-        if weights.any():
-            weights /= weights.sum()
-            ratio = weights @ ratios
-            if ratio < _SPARED * size and size - ratio > 2 * np.linalg.norm(weights * doubt):
-                return False
-    return bool(grid.shares @ ratios > _SPARED * size)
-
-
-def lengthens_alike(grid: KernelGrid, member: int, peers: list[int], outlier: Outlier) -> bool:
-    """Return whether the optimizer and nearly all else take longer by the same share."""
-    size = math.log1p(outlier.size)
-    alike = np.abs(_ratios(grid, member, peers, outlier.steps) - size) < _SPARED * size
-    in_optimizer = grid.shares * grid.in_optimizer
-    unlike_share = grid.shares[~alike].sum()
-    return bool(unlike_share < thresholds.SPARED_SHARE and 2 * in_optimizer[alike].sum() > in_optimizer.sum())
-
-
-def _by_stage(cohorts: list[Cohort]) -> KernelGrid:
-    """Return a grid with a member for each stage, and a slot for each operator that all of them run."""
-    operators = reduce(np.intersect1d, (cohort.grid.operators for cohort in cohorts))
-    times = []
-    calls = []
-    for cohort in cohorts:
-        shared = np.isin(cohort.grid.operators, operators)
-        firsts = np.searchsorted(cohort.grid.operators[shared], operators)
-        times.append(np.median(np.add.reduceat(cohort.grid.times[:, :, shared], firsts, axis=2), axis=0))
-        calls.append(np.median(np.add.reduceat(cohort.grid.calls[:, :, shared], firsts, axis=2), axis=0))
-    optimizer = cohorts[0].grid.operators[cohorts[0].grid.in_optimizer]
-    return KernelGrid(np.array(times), np.array(calls), operators, np.isin(operators, optimizer))
+    def worst_slow_step(self) -> Outlier | None:
+        """Return the worst single step in which a device that is no suspect was blatantly slow, if any."""
+        excess = self.devices.excess.copy()
+        excess[[suspect.row for suspect in self.suspects]] = 0
+        row, step = np.unravel_index(excess.argmax(), excess.shape)
+        size = float(excess[row, step])
+        if size < max(2 * thresholds.BLATANT_SLOWDOWN, thresholds.STALL_SIGMAS * self.devices.noise):
+            return None
+        outlier = Outlier(int(row), np.arange(excess.shape[1]) == step, size, lasting=False)
+        cohort, member = self._work.seats[outlier.row]
+        peers = [self._work.seats[peer][1] for peer in self.peers(outlier.row, self.devices)]
+        is_device = cohort.basis is Basis.KERNELS and self._is_device(cohort, member, peers, outlier)
+        return outlier if is_device else None
 
 
 def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) -> float:
@@ -245,4 +214,8 @@ def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) 
     # The peers may spend as long between two launches waiting for their devices as this rank for its data.
     stops = work.longest_gap[row] > work.ranks[row].shortest_stop_ns
     by_long_gaps = (work.longest_gap[row] - np.median(work.longest_gap[peers], axis=0))[steps & stops].sum()
-    return float(max(by_pace, by_long_gaps))
+    # Where calls differ in number, a slot holds many and the host's wait too. A median leaves that out.
+    own_median, *medians = (np.median(work.ranks[other].kernels.launch_pace) for other in (row, *peers))
+    ratio = own_median / max(np.median(medians), 1)
+    by_median = own.sum() * (1 - 1 / ratio) if ratio > 1 + thresholds.HOST_SPREAD else 0
+    return float(max(by_pace, by_long_gaps, by_median))

@@ -33,7 +33,8 @@ BLATANT_SLOWDOWN = 0.10
 """The least slowdown that is named from few steps, or where no kernels show what took longer."""
 STALL = 0.04
 """A rank stalls in a step if it takes this share longer than its peers, and far more than the noise."""
-STALL_SIGMAS = 5.0
+STALL_SIGMAS = 4.0
+"""Far more is this many standard deviations."""
 SPARED_SHARE = 0.15
 """A slow device spares less than this share of the kernels' time: only those that are too short to care."""
 FREQUENCY_FALL = 0.03
@@ -44,6 +45,8 @@ STOP_LAUNCHES = 3
 """A gap as long as this many launches is a stop of the host, and no longer a matter of its pace."""
 LEAST_RANK_COST = 0.005
 """A rank that costs the job less than this share held nobody up, and is not named."""
+LEAST_HOST_COST = 0.02
+"""In a job that is bound by its hosts, the slow ones must cost this share together."""
 
 # Causes that are nobody's hardware.
 

@@ -18,6 +18,8 @@ _LEAST_UNEVEN_SHARE = 0.05
 """Kernels that take less than this share of the compute time look uneven by chance."""
 _TRIFLING_SWING = 0.05
 """An operator that has less than this share of all the variation is not named."""
+_WITHOUT_HICCUPS = 0.95
+"""Deviations past this quantile count as no larger than it."""
 _CONTRAST = 2.0
 """A kernel is singled out if it varies this many times as much as the steady ones."""
 
@@ -68,7 +70,7 @@ def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:
     if cohort.basis is Basis.GAPS:
         return np.zeros(1, bool)
     deviation = grid.times / case.device_factors[cohort.rows][:, :, None].astype(np.float32)
-    deviation /= np.maximum(deviation.mean(axis=(0, 1)), 1)
+    deviation /= np.maximum(np.median(deviation, axis=(0, 1)), 1)
     deviation -= 1
     uneven = varying_slots(deviation, grid.shares, grid.in_optimizer)
     # One heavy rank among many hardly shows in the spread.
@@ -80,12 +82,15 @@ def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:
 
 
 def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array:
-    """Return which slots vary by more than jitter does, given each time's deviation from its slot's mean.
+    """Return which slots vary by more than jitter does, given each time's deviation from its slot's median.
 
     Jitter touches all kernels alike. Unequal work singles some out, or else is far larger than jitter.
     """
     members, steps, _ = deviation.shape
-    spread = SIGMA_PER_MEAN_DEVIATION * np.abs(deviation).mean(axis=(0, 1))
+    sizes = np.abs(deviation)
+    # A rare hiccup would single its kernel out.
+    np.minimum(sizes, np.quantile(sizes, _WITHOUT_HICCUPS, axis=(0, 1), method="lower"), out=sizes)
+    spread = SIGMA_PER_MEAN_DEVIATION * sizes.mean(axis=(0, 1))
     surely = spread / (1 + 2 / np.sqrt(members * steps))
     fixed = float(np.median(spread[in_optimizer])) if in_optimizer.any() else 0
     steadiest = _lower_quartile(spread, shares)

@@ -101,17 +101,19 @@ class RankGraph:
     after: Array
 
 
-def link(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array) -> RankGraph:
-    """Return the graph of one rank. No piece reaches across an edge between steps."""
+def link(
+    kernels: Cover, launches: Array, comm: CommOps, stalls: Stalls, awaited: Array, edges: Array
+) -> RankGraph:
+    """Return the graph of one rank, given when each kernel was launched. No piece spans two steps."""
     in_lane = _previous_in_lane(comm)
     producer = np.searchsorted(np.maximum.accumulate(released(kernels)), comm.start, "right") - 1
     latest = _latest_ended(comm)
     latest[at(comm.end, latest) <= at(kernels.end, producer)] = NONE
 
-    # An operation that queued behind another was asked for earlier, after some kernel that stays unknown.
     queued = (in_lane != NONE) & (comm.start - at(comm.end, in_lane) <= thresholds.SLACK_NS)
     computed_between = (at(awaited, in_lane, False) != 0) & (at(stalls.next_kernel, in_lane) <= producer)
-    producer[queued & ~computed_between] = NONE
+    queued &= ~computed_between
+    producer[queued] = _producers_of_queued(comm, queued, in_lane, awaited, producer, launches)[queued]
 
     consumer = np.where(awaited & (stalls.next_kernel < len(kernels.start)), stalls.next_kernel, NONE)
     cuts = np.concatenate([[0], producer + 1, consumer, np.searchsorted(kernels.start, edges)])
@@ -136,6 +138,22 @@ def link(kernels: Cover, comm: CommOps, stalls: Stalls, awaited: Array, edges: A
         before=before[known],
         after=after[known],
     )
+
+
+def _producers_of_queued(
+    comm: CommOps, queued: Array, in_lane: Array, awaited: Array, latest_kernel: Array, launches: Array
+) -> Array:
+    """Return the kernel that each operation needs, if it queued behind the one before it in its lane.
+
+    It was ready earlier, so the latest kernel to end is only a bound. An early launch shows the kernel that
+    it followed. Failing that, the last of a queue that the kernels wait for is taken to need them all.
+    """
+    ends_queue = awaited.copy()
+    ends_queue[in_lane[queued]] = False
+    launched_early = comm.launch < comm.start - thresholds.PROMPT_NS
+    launched_after = np.searchsorted(np.maximum.accumulate(launches), comm.launch) - 1
+    guess = np.where(ends_queue, latest_kernel, NONE)
+    return np.where(launched_early, np.minimum(launched_after, latest_kernel), guess)
 
 
 def _previous_in_lane(comm: CommOps) -> Array:

@@ -18,7 +18,7 @@ from msprof_agent.job.period import PeriodFinder
 from msprof_agent.job.traces import (
     RankTrace,
     Spans,
-    optimizer_operators,
+    operator_roles,
     read_by_rank,
     read_traces,
     set_aside,
@@ -116,7 +116,7 @@ def _job_rows(tables: Database, job: str) -> pa.Table:
     set_aside(tables, job, list(traces.values()))
     marks = read_by_rank(tables, Marks, _MARKS, job)
     handovers = read_by_rank(tables, Handovers, _HANDOVERS, job)
-    finder = PeriodFinder(optimizer_operators(tables))
+    finder = PeriodFinder(operator_roles(tables).optimizer)
     steps = {}
     for rank, trace in traces.items():
         marked = steps_from_marks(trace, marks[rank], handovers.get(rank)) if rank in marks else None

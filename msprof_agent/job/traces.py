@@ -12,6 +12,7 @@ from msprof_agent.arrays import Array, groups_of
 from msprof_agent.store.database import Database
 
 _OPTIMIZER = "adam|sgd|lamb([^d]|$)|optimi[sz]er|momentum|rmsprop|adagrad|adafactor|muon"
+_ATTENTION = "attention|attn"
 _NEEDS_ALL = "all_?reduce|all_?gather|reduce_?scatter"
 _BATCH_ROWS = 500_000
 
@@ -82,6 +83,16 @@ class RankTrace:
     comm: CommOps
 
 
+@dataclass(frozen=True)
+class OperatorRoles:
+    """The hashes of the operators whose names say what their work depends on."""
+
+    optimizer: Array
+    """Their work is the same whatever the batch holds."""
+    attention: Array
+    """Their work grows faster than the length of the sequences, and no expert does it."""
+
+
 SomeSpans = TypeVar("SomeSpans", bound=Spans)
 
 
@@ -143,7 +154,13 @@ def set_aside(tables: Database, job: str, traces: list[RankTrace]) -> None:
     _set_aside[tables] = {job: traces}
 
 
-def optimizer_operators(tables: Database) -> Array:
-    """Return the hashes of the operators that, by their names, belong to an optimizer."""
-    found = tables.execute("SELECT hash FROM names WHERE regexp_matches(name, ?, 'i')", _OPTIMIZER).fetchall()
-    return np.array([hash for (hash,) in found], np.int64)
+def operator_roles(tables: Database) -> OperatorRoles:
+    """Return the operators whose role shows in their names."""
+
+    def matching(pattern: str) -> Array:
+        found = tables.execute(
+            "SELECT hash FROM names WHERE regexp_matches(name, ?, 'i')", pattern
+        ).fetchall()
+        return np.array([key for (key,) in found], np.int64)
+
+    return OperatorRoles(matching(_OPTIMIZER), matching(_ATTENTION))

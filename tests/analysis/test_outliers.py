@@ -33,6 +33,14 @@ def test_the_step_at_which_it_began_is_found():
     assert outliers(values) == {3: [8, 9, 10, 11]}
 
 
+def test_the_last_two_steps_are_enough_unless_a_peer_has_had_such_steps_too():
+    values = healthy(2, 6)
+    values[1, 4:] *= 1.5
+    assert outliers(values) == {1: [4, 5]}
+    values[0, 1] *= 1.5
+    assert outliers(values) == {}
+
+
 def test_most_of_a_group_can_be_slow_at_once():
     values = healthy(8, 6)
     values[:6] *= 1.3

@@ -44,6 +44,14 @@ def test_a_bucket_that_only_queued_behind_another_can_move_up_with_it():
     assert saved_ms(one_step(fast, slow), 1, 0.25) == 90
 
 
+def test_with_faster_transfers_the_last_bucket_still_waits_for_the_last_gradient():
+    kernels = [(0, 10), (10, 20), (20, 30), (70, 71)]
+    work = one_step(*(trace(rank, kernels, [(10, 30), (30, 50), (50, 70)]) for rank in (0, 1)))
+    scenario = Scenario(work)
+    scenario.set_transfers(np.full(6, 2.0 * MS))
+    assert scenario.saving() * work.elapsed_ns == pytest.approx(38 * MS)
+
+
 def test_a_send_that_is_batched_with_a_receive_lasts_until_both_end():
     middle = trace(0, [(0, 5), (21, 31)], [(5, 21), (5, 21)], p2p=True)
     receiver = trace(1, [(0, 5)], [(5, 6)], p2p=True)

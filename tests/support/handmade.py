@@ -4,7 +4,7 @@ import numpy as np
 
 from msprof_agent.analysis.job_work import job_work
 from msprof_agent.analysis.rank_work import StepRows
-from msprof_agent.job.traces import CommOps, Kernels, RankTrace
+from msprof_agent.job.traces import CommOps, Kernels, OperatorRoles, RankTrace
 
 MS = 1_000_000
 OPS_PER_RANK = 100
@@ -41,7 +41,7 @@ def one_step(*traces, p2p_pairs=()):
         end = max(own.kernels.end.max(), own.comm.end.max())
         steps[own.rank] = StepRows(*np.array([[start], [end], [0], [0], [0], [0]]))
     pairs = np.array([*p2p_pairs, *(pair[::-1] for pair in p2p_pairs)], np.int64).reshape(-1, 2)
-    return job_work(steps, traces, dict.fromkeys(steps, 0), pairs, optimizer=np.zeros(0, np.int64))
+    return job_work(steps, traces, dict.fromkeys(steps, 0), pairs, OperatorRoles(*np.zeros((2, 0), np.int64)))
 
 
 def _times(spans):
