@@ -22,7 +22,7 @@ _SECONDS_UNTIL_PAINTED = """async (key) => {
         window.dispatchEvent(new KeyboardEvent("keydown", { key }));
     }
     while (!document.querySelector("#timeline[aria-busy=false]")) {
-        await new Promise(requestAnimationFrame);
+        await new Promise((resolve) => setTimeout(resolve, 10));
     }
     await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
     return (performance.now() - began) / 1000;

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from msprof_agent.analysis.kept import kept
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.web.analysis import Analysis, analysis_of
@@ -12,7 +13,7 @@ from msprof_agent.web.comparison import BaselineChoice, comparison_of
 from msprof_agent.web.memory import RankChoice, memory_curve
 from msprof_agent.web.standalone import ReportFile, render_html
 from msprof_agent.web.timeline.collective import CollectiveChoice, collective_of
-from msprof_agent.web.timeline.outline import outline_of, step_spans
+from msprof_agent.web.timeline.outline import Outline, outline_of, step_spans
 from msprof_agent.web.timeline.picture import JobView
 from msprof_agent.web.timeline.sheets import SheetIndex, SheetKey, write_sheet
 
@@ -35,7 +36,10 @@ class PageService(CaptureService):
         return msgspec.json.encode(memory_curve(self._merged(capture), choice))
 
     def outline(self, capture: str, job: str | None) -> bytes:
-        return msgspec.json.encode(outline_of(self._merged(capture), job))
+        tables = self._merged(capture)
+        return msgspec.json.encode(
+            kept(tables, f"outline of {job!r}", Outline, lambda: outline_of(tables, job))
+        )
 
     def step_spans(self, capture: str, view: JobView) -> bytes:
         return msgspec.json.encode(step_spans(self._merged(capture), view.job, view.origin_ns))
