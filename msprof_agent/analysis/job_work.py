@@ -56,11 +56,6 @@ class JobWork:
         """The time that the compared steps took."""
         return max(float(np.median([work.edges[-1] - work.edges[0] for work in self.ranks])), 1)
 
-    @property
-    def host_share(self) -> float:
-        """The share of the time in which a usual rank's device waits for its host."""
-        return float(np.median(self.host.sum(axis=1))) / self.elapsed_ns
-
     @cached_property
     def seats(self) -> dict[int, tuple[Cohort, int]]:
         """For each row, its cohort and its place among the members."""

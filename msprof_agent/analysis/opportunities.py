@@ -23,7 +23,7 @@ _AI_CPU = """
 def host_bound(case: Case) -> list[Opportunity]:
     """Return the time in which a usual device waits for its host."""
     work = case.work
-    share = work.host_share
+    share = float(np.median(work.host.sum(axis=1))) / work.elapsed_ns
     if share < thresholds.HOST_BOUND:
         return []
     summary = (

@@ -121,9 +121,9 @@ class Comparison:
 
     def could_be_luck(self, outlier: Outlier) -> bool:
         """Return whether the values vary as work does, with a long tail, and a few bad steps explain this."""
-        scatter = max(self.noise, self._spread)
+        varies = max(_robust_noise(self.excess[self._rows]), self._spread) > thresholds.UNEVEN_SPREAD
         few_steps = outlier.steps.sum() < thresholds.ADVISED_STEPS
-        return bool(few_steps and scatter > thresholds.UNEVEN_SPREAD and outlier.size < _LONG_TAIL * scatter)
+        return bool(few_steps and varies and outlier.size < _LONG_TAIL * max(self.noise, self._spread))
 
     def steps_needed(self, slowdown: float) -> int | None:
         """Return how many steps would show this slowdown through the noise, if there are fewer."""

@@ -19,7 +19,7 @@ _MOST_PRICED = 8
 """Each price takes two replays. Culprits past this many are named, but get no price or explanation."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Culprit:
     """One slow rank, or all ranks of a slow node, the slowest first."""
 
@@ -69,11 +69,16 @@ def find_slow_ranks(case: Case) -> list[Finding]:
 
 
 def _without_idle_bystanders(case: Case, culprits: list[Culprit]) -> list[Culprit]:
-    """Leave out slow hosts that cost little, where hosts set the pace and idle time moves between ranks."""
-    hosts = [culprit for culprit in culprits if culprit.lead.cause == "host"]
-    if case.work.host_share < thresholds.HOST_BOUND or _saving(case, hosts) >= thresholds.LEAST_HOST_COST:
+    """Leave out slow hosts that cost little and whose peers idle too. Idle time moves between such ranks."""
+
+    def peers_idle(culprit: Culprit) -> bool:
+        usual_ns = case.lineup.hosts.baseline[culprit.lead.row].sum()
+        return bool(usual_ns >= thresholds.IDLE_PEERS * case.work.elapsed_ns)
+
+    doubtful = [culprit for culprit in culprits if culprit.lead.cause == "host" and peers_idle(culprit)]
+    if _saving(case, doubtful) >= thresholds.LEAST_HOST_COST:
         return culprits
-    return [culprit for culprit in culprits if culprit.lead.cause != "host"]
+    return [culprit for culprit in culprits if culprit not in doubtful]
 
 
 def _saving(case: Case, culprits: list[Culprit]) -> float:

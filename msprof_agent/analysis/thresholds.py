@@ -45,8 +45,10 @@ STOP_LAUNCHES = 3
 """A gap as long as this many launches is a stop of the host, and no longer a matter of its pace."""
 LEAST_RANK_COST = 0.005
 """A rank that costs the job less than this share held nobody up, and is not named."""
-LEAST_HOST_COST = 0.02
-"""In a job that is bound by its hosts, the slow ones must cost this share together."""
+IDLE_PEERS = 0.03
+"""Where healthy ranks idle for this share of the time, the one that waits least for others idles most."""
+LEAST_HOST_COST = 0.01
+"""There the slow hosts must cost this share by themselves, without any slow device mended."""
 
 # Causes that are nobody's hardware.
 
