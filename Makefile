@@ -30,7 +30,7 @@ lint: .venv/ci.installed .tools/page/installed
 # In an environment of its own, since pyarrow would spend time importing the tests' pandas.
 bench:
 	$(PYTHON) -m venv .tools/bench
-	.tools/bench/bin/pip install --quiet --disable-pip-version-check --editable '.[aggregator]' psutil pytest
+	.tools/bench/bin/pip install --quiet --disable-pip-version-check --editable '.[aggregator]' playwright psutil pytest
 	.tools/bench/bin/python -m benchmarks $(ARGS)
 
 accuracy: .venv/test.installed
