@@ -88,7 +88,7 @@ class Workload:
         return Compute(name, healthy * self._kernel_factor, activity)
 
     def expert_load(self) -> Array:
-        """The tokens that each rank's experts get in one layer, relative to the mean of its group."""
+        """Return each rank's tokens in one layer, relative to the mean of its expert group in the node."""
         load = self._jitter(ROUTING_SPREAD)
         if hot := self.job.hot_experts:
             load[np.isin(self._ranks, hot.ranks)] *= hot.factor
