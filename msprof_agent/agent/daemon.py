@@ -26,6 +26,9 @@ from msprof_agent.settings import AgentSettings
 log = structlog.get_logger()
 
 ENDED_IN_STATUS = 10
+"""A status lists this many ended captures, so that the aggregator sees that its stops were obeyed."""
+_LEAST_SPOOL_SEGMENTS = 8
+"""A spool frees its room a segment at a time, so even a small one must have several."""
 
 
 async def run_agent(settings: AgentSettings) -> None:
@@ -36,11 +39,14 @@ async def run_agent(settings: AgentSettings) -> None:
 
 
 class Agent:
+    """The daemon of one node. Its parts run side by side, and if one fails they all end."""
+
     def __init__(self, settings: AgentSettings, disk: Disk) -> None:
         self._settings = settings
-        self._instance, self._started_at = secrets.token_hex(8), time.time()
+        self._instance = secrets.token_hex(8)
+        self._started_at = time.time()
         state = StateFolder(disk, settings.node)
-        segment_bytes = min(SEGMENT_BYTES, settings.spool_limit // 8)
+        segment_bytes = min(SEGMENT_BYTES, settings.spool_limit // _LEAST_SPOOL_SEGMENTS)
         spool = Spool(Log(disk, settings.state / "spool", segment_bytes), settings.spool_limit)
         self._collector = Collector(spool, state, settings.poll)
         self._sockets = RecordSocket(settings, self._collector)
@@ -84,14 +90,20 @@ class Agent:
         self._collector.wakeup.ring()
         self._presence.wakeup.ring()
 
-    def _status(self) -> NodeStatus:
-        table, collector = self._control.table, self._collector
-        collector.counters.spool_bytes = collector.spool.size
-        listed = self._settings.devices if len(self._settings.devices) < HOST_DEVICE else frozenset[int]()
-        devices = dict.fromkeys(sorted(listed), DeviceState("idle"))
+    def _device_states(self) -> dict[int, DeviceState]:
+        """Return the busy devices, and the idle ones too where the settings say which the node has."""
+        table = self._control.table
+        devices: dict[int, DeviceState] = {}
+        if len(self._settings.devices) < HOST_DEVICE:
+            devices = dict.fromkeys(sorted(self._settings.devices), DeviceState("idle"))
         for device, start in sorted(table.holders.items()):
             state = table.state_of(device).value
             devices[device] = DeviceState(state, start.capture, sorted(start.switches or ()), start.metrics)
+        return devices
+
+    def _status(self) -> NodeStatus:
+        collector = self._collector
+        collector.counters.spool_bytes = collector.spool.size
         captures = dict.fromkeys(collector.state.ended[-ENDED_IN_STATUS:], CaptureState("ended"))
         return NodeStatus(
             node=self._settings.node,
@@ -100,9 +112,9 @@ class Agent:
             instance=self._instance,
             started_at=self._started_at,
             time=time.time(),
-            inited=table.inited,
+            inited=self._control.table.inited,
             uplink=self._uplink.state,
-            devices=devices,
+            devices=self._device_states(),
             captures=captures | {name: capture.state() for name, capture in collector.captures.items()},
             counters=collector.counters,
         )

@@ -32,8 +32,11 @@ config = click.option(
 
 
 class Parsed(click.ParamType[Any]):
+    """The type of an option whose text a function of ours reads."""
+
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -42,7 +45,8 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
-DURATION, SIZE = Parsed("duration", parse_duration), Parsed("size", parse_size)
+DURATION = Parsed("duration", parse_duration)
+SIZE = Parsed("size", parse_size)
 
 
 def _variable(flag: str, **options: Any) -> Callable[[Function], Function]:
