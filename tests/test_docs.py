@@ -74,11 +74,20 @@ def test_the_tables_page_is_current():
     assert PAGE.read_text() == generated()
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / (path or page.name)
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_between_pages_lead_somewhere():
-    pages = [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    pages = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())]
     assert links
-    assert not [link for page, link in links if not (page.parent / link).exists()]
+    assert not [link for page, link in links if not leads_somewhere(page, link)]
 
 
 if __name__ == "__main__":

@@ -175,14 +175,20 @@ class RunFinder:
                 self._claim(sighting, before, now, is_lookalike=is_lookalike)
 
     def _claims_like(self, sighting: Sighting) -> list[Claim]:
-        """The claims that share a mark with this run, or else that have no mark and its folder's inode."""
+        """Return the claims that may be of this very run, leaving out those that were found to be copies.
+
+        A run is known by its marks, which come from what it states about itself. One that states nothing
+        can only be known by the inode of its folder.
+        """
         marks = set(sighting.origin.marks)
-        return [
-            claim
-            for claim in self._saved.claims.values()
-            if not claim.is_repeat
-            and (marks.intersection(claim.marks) or (not claim.marks and claim.inode == sighting.inode))
-        ]
+
+        def may_be_the_same(claim: Claim) -> bool:
+            if claim.marks:
+                return not marks.isdisjoint(claim.marks)
+            return claim.inode == sighting.inode
+
+        originals = (claim for claim in self._saved.claims.values() if not claim.is_repeat)
+        return list(filter(may_be_the_same, originals))
 
     async def _has_moved_to(self, claim: Claim, sighting: Sighting) -> bool:
         """Inodes are given out again, so a run with no mark must also hold something of what was read."""

@@ -32,7 +32,7 @@ class PageRoutes:
             web.get("/", self.file),
             web.get("/static/{file}", self.file),
             web.get("/api/overview", self.overview),
-            web.get("/api/fleet", self.nodes),
+            web.get("/api/fleet", self.fleet_rows),
             web.post("/api/start", self.start),
         ]
 
@@ -52,7 +52,7 @@ class PageRoutes:
         )
         return reply(overview)
 
-    async def nodes(self, _: web.Request) -> web.Response:
+    async def fleet_rows(self, _: web.Request) -> web.Response:
         has_broker = self.fleet.broker.connected
         return reply([node_row(status, has_broker=has_broker) for status in self.fleet.nodes()])
 

@@ -30,7 +30,7 @@ export const GLOSSARY = {
   "not records": "Stored bytes that are not valid profiler records.",
 
   "slow rank": "One rank takes longer than the others of its stage for the same work, and they wait for it.",
-  "slow node": "All ranks of one node are slow, and other nodes' ranks are not.",
+  "slow node": "The ranks of one node are slow together, which points at the machine.",
   "slow link": "Data moves more slowly between two ranks than over other links of the same kind.",
   hang: "A collective that never ended. The named ranks never entered it; the others wait for them.",
   "missing rank": "A member of the job that gave no data.",
