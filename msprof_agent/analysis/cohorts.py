@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from msprof_agent.analysis import thresholds
-from msprof_agent.analysis.rank_work import Basis, RankWork
+from msprof_agent.analysis.rank_work import Basis, KernelTimes, RankWork
 from msprof_agent.arrays import Array, ordinals, starts_of
 from msprof_agent.job.traces import OperatorRoles
 
@@ -40,21 +40,21 @@ class KernelGrid:
     @cached_property
     def shares(self) -> Array:
         """The share of a usual step's compute that each slot takes."""
-        usual = np.median(_sample(self.times), axis=(0, 1))
+        usual = np.median(sample(self.times), axis=(0, 1))
         return np.asarray(usual / max(usual.sum(), 1))
 
     @cached_property
     def deviation(self) -> Array:
         """The logarithm of each call's time over what is usual in its slot."""
         logs = np.log(np.maximum(self.times / np.maximum(self.calls, 1), 1), dtype=np.float32)
-        logs -= np.median(_sample(logs), axis=(0, 1))
+        logs -= np.median(sample(logs), axis=(0, 1))
         logs[self.calls == 0] = 0
         return np.asarray(logs)
 
     @cached_property
     def jitter(self) -> Array:
         """How much each slot varies from step to step, as a standard deviation."""
-        changes = np.abs(np.diff(_sample(self.deviation), axis=1))
+        changes = np.abs(np.diff(sample(self.deviation), axis=1))
         if not changes.size:
             return np.zeros(len(self.operators))
         return np.asarray(changes.mean(axis=(0, 1)) * SIGMA_PER_MEAN_DEVIATION / np.sqrt(2))
@@ -70,7 +70,7 @@ class KernelGrid:
 
         Kernels whose work varies say little about the device, so each slot counts by how steady it is.
         """
-        levels = _sample(self.deviation).mean(axis=1)
+        levels = sample(self.deviation).mean(axis=1)
         lasting = SIGMA_PER_MEDIAN_DEVIATION * lower_median(np.abs(levels - lower_median(levels)))
         steadiest = thresholds.HEALTHY_SPREAD if self.work_varies else thresholds.UNEVEN_SPREAD
         weights = self.shares / (self.jitter**2 + lasting**2 + steadiest**2)
@@ -106,7 +106,7 @@ def lower_median(by_member: Array) -> Array:
     return np.asarray(np.quantile(by_member, 0.5, axis=0, method="lower"))
 
 
-def _sample(by_member: Array) -> Array:
+def sample(by_member: Array) -> Array:
     """Return the rows of at most a few dozen members. The stride is odd, so it meets every device number."""
     return by_member[:: len(by_member) // _MOST_SAMPLED | 1]
 
@@ -118,29 +118,41 @@ def _distinct(values: Array) -> Array:
 
 
 def _by_slot(members: list[RankWork], roles: OperatorRoles) -> tuple[KernelGrid, list[Array]]:
+    """Return the members' grid, and the slot of each of their kernels."""
     steps = len(members[0].compute)
-    operators = _distinct(np.concatenate([_distinct(work.kernels.operator) for work in members]))
-    codes = [np.searchsorted(operators, work.kernels.operator).astype(np.int32) for work in members]
+    programs, program_of = _programs(members)
+    operators = _distinct(np.concatenate([_distinct(kernels.operator) for kernels in programs]))
+    codes = [np.searchsorted(operators, kernels.operator).astype(np.int32) for kernels in programs]
     most_calls = np.zeros(len(operators), np.int64)
     fewest_calls = np.full(len(operators), np.iinfo(np.int64).max)
-    for work, code in zip(members, codes, strict=True):
-        counts = _sum_by_cell(work.kernels.step, code, (steps, len(operators)))
+    for kernels, code in zip(programs, codes, strict=True):
+        counts = _sum_by_cell(kernels.step, code, (steps, len(operators)))
         np.maximum(most_calls, counts.max(axis=0), out=most_calls)
         np.minimum(fewest_calls, counts.min(axis=0), out=fewest_calls)
-    regular = most_calls == fewest_calls
-    widths = np.where(regular, most_calls, 1)
+    widths = np.where(most_calls == fewest_calls, most_calls, 1)
     first_slots = np.cumsum(widths) - widths
+    program_slots = [(first_slots[code] + ordinals(code) % widths[code]).astype(np.int32) for code in codes]
+    slots = [program_slots[program] for program in program_of]
 
     shape = (steps, int(widths.sum()))
     times = np.empty((len(members), *shape), np.float32)
     calls = np.empty_like(times)
-    slots = []
-    for member, (work, code) in enumerate(zip(members, codes, strict=True)):
-        call = ordinals(code) % widths[code]
-        slots.append((first_slots[code] + call).astype(np.int32))
-        times[member] = _sum_by_cell(work.kernels.step, slots[-1], shape, work.kernels.duration)
-        calls[member] = _sum_by_cell(work.kernels.step, slots[-1], shape)
+    for member, work in enumerate(members):
+        times[member] = _sum_by_cell(work.kernels.step, slots[member], shape, work.kernels.duration)
+        calls[member] = _sum_by_cell(work.kernels.step, slots[member], shape)
     return KernelGrid(times, calls, np.repeat(operators, widths), roles), slots
+
+
+def _programs(members: list[RankWork]) -> tuple[list[KernelTimes], list[int]]:
+    """Return one member's kernels for each run of members that do the same, and each member's place there."""
+    programs = [members[0].kernels]
+    program_of = []
+    for work in members:
+        same_steps = np.array_equal(work.kernels.step, programs[-1].step)
+        if not (same_steps and np.array_equal(work.kernels.operator, programs[-1].operator)):
+            programs.append(work.kernels)
+        program_of.append(len(programs) - 1)
+    return programs, program_of
 
 
 def _sum_by_cell(rows: Array, columns: Array, shape: tuple[int, int], values: Array | None = None) -> Array:

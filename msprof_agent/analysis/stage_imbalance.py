@@ -48,6 +48,8 @@ def find_stage_imbalance(case: Case) -> list[Finding]:
         f"{show_share(excess)} more than the other stages; give it fewer layers: "
         f"{case.set_price(finding, saving)}"
     )
+    if len(finding.nodes) == 1 and len(case.job.nodes) > 1:
+        finding.summary += f"; if the layers are even, check its node, {finding.nodes[0]}"
     every_step = np.ones(len(work.steps), bool)
     peers = [int(other.rows[0]) for other in work.cohorts if other is not cohort]
     if all(work.seats[peer][0].basis is cohort.basis for peer in peers):

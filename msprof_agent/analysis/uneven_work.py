@@ -4,7 +4,7 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case, show_share
-from msprof_agent.analysis.cohorts import SIGMA_PER_MEAN_DEVIATION, Cohort
+from msprof_agent.analysis.cohorts import SIGMA_PER_MEAN_DEVIATION, Cohort, sample
 from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.explanations import MAX_OPERATORS, longer_kernels, operator_names
 from msprof_agent.analysis.findings import Finding, who
@@ -70,7 +70,7 @@ def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:
     if cohort.basis is Basis.GAPS:
         return np.zeros(1, bool)
     deviation = grid.times / case.device_factors[cohort.rows][:, :, None].astype(np.float32)
-    deviation /= np.maximum(np.median(deviation, axis=(0, 1)), 1)
+    deviation /= np.maximum(np.median(sample(deviation), axis=(0, 1)), 1)
     deviation -= 1
     uneven = varying_slots(deviation, grid.shares, grid.in_optimizer)
     # One heavy rank among many hardly shows in the spread.
@@ -87,7 +87,7 @@ def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array
     Jitter touches all kernels alike. Unequal work singles some out, or else is far larger than jitter.
     """
     members, steps, _ = deviation.shape
-    sizes = np.abs(deviation)
+    sizes = np.abs(sample(deviation))
     # A rare hiccup would single its kernel out.
     np.minimum(sizes, np.quantile(sizes, _WITHOUT_HICCUPS, axis=(0, 1), method="lower"), out=sizes)
     spread = SIGMA_PER_MEAN_DEVIATION * sizes.mean(axis=(0, 1))
@@ -98,7 +98,7 @@ def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array
     uneven |= surely > max(thresholds.WIDEST_JITTER, _CONTRAST * fixed)
     if steps >= thresholds.FEW_STEPS:
         # Where the popular expert changes, few ranks have it in a step, but some rank always does.
-        spikes = np.quantile(deviation.max(axis=0) - np.median(deviation, axis=0), 0.25, axis=0)
+        spikes = np.quantile(deviation.max(axis=0) - np.median(sample(deviation), axis=0), 0.25, axis=0)
         uneven |= spikes > max(thresholds.UNEVEN_SPIKE, _CONTRAST * _lower_quartile(spikes, shares))
     if shares[uneven].sum() < _LEAST_UNEVEN_SHARE:
         return np.zeros(len(shares), bool)
