@@ -203,9 +203,11 @@ def _shown(key: str, value: Any) -> str | None:
 
 def prediction(data: Data) -> Lines:
     """Yield the answer of `whatif`."""
+    gain_ns = data["step_ns"] - data["predicted_step_ns"]
     yield (
         f"A step takes {show_time(data['step_ns'])}, and would take {show_time(data['predicted_step_ns'])}: "
-        f"{data['speedup']:.2f} times as fast."
+        f"{show_time(abs(gain_ns))} {'more' if gain_ns < 0 else 'less'}, "
+        f"or {data['speedup']:.2f} times as fast."
     )
     yield printable(
         f"Replayed {count(data['steps'], 'step')} of {data['job']}. "
