@@ -12,9 +12,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-structlog.configure(
-    logger_factory=structlog.ReturnLoggerFactory(), processors=[lambda _logger, _level, event: ""]
-)
+
+
+@pytest.fixture(autouse=True)
+def silent_logs():
+    """A command that ran in this process during an earlier test may have set a level of its own."""
+    structlog.reset_defaults()
+    structlog.configure(
+        logger_factory=structlog.ReturnLoggerFactory(), processors=[lambda _logger, _level, event: ""]
+    )
 
 
 def pytest_asyncio_loop_factories(config, item):

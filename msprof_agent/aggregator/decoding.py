@@ -29,7 +29,7 @@ class Decoding:
     def __init__(self, settings: AggregatorSettings, store: Store) -> None:
         self._settings = settings
         self._store = store
-        self._pool = pool(settings.decode_workers, settings.dask_scheduler)
+        self._pool = pool(settings)
         self._waiting: dict[Key, bool] = {}
         """The nodes that wait for a pass, oldest first, each with whether that is a rebuild."""
         self._running: set[Key] = set()
@@ -97,7 +97,7 @@ class Decoding:
             if folder.path.exists():
                 log.warning("decoding failed; trying again", capture=key[0], node=key[1], reason=repr(error))
                 if isinstance(error, BrokenExecutor) and workers is self._pool:
-                    self._pool = pool(self._settings.decode_workers)
+                    self._pool = pool(self._settings)
                 await asyncio.sleep(_RETRY_SECONDS)
                 self.request(key, rebuild=rebuild)
         finally:

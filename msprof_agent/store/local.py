@@ -101,7 +101,7 @@ class LocalStore:
         scheduler = self.settings.dask_scheduler
         is_parallel = min(len(jobs), self.settings.decode_workers) > 1 and store.size(capture) > _POOL_BYTES
         if jobs and (scheduler or is_parallel):
-            with pool(self.settings.decode_workers, scheduler) as workers:
+            with pool(self.settings) as workers:
                 self._follow([future.result for future in map(workers.submit, jobs)])
         else:
             self._follow(jobs)

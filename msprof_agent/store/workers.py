@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msprof_agent.errors import Error
+from msprof_agent.logs import configure_logs
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.text import show_size
 
@@ -55,9 +56,11 @@ def preload(module: str) -> None:
     _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED, module])
 
 
-def pool(workers: int, dask_scheduler: str | None = None) -> Executor:
+def pool(settings: AggregatorSettings) -> Executor:
+    """Return the workers that decode: local processes, or Dask's if the settings name a scheduler."""
+    dask_scheduler = settings.dask_scheduler
     if dask_scheduler is None:
-        return ProcessPoolExecutor(workers, _PROCESSES, _end_with_parent)
+        return ProcessPoolExecutor(settings.decode_workers, _PROCESSES, _begin_worker, (settings,))
     import distributed
 
     try:
@@ -108,6 +111,11 @@ def _serve(work: Callable[[], Any], limits: Limits | None, pipe: Connection) -> 
 def _data_bytes_in_use() -> int:
     *_, data_pages, _ = Path("/proc/self/statm").read_text().split()
     return int(data_pages) * resource.getpagesize()
+
+
+def _begin_worker(settings: AggregatorSettings) -> None:
+    configure_logs(settings.log_level, settings.log_format)
+    _end_with_parent()
 
 
 def _end_with_parent() -> None:

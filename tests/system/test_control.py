@@ -16,6 +16,8 @@ from tests.support.cluster import Operator, plant
 from tests.support.needs import PROJECT, program
 from tests.support.stores import finished_run, steps
 
+pytestmark = pytest.mark.slow
+
 NAMES = (f"c{n}" for n in count())
 
 

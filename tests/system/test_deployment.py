@@ -91,7 +91,7 @@ def test_from_a_git_url_demo_keep_serves_the_page_until_it_is_stopped(checkout, 
     rig.launch("demo", [str(command), "demo", "--keep"])
     [page] = wait_for(lambda: re.findall(r"The page is at (\S+)", rig.log("demo")), "the demo", 120)
     with urllib.request.urlopen(page) as response:
-        assert b"New capture" in response.read()
+        assert b"static/main.js" in response.read()
     assert rig.end("demo", signal.SIGINT) == 0
     with pytest.raises(OSError, match="refused"):
         urllib.request.urlopen(page)
@@ -260,6 +260,7 @@ def test_metrics_pass_promtool_and_show_a_nodes_bad_bytes_and_gaps(cluster):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_that_it_accepts(name):
     command = commands.get_command(None, name)
-    [example] = re.findall(r"^ +msprof-agent (.*)", command.help, re.MULTILINE)
-    assert shlex.split(example)[0] == name
-    command.make_context(name, shlex.split(example)[1:])
+    examples = re.findall(r"^ +msprof-agent (.*)", command.help, re.MULTILINE)
+    assert {shlex.split(example)[0] for example in examples} == {name}
+    for example in examples:
+        command.make_context(name, shlex.split(example)[1:])

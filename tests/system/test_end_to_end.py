@@ -17,6 +17,8 @@ from tests.support.cluster import Operator, cli, plant, tree, write_in_pieces
 from tests.support.needs import program, shared
 from tests.support.stores import finished_run, hccl_records, steps
 
+pytestmark = pytest.mark.slow
+
 NODES = ("node0", "node1")
 
 

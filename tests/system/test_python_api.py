@@ -15,6 +15,8 @@ from tests.support.cluster import plant
 from tests.support.needs import PROJECT, program
 from tests.support.stores import finished_run, steps
 
+pytestmark = pytest.mark.slow
+
 
 def plant_steps(cluster, name):
     plant(finished_run({"Framework.step_info.0.slice_0": steps(5)}, f"PROF_{name}"), cluster.watched("node0"))

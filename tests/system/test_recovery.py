@@ -8,11 +8,14 @@ import time
 from random import Random
 
 import psutil
+import pytest
 
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator, plant, write_in_pieces
 from tests.support.needs import program
 from tests.support.stores import finished_run, steps
+
+pytestmark = pytest.mark.slow
 
 STREAM = "Framework.step_info.0.slice_"
 

@@ -5,6 +5,7 @@ import sys
 import time
 from itertools import islice
 
+import pytest
 from distributed import Client
 from pyarrow import fs
 
@@ -17,6 +18,8 @@ from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import listens, plant, tree, write_in_pieces
 from tests.support.needs import program
 from tests.support.stores import simulated
+
+pytestmark = pytest.mark.slow
 
 JOB = Job(devices=4, steps=10, slow_ranks=(SlowRank(6),), slow_links=(SlowLink((0, 1)),))
 NODES = ("node0", "node1")
