@@ -42,22 +42,42 @@ def assign_ranks(workers: list[Worker]) -> bool:
             worker.rank = worker.stated_rank
             taken.add(worker.rank)
 
-    guesses: list[Callable[[Worker], int | None]] = [
-        _place_in_largest_group,
-        lambda worker: worker.run.rank_variable,
-    ]
-    for guess in guesses:
-        ranks = [rank for worker in unnumbered if (rank := guess(worker)) is not None]
-        if len(set(ranks) - taken) == len(unnumbered):
-            for worker, rank in zip(unnumbered, ranks, strict=True):
-                worker.rank = rank
-            return False
+    if _guess_ranks(unnumbered, taken):
+        return False
+
+    # A run with no collective may be a stray, and must not move the ranks that the others' records give.
+    communicating = [worker for worker in unnumbered if worker.members]
+    are_guessed = bool(communicating) and _guess_ranks(communicating, taken)
+    if are_guessed:
+        taken.update(worker.rank for worker in communicating)
+        unnumbered = [worker for worker in unnumbered if not worker.members]
 
     free = (rank for rank in count() if rank not in taken)
     node_order = _order_nodes(workers)
-    for worker in sorted(unnumbered, key=lambda worker: node_order[worker.node]):
+    busy_devices = {(worker.node, worker.device) for worker in workers if worker.members}
+
+    def turn(worker: Worker) -> tuple[bool, int]:
+        is_stray = not worker.members and (worker.node, worker.device) in busy_devices
+        return is_stray, node_order[worker.node]
+
+    for worker in sorted(unnumbered, key=turn):
         worker.rank = next(free)
-    return len(workers) > 1
+    return len(workers) > 1 and not are_guessed
+
+
+def _guess_ranks(workers: list[Worker], taken: set[int]) -> bool:
+    """Number the workers by the first clue that gives each a free rank of its own, if any does."""
+    clues: list[Callable[[Worker], int | None]] = [
+        _place_in_largest_group,
+        lambda worker: worker.run.rank_variable,
+    ]
+    for clue in clues:
+        ranks = [rank for worker in workers if (rank := clue(worker)) is not None]
+        if len(set(ranks) - taken) == len(workers):
+            for worker, rank in zip(workers, ranks, strict=True):
+                worker.rank = rank
+            return True
+    return False
 
 
 def _place_in_largest_group(worker: Worker) -> int | None:

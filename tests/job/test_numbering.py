@@ -18,6 +18,14 @@ def test_a_place_in_the_largest_group_is_a_rank():
     assert ranks_of(sketch) == ([5, 2], False)
 
 
+def test_a_run_with_no_collective_does_not_move_the_ranks_of_the_others():
+    sketch = Sketch()
+    sketch.worker()
+    for place in (0, 1):
+        sketch.join(sketch.worker(), group=1, place=place, size=2)
+    assert ranks_of(sketch) == ([2, 0, 1], False)
+
+
 def test_the_rank_variable_counts_only_if_it_differs():
     for variables, expected in (((7, 4), ([7, 4], False)), ((0, 0), ([0, 1], True))):
         sketch = Sketch()
