@@ -1,4 +1,4 @@
-"""Prints the table in docs/performance.md."""
+"""Prints the figures behind docs/performance.md."""
 
 import argparse
 from importlib import import_module
