@@ -14,10 +14,8 @@ test: .venv/test.installed
 test-slow: .venv/test.installed
 	$(BIN)/pytest -n auto --maxprocesses 8 -m slow $(ARGS)
 
-# ARGS can name mutants by a pattern, such as "'msprof_agent.watch.*'", or "'*3'" for a tenth of all.
 mutate: .venv/mutate.installed
-	$(BIN)/mutmut run $(ARGS) > /dev/null
-	@$(BIN)/mutmut results --all true | awk -F': ' '{ seen[$$2]++ } END { for (fate in seen) print seen[fate], fate }'
+	$(BIN)/python -m tests.mutate $(ARGS)
 
 lint: .venv/ci.installed .tools/page/installed
 	$(BIN)/ruff check .
