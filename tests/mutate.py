@@ -1,4 +1,4 @@
-"""`make mutate`: mutmut changes the algorithms one line at a time, and we count the changes that a test notices.
+"""`make mutate`: mutmut changes the algorithms one line at a time, and we count the changes that are noticed.
 
 The section `tool.mutmut` of `pyproject.toml` says which modules are changed, and which tests judge them.
 """
@@ -17,7 +17,7 @@ MUTMUT = Path(sys.executable).with_name("mutmut")
 WORK_FOLDER = Path("mutants")
 # mutmut can list its mutants only after a run, so a run of this one comes first.
 ANY_MUTANT = "msprof_agent.protocol.verdict.x_judge__mutmut_1"
-# A mutant that makes a test run for ever has been noticed. Any other fate, such as "no tests", counts as alive.
+# A mutant that makes a test run for ever was noticed. Any other fate, such as "no tests", counts as alive.
 DEAD = ("killed", "timeout")
 
 
