@@ -33,6 +33,8 @@ class Decoding:
         self._waiting: dict[Key, bool] = {}
         """The nodes that wait for a pass, oldest first, each with whether that is a rebuild."""
         self._running: set[Key] = set()
+        self._searches: list[str] = []
+        """The captures whose nodes are being searched for those that are behind, once for each search."""
         self._cancelled: set[str] = set()
         self._wakeup = Wakeup()
         self._jobs = Background()
@@ -47,9 +49,9 @@ class Decoding:
         self._wakeup.ring()
 
     def request_all(self, capture: str, *, rebuild: bool = False) -> None:
-        for node in self._store.own_nodes(capture):
-            if rebuild or self._store.node(capture, node).is_stale():
-                self.request((capture, node), rebuild=rebuild)
+        """Ask for a pass over each node of a capture that is behind. The search is left to a thread."""
+        self._searches.append(capture)
+        self._jobs.start(self._search(capture, rebuild))
 
     async def cancel(self, capture: str) -> None:
         """A pass that is running is waited for: it would write into the deleted folder."""
@@ -62,7 +64,7 @@ class Decoding:
     async def settled(self, capture: str, seconds: float = _SETTLE_SECONDS) -> None:
         """Wait until no pass over this capture runs or waits."""
         deadline = time.monotonic() + seconds
-        while any(name == capture for name, _ in (*self._waiting, *self._running)):
+        while self._is_busy_with(capture):
             if time.monotonic() > deadline:
                 raise Error(f"{capture} is still being decoded; try again, or see the aggregator's log")
             await asyncio.sleep(PAUSE_SECONDS)
@@ -71,12 +73,29 @@ class Decoding:
         """After a power cut the mirror may hold torn bytes until the journal has been replayed."""
         try:
             await recovered.wait()
-            for capture in self._store.captures():
+            for capture in await asyncio.to_thread(self._store.captures):
                 self.request_all(capture)
-                await asyncio.sleep(0)
             await together(self._dispatch(), self._jobs.run())
         finally:
             self._pool.shutdown(wait=False)
+
+    def _is_busy_with(self, capture: str) -> bool:
+        if capture in self._searches:
+            return True
+        return any(name == capture for name, _ in (*self._waiting, *self._running))
+
+    async def _search(self, capture: str, rebuild: bool) -> None:
+        try:
+            for node in await asyncio.to_thread(self._nodes_behind, capture, rebuild):
+                self.request((capture, node), rebuild=rebuild)
+        except OSError as error:
+            log.warning("a capture's nodes cannot be read", capture=capture, reason=repr(error))
+        finally:
+            self._searches.remove(capture)
+
+    def _nodes_behind(self, capture: str, rebuild: bool) -> list[str]:
+        nodes = self._store.own_nodes(capture)
+        return [node for node in nodes if rebuild or self._store.node(capture, node).is_stale()]
 
     async def _dispatch(self) -> None:
         while True:

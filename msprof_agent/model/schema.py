@@ -43,14 +43,25 @@ class Table:
 
         Each column may be an Arrow array, a numpy array or a list.
         """
-        undeclared = columns.keys() - set(self.schema.names)
+        undeclared = columns.keys() - {column.name for column in self.columns}
         if undeclared:
             raise KeyError(f"the table {self.name} has no column {', '.join(sorted(undeclared))}")
-        given = pa.table(dict(columns))
+        length = len(next(iter(columns.values()), ()))
         arrays = []
         for column in self.columns:
             if column.name in columns:
-                arrays.append(given[column.name].cast(column.type))
+                arrays.append(_as_type(columns[column.name], column.type))
             else:
-                arrays.append(pa.nulls(len(given), column.type))
-        return pa.table(arrays, schema=self.schema)
+                arrays.append(pa.nulls(length, column.type))
+        return pa.Table.from_arrays(arrays, schema=self.schema)
+
+
+def _as_type(values: Any, wanted: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, list):
+        # If Arrow had to guess a list's type, it would try to import optional libraries each time.
+        return pa.array(values, wanted)
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        values = pa.array(values)
+    if values.type == wanted:
+        return values
+    return values.cast(wanted)

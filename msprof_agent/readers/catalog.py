@@ -16,6 +16,7 @@ from msprof_agent.readers.parsed.reader import ParsedReader
 from msprof_agent.readers.raw.columns import record_schemas
 from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
+from msprof_agent.readers.sidecars import is_sidecar
 from msprof_agent.records.streams import DONE
 
 __all__ = ["READERS", "RunProgress", "read_run", "record_schemas", "stored_schemas"]
@@ -127,6 +128,6 @@ def _remember(reader: Reader, state: msgspec.Struct | None, progress: RunProgres
 def _list_unclaimed(folder: Folder, unclaimed: list[str], info: RunInfo) -> None:
     for path in unclaimed:
         size = folder.sizes[path]
-        if size and not folder.is_sidecar(path):
+        if size and not is_sidecar(path):
             info.undecoded.append(Undecoded(path, "no reader knows this file", 0, size))
             info.undecoded_bytes += size

@@ -157,7 +157,7 @@ class _Importer:
             if rank_files and not others <= rank_files:
                 return False
             return all(
-                begins_with_stored(run.root / path, ledger.sources.get(f"{shelf}/{name}"))
+                begins_with_stored(run.root, path, ledger.sources.get(f"{shelf}/{name}"))
                 for path, name in names.items()
             )
 

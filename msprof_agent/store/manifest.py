@@ -7,6 +7,7 @@ from msprof_agent.protocol.ledger import Summary
 from msprof_agent.protocol.problems import Problem
 from msprof_agent.readers.catalog import RunProgress
 from msprof_agent.readers.interface import DECODER_VERSION
+from msprof_agent.readers.listed_files import FullSlices
 
 
 class Stamp(msgspec.Struct, frozen=True):
@@ -52,8 +53,13 @@ class Manifest(msgspec.Struct):
     damage: list[Problem] = []
     """The raw files that no longer matched their seals when the tables were made."""
 
+    @property
+    def files(self) -> set[str]:
+        return {part.file for part in self.parts}
+
 
 def is_current(manifest: Manifest | None, summary: Summary) -> bool:
+    """Say whether the tables were made from all that the mirror holds."""
     if manifest is None:
         return not summary.total.bytes
     return manifest.stamp == Stamp.of(summary)
@@ -69,6 +75,7 @@ class DecodedRun(msgspec.Struct):
     keys: list[str] = []
     """Its keys in `Manifest.runs`."""
     progress: RunProgress = msgspec.field(default_factory=RunProgress)
+    full_slices: FullSlices = msgspec.field(default_factory=FullSlices)
 
 
 class DecoderState(Manifest):

@@ -64,6 +64,24 @@ class PartWriter:
         self._waiting_rows = 0
 
 
+class NewParts:
+    """The files that a pass writes. Each table gets one for its settled rows, and one for the others."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writers: dict[tuple[str, bool], PartWriter] = {}
+
+    def add(self, run: int, table: str, rows: pa.Table, settled: bool) -> None:
+        if not len(rows):
+            return
+        if (table, settled) not in self._writers:
+            self._writers[table, settled] = PartWriter(self._folder, table, provisional=not settled)
+        self._writers[table, settled].add(run, rows)
+
+    def close(self) -> list[Part]:
+        return [writer.close() for writer in self._writers.values()]
+
+
 def without_runs(folder: Path, parts: list[Part], runs: Set[int]) -> Iterator[Part]:
     """Yield the same parts, less the rows of some runs. Only a file that they share is written again."""
     for part in parts:

@@ -30,8 +30,8 @@ def framework_clock(folder: Folder) -> Clock:
     run's own clock serves, and a launch then lies inside the dequeue that made it. `profiler_info.json`
     is written last. It decides only where the two disagree.
     """
-    host = folder.host_clock(f"{folder.run}/host/data")
-    monotonic = Clock(ns=folder.epoch_offset(None))
+    host = folder.clocks.of_host(f"{folder.run}/host/data")
+    monotonic = Clock(ns=folder.clocks.epoch_offset(None))
     stated = _start_info(folder)
     if stated.syscnt_enable is False:
         return monotonic
@@ -61,7 +61,7 @@ def own_period(folder: Folder) -> tuple[int, int]:
     runs = [run for run in Tree(folder.root).runs(worker) if os.path.dirname(run) == worker]
     if len(runs) < 2 or folder.run not in runs:
         return 0, NEVER
-    starts = sorted((Folder(folder.root, run).started_ns or 0, run) for run in runs)
+    starts = sorted((Folder(folder.root, run).sidecars.started_ns or 0, run) for run in runs)
     place = [run for _, run in starts].index(folder.run)
     edges = [0, *(start for start, _ in starts[1:]), NEVER]
     return edges[place], edges[place + 1]

@@ -61,7 +61,7 @@ class FrameworkReader:
 
     def read(self, reading: Reading) -> None:
         # Until the raw run has said when it began, its clock is not known.
-        if reading.final or reading.folder.started_ns:
+        if reading.final or reading.folder.sidecars.started_ns:
             _FrameworkPass(reading).read()
 
 

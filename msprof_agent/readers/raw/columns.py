@@ -1,8 +1,9 @@
-"""Each kind's own table, which follows from its layout.
+"""Each kind of record has a table of its own, whose columns follow from the record's layout.
 
-Names arrive after their records, so a name is kept as `<field>_hash`, and `names` resolves it.
+Names arrive after their records, so a name is kept as `<field>_hash`, and the table `names` resolves it.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 
@@ -11,34 +12,29 @@ import pyarrow as pa
 
 from msprof_agent.arrays import NONE, Array, distinct, dtype_of
 from msprof_agent.model.schema import HASH_SUFFIX
+from msprof_agent.readers.clocks import Clock
 from msprof_agent.readers.raw.arrow import constant, named, numbers, optional, texts
 from msprof_agent.readers.raw.chunks import Records
 from msprof_agent.readers.raw.context import Context
 from msprof_agent.records import enums
-from msprof_agent.records.catalog import all_kinds, kind_of
+from msprof_agent.records.catalog import all_kinds
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
 from msprof_agent.records.sidecars import fixed_text
 
+Columns = dict[str, pa.Array]
+
 _HASHED = (Meaning.HASH, Meaning.MIXED, Meaning.TYPE)
 _NO_ARM = ""
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+"""This character stands in decoded text for bytes that are not UTF-8."""
 
 
 def table_of(records: Records, context: Context) -> pa.Table:
+    """Return one row of their kind's table for each of these records."""
     kind = records.kind
-    if not kind.arms:
-        return _conform(_table(records, kind.fields, context), kind.table)
-    arms = arms_of(records)
-    tables = []
-    places = []
-    for arm in (*kind.arms, _NO_ARM):
-        rows = np.flatnonzero(arms == arm)
-        values = records.arm(arm) if arm else records.values
-        own = Records(kind, values[rows], records.offsets[rows])
-        tables.append(_conform(_table(own, kind.fields + kind.arms.get(arm, ()), context), kind.table))
-        places.append(rows)
-    if (arms == _NO_ARM).any():
-        context.complain(records.offsets[arms == _NO_ARM], "an HCCL record's name picks no known layout")
-    return pa.concat_tables(tables).take(np.argsort(np.concatenate(places)))
+    if kind.arms:
+        return _table_of_union(records, context)
+    return _as_table(_columns(records, kind.fields, context), kind)
 
 
 def arms_of(records: Records) -> Array:
@@ -51,58 +47,90 @@ def arms_of(records: Records) -> Array:
 @cache
 def record_schemas() -> Mapping[str, pa.Schema]:
     """Return the schema of each kind's table. Kinds and arms that share a table give it all their columns."""
-    found: dict[str, list[pa.Schema]] = {}
+    layouts: dict[str, list[pa.Schema]] = defaultdict(list)
     for kind in all_kinds():
         for arm in ((), *kind.arms.values()):
-            found.setdefault(kind.table, []).append(_schema(kind, kind.fields + arm))
-    schemas = {}
-    for table, own in found.items():
-        if len(own) == 1:
-            schemas[table] = _with_few_nulls(own[0], kind_of(table))
-        else:
-            schemas[table] = pa.unify_schemas(own, promote_options="permissive")
-    return schemas
+            layouts[kind.table].append(_schema_of(kind, kind.fields + arm))
+    return {table: _shared_schema(schemas) for table, schemas in layouts.items()}
 
 
-def _schema(kind: Kind, fields: tuple[Field, ...]) -> pa.Schema:
+def _schema_of(kind: Kind, fields: tuple[Field, ...]) -> pa.Schema:
+    """Return the columns of one layout. Those that cannot be null say so, and are written a third faster."""
     nothing = np.zeros(0, dtype_of(fields, kind.row_size))
-    return _table(Records(kind, nothing, nothing), fields, Context()).schema
+    columns = _columns(Records(kind, nothing, nothing), fields, Context())
+    nullable = {"device_id", "file_device_id", *(field.name for field in fields if field.optional)}
+    return pa.schema(
+        pa.field(name, column.type, nullable=name in nullable or name.endswith("_ns"))
+        for name, column in columns.items()
+    )
 
 
-def _with_few_nulls(schema: pa.Schema, kind: Kind) -> pa.Schema:
-    """A column that cannot be null is written a third faster."""
-    nullable = {"device_id", "file_device_id", *(field.name for field in kind.fields if field.optional)}
-    return pa.schema(f.with_nullable(f.name in nullable or f.name.endswith("_ns")) for f in schema)
+def _shared_schema(layouts: list[pa.Schema]) -> pa.Schema:
+    if len(layouts) == 1:
+        return layouts[0]
+    unified = pa.unify_schemas(layouts, promote_options="permissive")
+    return pa.schema(column.with_nullable(True) for column in unified)
 
 
-def _conform(columns: pa.Table, table: str) -> pa.Table:
-    schema = record_schemas()[table]
-    present = columns.column_names
-    arrays = [columns[f.name] if f.name in present else pa.nulls(len(columns), f.type) for f in schema]
-    return pa.table(arrays, schema=schema)
+def _table_of_union(records: Records, context: Context) -> pa.Table:
+    """Decode the records of each arm by themselves, and then put the rows back in the records' order."""
+    kind = records.kind
+    arms = arms_of(records)
+    tables = []
+    places = []
+    for arm, own_fields in {**kind.arms, _NO_ARM: ()}.items():
+        chosen = np.flatnonzero(arms == arm)
+        values = records.values if arm == _NO_ARM else records.arm(arm)
+        of_arm = Records(kind, values[chosen], records.offsets[chosen])
+        tables.append(_as_table(_columns(of_arm, kind.fields + own_fields, context), kind))
+        places.append(chosen)
+    has_no_arm = arms == _NO_ARM
+    if has_no_arm.any():
+        context.complain(records.offsets[has_no_arm], "an HCCL record's name picks no known layout")
+    return pa.concat_tables(tables).take(np.argsort(np.concatenate(places)))
 
 
-def _table(records: Records, fields: tuple[Field, ...], context: Context) -> pa.Table:
+def _as_table(columns: Columns, kind: Kind) -> pa.Table:
+    """Return the columns as rows of the kind's table. Those that only other layouts have are null."""
+    schema = record_schemas()[kind.table]
+    rows = len(columns["node"])
+    arrays = []
+    for name in schema.names:
+        if name in columns:
+            arrays.append(columns[name])
+        else:
+            arrays.append(pa.nulls(rows, schema.field(name).type))
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _columns(records: Records, fields: tuple[Field, ...], context: Context) -> Columns:
     rows = len(records.values)
     columns = {"node": constant(context.node, rows), "run": constant(context.run, rows)}
     if records.kind.per_device:
-        has_own = any(field.name == "device_id" for field in fields)
         device = NONE if context.device is None else context.device
-        columns["file_device_id" if has_own else "device_id"] = optional(np.full(rows, device, np.int16))
+        columns[_device_column(fields)] = optional(np.full(rows, device, np.int16))
     for field in fields:
         suffix = HASH_SUFFIX if field.meaning in _HASHED else ""
         columns[field.name + suffix] = _column(field, records, context)
-    return pa.table(columns)
+    return columns
+
+
+def _device_column(fields: tuple[Field, ...]) -> str:
+    """Return the name for the device that the file's name states. A record's own keeps the plain name."""
+    if any(field.name == "device_id" for field in fields):
+        return "file_device_id"
+    return "device_id"
 
 
 def _column(field: Field, records: Records, context: Context) -> pa.Array:
-    values = records.values[field.name]
     if field.length > 1:
         return _list_column(field, records, context)
+    values = records.values[field.name]
     match field.meaning:
-        case Meaning.HOST_TIME | Meaning.DEVICE_TIME:
-            clock = context.host_clock if field.meaning is Meaning.HOST_TIME else context.device_clock
-            return optional(clock.to_ns(values) if clock.known else np.full(len(values), NONE))
+        case Meaning.HOST_TIME:
+            return _time_column(values, context.host_clock)
+        case Meaning.DEVICE_TIME:
+            return _time_column(values, context.device_clock)
         case Meaning.BEFORE_START:
             times = context.host_clock.to_ns(values)
             return numbers((times != NONE) & (times < context.started_ns))
@@ -110,52 +138,76 @@ def _column(field: Field, records: Records, context: Context) -> pa.Array:
             return numbers(context.type_hashes(records.values["level"], values))
         case Meaning.MIXED:
             hashes = context.mixed_hashes(values)
-            _check_text(hashes, context.guesses, field, records, context)
+            _complain_of_bad_text(hashes, context.guesses, field, records, context)
             return numbers(hashes)
         case Meaning.TEXT:
-            known, index = distinct(values)
-            decoded = [fixed_text(raw) for raw in known.tolist()]
-            _check_text(index, dict(enumerate(decoded)), field, records, context)
+            different, index = distinct(values)
+            decoded = [fixed_text(raw) for raw in different.tolist()]
+            _complain_of_bad_text(index, dict(enumerate(decoded)), field, records, context)
             return texts(index, decoded)
-    values = values & field.mask if field.mask else np.ascontiguousarray(values)
-    absent = values == np.iinfo(values.dtype).max if field.optional else None
+        case _:
+            return _number_column(field, values)
+
+
+def _time_column(stamps: Array, clock: Clock) -> pa.Array:
+    if not clock.known:
+        return pa.nulls(len(stamps), pa.int64())
+    return optional(clock.to_ns(stamps))
+
+
+def _number_column(field: Field, values: Array) -> pa.Array:
+    values = np.ascontiguousarray(values)
+    if field.mask:
+        values = values & field.mask
+    absent = None
+    if field.optional:
+        absent = values == np.iinfo(values.dtype).max
     if field.names:
         return named(values, field.names, absent)
     return numbers(values, absent)
 
 
-def _check_text(
-    keys: Array, decoded: Mapping[int, str], field: Field, records: Records, context: Context
+def _complain_of_bad_text(
+    keys: Array, text_by_key: Mapping[int, str], field: Field, records: Records, context: Context
 ) -> None:
-    mended = [key for key, text in decoded.items() if "\ufffd" in text]
-    if mended and (rows := np.isin(keys, mended)).any():
-        cause = f"{field.name} is not valid UTF-8; its bad bytes are shown as \ufffd"
-        context.complain(records.offsets[rows], cause)
+    """Report the records whose text is not UTF-8. `keys` holds each record's key in `text_by_key`."""
+    bad_keys = [key for key, text in text_by_key.items() if _REPLACEMENT in text]
+    if not bad_keys:
+        return
+    is_bad = np.isin(keys, bad_keys)
+    if is_bad.any():
+        cause = f"{field.name} is not valid UTF-8; its bad bytes are shown as {_REPLACEMENT}"
+        context.complain(records.offsets[is_bad], cause)
 
 
 def _list_column(field: Field, records: Records, context: Context) -> pa.Array:
+    """Return for each record the elements of an array that are in use."""
     counts = np.full(len(records.values), field.length)
     if field.counted_by:
         counts = records.values[field.counted_by]
-    if not field.continues and (over := counts > field.length).any():
-        context.complain(
-            records.offsets[over], f"{field.counted_by} is past the {field.length} that a record holds"
-        )
+    is_too_long = counts > field.length
+    if is_too_long.any() and not field.continues:
+        cause = f"{field.counted_by} is past the {field.length} that a record holds"
+        context.complain(records.offsets[is_too_long], cause)
     counts = np.minimum(counts, field.length).astype(np.int32)
-    elements = records.values[field.name][np.arange(field.length) < counts[:, None]]
+    in_use = np.arange(field.length) < counts[:, None]
+    elements = records.values[field.name][in_use]
     if field.meaning is Meaning.TENSORS:
         return _lists(counts, _tensors(elements, field.names or {}))
     return _lists(counts, numbers(elements))
 
 
 def _lists(counts: Array, elements: pa.Array) -> pa.Array:
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype(np.int32), elements)
+    """Cut the elements into lists of these lengths."""
+    offsets = np.append(0, np.cumsum(counts)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, elements)
 
 
 def _tensors(words: Array, data_types: Names) -> pa.Array:
-    """MindSpore numbers formats and data types its own way, so the raw numbers are kept too."""
+    """Return a struct for each tensor. MindSpore numbers formats and types its own way, so numbers stay."""
     direction, layout, data_type = words[:, :3].T
     dimensions = words[:, 3:]
+    # A shape ends at its first 0.
     in_use = np.logical_and.accumulate(dimensions != 0, axis=1)
     parts = {
         "tensor_type": named(direction, enums.TENSOR_TYPE),

@@ -82,8 +82,8 @@ class Counters:
     def _columns(self, kernels: Rows, device: int) -> dict[str, Array]:
         counts = self._counts.where(np.isin(self._counts["number"], kernels["number"]))
         counts["kernel"] = np.searchsorted(kernels["number"], counts["number"])
-        chip = self._folder.chip(device)
-        sample = self._folder.sample(device)
+        chip = self._folder.sidecars.chip(device)
+        sample = self._folder.sidecars.sample(device)
         nominal_mhz = float(megahertz(chip.get("aic_frequency")) or np.nan)
         mhz = self._mhz_at(kernels, nominal_mhz)
         has_two_cores = self._context.platform == _PLATFORM_910B

@@ -93,7 +93,7 @@ def closing_remarks(folder: Folder, seen: Counter[Sighting]) -> Iterator[Undecod
     for sighting, cause in _ANOMALIES.items():
         if seen[sighting]:
             yield Undecoded(folder.run, f"{seen[sighting]} {cause}")
-    for doubt in sorted(folder.doubts):
+    for doubt in sorted(folder.sidecars.doubts):
         yield Undecoded(folder.run, doubt)
     if not any(base_name(path) == PRODUCER_FILE for path in folder.sizes):
         yield from _missing_files(folder)

@@ -78,8 +78,8 @@ class RunPass:
             reading.node,
             self._folder.name,
             reading.info.id,
-            started_ns=self._folder.work_starts_ns or NONE,
-            platform=self._folder.platform,
+            started_ns=self._folder.clocks.work_starts_ns or NONE,
+            platform=self._folder.sidecars.platform,
             id_format=self._id_format(),
             has_counters=any(slices.type.kinds == COUNTER_KINDS for slices in self._slices.values()),
         )
@@ -105,7 +105,7 @@ class RunPass:
         return Stream(name, self._slices[name], self._folder, self._context, self._progress)
 
     def _id_format(self) -> IdFormat:
-        if (self._folder.platform or 0) >= PLATFORM_950:
+        if (self._folder.sidecars.platform or 0) >= PLATFORM_950:
             return IdFormat.UNIQUE
         for slices in self._slices.values():
             if EXPAND_STREAM_SPEC in slices.type.kinds:

@@ -59,9 +59,9 @@ class Stream:
         host_clock = Clock()
         device_clock = _UNSYNCHRONISED
         if on_device:
-            device_clock = folder.device_clock(slices.path)
+            device_clock = folder.clocks.of_device(slices.path)
         elif Meaning.HOST_TIME in meanings:
-            host_clock = folder.host_clock(slices.path)
+            host_clock = folder.clocks.of_host(slices.path)
         self.clock = device_clock if on_device else host_clock
         self._context = replace(
             run,
