@@ -109,7 +109,8 @@ class Decoding:
         folder = self._store.node(*key)
         try:
             if key[0] not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
-                await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild))
+                cores = max(self._settings.decode_workers // len(self._running), 1)
+                await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild, cores))
             self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:

@@ -1,6 +1,7 @@
 """One pass over the runs of a node that have changed."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 
@@ -11,12 +12,17 @@ from msprof_agent.protocol.ledger import Summary
 from msprof_agent.readers.catalog import read_run
 from msprof_agent.readers.folder import Folder, run_id_of
 from msprof_agent.readers.interface import StartOver
-from msprof_agent.store.manifest import DecodedRun, DecoderState
+from msprof_agent.store.manifest import DecodedRun, DecoderState, Part
 from msprof_agent.store.node_folder import NodeFolder
 from msprof_agent.store.parts import NewParts, without_runs
 from msprof_agent.store.stored_runs import stored_runs
 
 log = structlog.get_logger()
+
+MAX_THREADS = 2
+"""Each thread holds a window of facts, so more of them would pass a gigabyte of memory."""
+THREADED_RUN_BYTES = 4 * 1024 * 1024
+"""Runs with fewer new bytes than this spend their time in Python itself, where threads only take turns."""
 
 
 class NodePass:
@@ -32,7 +38,8 @@ class NodePass:
         self._abandoned: set[int] = set()
         """The numbers of the runs whose rows are to go at the end of the pass."""
 
-    def decode(self) -> None:
+    def decode(self, cores: int) -> None:
+        """Make the pass. It uses more than one core only where several runs have much that is new."""
         state = self._state
         folders = self._find_runs()
         self._forget_all_but({folder.run for folder in folders})
@@ -41,11 +48,15 @@ class NodePass:
                 state.decoded[folder.run] = DecodedRun(next(self._free_numbers))
         changed = [folder for folder in folders if self._has_changed(folder)]
         self._drop_provisional_rows({state.decoded[folder.run].number for folder in changed})
-        new_parts = NewParts(self._node.tables)
-        for folder in changed:
-            self._decode_run(folder, new_parts)
-        state.parts += new_parts.close()
+        threads = min(cores, MAX_THREADS, sum(map(self._is_large, changed)))
+        if threads > 1:
+            state.parts += self._decode_side_by_side(changed, threads)
+        else:
+            state.parts += self._decode_runs(changed, NewParts(self._node.tables))
         state.parts = list(without_runs(self._node.tables, state.parts, self._abandoned))
+        if self._is_final:
+            # Nothing resumes from a closed node's tables, and every status would have to read past this.
+            state.decoded = {}
 
     def _find_runs(self) -> list[Folder]:
         if self._is_final:
@@ -64,11 +75,33 @@ class NodePass:
     def _has_changed(self, folder: Folder) -> bool:
         return self._is_final or self._state.decoded[folder.run].size != folder.size
 
+    def _is_large(self, folder: Folder) -> bool:
+        new_bytes = folder.size - (self._state.decoded[folder.run].size or 0)
+        return new_bytes >= THREADED_RUN_BYTES
+
     def _drop_provisional_rows(self, runs: set[int]) -> None:
         """Take out these runs' provisional rows. Runs that shared a file with them get one to themselves."""
         settled = [part for part in self._state.parts if not part.provisional]
         provisional = [part for part in self._state.parts if part.provisional]
         self._state.parts = [*settled, *without_runs(self._node.tables, provisional, runs)]
+
+    def _decode_side_by_side(self, folders: list[Folder], threads: int) -> list[Part]:
+        """Deal the runs out to threads. Each writes files of its own, so the order of rows is fixed."""
+        by_size = sorted(folders, key=lambda folder: folder.size)
+        shares = [by_size[first::threads] for first in range(threads)]
+        outputs = [NewParts(self._node.tables) for _ in shares]
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                return [part for parts in pool.map(self._decode_runs, shares, outputs) for part in parts]
+            finally:
+                # After a failure or Ctrl-C, the pool waits for its threads.
+                for new_parts in outputs:
+                    new_parts.cancel()
+
+    def _decode_runs(self, folders: list[Folder], new_parts: NewParts) -> list[Part]:
+        for folder in folders:
+            self._decode_run(folder, new_parts)
+        return new_parts.close()
 
     def _decode_run(self, folder: Folder, new_parts: NewParts) -> None:
         run = self._state.decoded[folder.run]

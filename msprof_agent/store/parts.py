@@ -70,8 +70,15 @@ class NewParts:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._writers: dict[tuple[str, bool], PartWriter] = {}
+        self._is_cancelled = False
+
+    def cancel(self) -> None:
+        """Have the thread that is adding rows fail at its next ones."""
+        self._is_cancelled = True
 
     def add(self, run: int, table: str, rows: pa.Table, settled: bool) -> None:
+        if self._is_cancelled:
+            raise InterruptedError("the pass was cancelled")
         if not len(rows):
             return
         if (table, settled) not in self._writers:

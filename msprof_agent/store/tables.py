@@ -16,8 +16,8 @@ RETIRED_SECONDS = 120
 """How long a query may go on reading a file that the manifest no longer lists."""
 
 
-def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> None:
-    """Decode what is new in a node's mirror, or with `rebuild` all of it."""
+def decode_node(root: Path, capture: str, node: str, rebuild: bool = False, cores: int = 1) -> None:
+    """Decode what is new in a node's mirror, or with `rebuild` all of it. It may use this many cores."""
     folder = Store.open(root).node(capture, node)
     if not folder.path.is_dir():
         return
@@ -25,7 +25,7 @@ def decode_node(root: Path, capture: str, node: str, rebuild: bool = False) -> N
         summary = folder.summary()
         rebuild = rebuild or has_damaged_tables(folder)
         if summary and (rebuild or folder.is_stale()):
-            _decode(folder, summary, rebuild=rebuild)
+            _decode(folder, summary, cores, rebuild=rebuild)
 
 
 def sweep(folder: NodeFolder, listed: set[str], retired: dict[str, float]) -> dict[str, float]:
@@ -50,7 +50,7 @@ def sweep_later(folder: NodeFolder) -> None:
             sweep(folder, state.files, state.retired)
 
 
-def _decode(folder: NodeFolder, summary: Summary, *, rebuild: bool) -> None:
+def _decode(folder: NodeFolder, summary: Summary, cores: int, *, rebuild: bool) -> None:
     folder.tables.mkdir(exist_ok=True)
     stamp = Stamp.of(summary)
     state = _saved_state(folder) or DecoderState()
@@ -61,7 +61,7 @@ def _decode(folder: NodeFolder, summary: Summary, *, rebuild: bool) -> None:
     if summary.closed:
         state.damage = damaged_raw_files(folder, thorough=rebuild)
 
-    NodePass(folder, summary, state).decode()
+    NodePass(folder, summary, state).decode(cores)
 
     state.parts = merge_some(folder.tables, state.parts)
     state.retired = sweep(folder, state.files, state.retired)
