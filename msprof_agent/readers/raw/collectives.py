@@ -22,6 +22,12 @@ _FROM_RECORD = tuple(
 class Collectives:
     """The executions of the plans, in `ops`, and their tasks, in `hccl`.
 
+    An op has the columns of its plan, and these:
+
+    - `start` and `end` are its window, and `over` is when its last task had finished, or NEVER;
+    - `since` and `until` are the period in which the AI CPU queued its tasks;
+    - it is `detailed` if its tasks tell its copies and its waits apart.
+
     Only the replays launched within `period` are executed, since a few records can stand for very many.
     """
 
@@ -39,11 +45,13 @@ class Collectives:
         parts = [host_tasks.where(~ops["on_aicpu"][host_tasks["op"]])]
         ops["detailed"] = ops["has_records"] & ~ops["is_opaque"] & ~ops["on_aicpu"]
         if aicpu_tasks.size:
-            parts.append(aicpu.tasks_of(ops, aicpu_tasks, facts["group_streams"]))
-            ops["detailed"][parts[-1]["op"]] = True
+            queued_by_aicpu = aicpu.tasks_of(ops, aicpu_tasks, facts["group_streams"])
+            ops["detailed"][queued_by_aicpu["op"]] = True
+            parts.append(queued_by_aicpu)
         self.hccl = Rows.concat([part.select(HCCL_TASK_COLUMNS) for part in parts])
 
     def sightings(self) -> Sightings:
+        """Return when each sort of collective was launched."""
         ops = self.ops
         plans = self._plans
         timed = ops["start"] != NONE
@@ -66,14 +74,14 @@ class Collectives:
         }
 
     def _execute(self, period: tuple[int, int]) -> Rows:
+        """Return a row for each execution, in the order of their launches."""
         tracks = self._timetable.tracks
         replays = self._timetable.replays
         running = np.flatnonzero(self._plans.runs)
-        graphs = at(tracks["graph"], self._plans.rows["track"][running], 0)
+        graphs = at(tracks["graph"], self._plans.rows["track"][running], graph.EAGER)
+        earliest, latest = period
         replayed_at = tracks["launched"][replays["track"]]
-        row, replay = graph.executions(
-            graphs, replays, (period[0] <= replayed_at) & (replayed_at <= period[1])
-        )
+        row, replay = graph.executions(graphs, replays, (earliest <= replayed_at) & (replayed_at <= latest))
         ops = self._plans.rows.take(running[row])
         ops.update(plan=running[row], replay=replay, planned=ops["launched"])
         launch_id, launched = self._timetable.launch_of(ops["track"], replay)
@@ -93,7 +101,8 @@ class Collectives:
         spans = timetable.spans
         op, record = Index(self._plans.hccl["plan"]).matches(ops["plan"])
         tasks = self._plans.hccl.select((*_FROM_RECORD, "track", "context_id"))
-        if not np.array_equal(record, np.arange(tasks.size)):
+        is_in_order = np.array_equal(record, np.arange(tasks.size))
+        if not is_in_order:  # Without graphs they mostly are, which saves a copy of every column.
             tasks = tasks.take(record)
         replay = ops["replay"][op]
         span = timetable.span_of(tasks["track"], replay, tasks["context_id"])
@@ -116,6 +125,7 @@ class Collectives:
         return tasks
 
     def _time_by_tracks(self) -> None:
+        """Set `start`, `end` and `over` of the executions that have no HCCL records."""
         bare = np.flatnonzero(~self.ops["has_records"])
         if len(bare):
             op, track = self._tracks_of(bare, self._timetable.tracks["is_main"])
@@ -131,9 +141,8 @@ class Collectives:
         kernel_span = timetable.span_of(track, ops["replay"][op])
         periods = aicpu.queueing_periods(op, kernel_span, timetable.spans, markers, ops.size)
         ops["since"] = np.where(ops["fused"], ops["start"], periods["since"])
-        ops["until"] = np.where(
-            ops["fused"], np.where(ops["end"] == NONE, NEVER, ops["end"]), periods["until"]
-        )
+        end = np.where(ops["end"] == NONE, NEVER, ops["end"])
+        ops["until"] = np.where(ops["fused"], end, periods["until"])
 
     def _tracks_of(self, ops: Array, wanted: Array) -> tuple[Array, Array]:
         """Return the wanted tracks of these executions: the place in `ops` of each, and the track."""

@@ -18,6 +18,7 @@ _ITERATION_BITS = 32
 
 
 def join_2021(facts: FactSet) -> Joined:
+    """Return the tasks and collectives of all the facts."""
     spans = spans_of(facts["hwts_event"])
     records, file_order = _flagged(facts["hccl_2021"])
     hccl = _executed_tasks(records, file_order, spans)
@@ -44,20 +45,25 @@ def step_marks(edges: Rows) -> Rows:
 
 
 def _tasks(facts: FactSet, spans: Rows, hccl: Rows) -> tuple[Rows, Shapes]:
+    """Return the tasks that the device ran, or without a device log those that GE describes."""
     described = facts["ge_task"]
     if "hwts_event" in facts:
         tasks = Rows(spans)
         record = _in_turn(described["key"], spans["key"])
     else:
-        tasks = Rows(
-            key=described["key"], start=np.full(described.size, NONE), end=np.full(described.size, NONE)
-        )
+        absent = np.full(described.size, NONE)
+        tasks = Rows(key=described["key"], start=absent, end=absent)
         record = np.arange(described.size)
+    is_described = record != NONE
+    # GE, the runtime and HCCL can each say what type a task has, and are believed in that order.
     tracks = facts["runtime_track"]
-    sent_as = at(tracks["type"], _in_turn(tracks["key"], tasks["key"]), 0)
-    as_hccl = at(hccl["name"], Index(hccl["key"]).nth(tasks["key"]), 0)
-    task_type = np.select([record != NONE, sent_as != 0], [at(described["type"], record), sent_as], as_hccl)
-    kinds = [KIND_NUMBERS[TaskKind.COMMUNICATION], KIND_NUMBERS[TaskKind.KERNEL]]
+    runtime_type = at(tracks["type"], _in_turn(tracks["key"], tasks["key"]), 0)
+    hccl_type = at(hccl["name"], Index(hccl["key"]).nth(tasks["key"]), 0)
+    task_type = np.where(runtime_type != 0, runtime_type, hccl_type)
+    task_type = np.where(is_described, at(described["type"], record), task_type)
+    in_collective = hccl_type != 0
+    kind = np.where(is_described, KIND_NUMBERS[TaskKind.KERNEL], KIND_NUMBERS[TaskKind.OTHER])
+    kind[in_collective] = KIND_NUMBERS[TaskKind.COMMUNICATION]
     tensors = facts["ge_tensor"]
     shape, shapes = shapes_of(tensors["owner"], tensors, described["owner"], DATA_TYPE_2021)
     stream, task = IdFormat.FLAGGED.ids_of(tasks["key"])
@@ -66,11 +72,11 @@ def _tasks(facts: FactSet, spans: Rows, hccl: Rows) -> tuple[Rows, Shapes]:
         stream=stream,
         task=task,
         type=task_type,
-        name=np.where(record == NONE, task_type, at(described["op_name"], record)),
+        name=np.where(is_described, at(described["op_name"], record), task_type),
         op_type=at(described["op_type"], record, 0),
         shape=at(shape, record, 0),
-        in_collective=as_hccl != 0,
-        kind=np.select([as_hccl != 0, record != NONE], kinds, KIND_NUMBERS[TaskKind.OTHER]),
+        in_collective=in_collective,
+        kind=kind,
         model=at(described["model_id"], record),
         **{name: at(described[name], record) for name in ("batch", "block_dims", "core")},
         **{name: np.full(tasks.size, NONE) for name in ("launch_id", "launched")},
@@ -81,15 +87,19 @@ def _tasks(facts: FactSet, spans: Rows, hccl: Rows) -> tuple[Rows, Shapes]:
 def _in_turn(records: Array, executions: Array) -> Array:
     """Return the record that describes each execution. Both are given as keys."""
     index = Index(records)
-    return index.nth(executions, ordinals(executions) % np.maximum(index.bounds(executions)[1], 1))
+    _, records_of_key = index.bounds(executions)
+    return index.nth(executions, ordinals(executions) % np.maximum(records_of_key, 1))
 
 
 def _flagged(records: Rows) -> tuple[Rows, Array]:
-    """Give each record the `flag` that opened its collective: the last one of its device in its stream."""
-    lanes = mix(records["file"], records["device_id"])
-    order = np.argsort(lanes, kind="stable")
+    """Give each record the `flag` that opened its collective: the last one of its device in its file.
+
+    Return the records sorted by file and device, and the place that each had before.
+    """
+    sources = mix(records["file"], records["device_id"])
+    order = np.argsort(sources, kind="stable")
     records = records.take(order)
-    opens = records["is_flag"] | starts_of(lanes[order])
+    opens = records["is_flag"] | starts_of(sources[order])
     opener = np.maximum.accumulate(np.where(opens, np.arange(records.size), 0))
     records["flag"] = np.where(records["is_flag"][opener], opener, NONE)
     return records, order
@@ -98,12 +108,15 @@ def _flagged(records: Rows) -> tuple[Rows, Array]:
 def _executed_tasks(records: Rows, file_order: Array, spans: Rows) -> Rows:
     """Return each HCCL task once for each `iteration` in which its collective ran."""
     chosen = np.flatnonzero(records["is_task"] & (records["flag"] != NONE))
-    tasks = records.take(chosen[np.lexsort((file_order[chosen], records["ts"][records["flag"][chosen]]))])
+    flag_stamps = records["ts"][records["flag"][chosen]]
+    tasks = records.take(chosen[np.lexsort((file_order[chosen], flag_stamps))])
     keys = task_key(tasks["device_id"], tasks["stream_id"], tasks["task_id"])
-    sharers = Index(keys).bounds(keys)[1]
+    # The records that share an id take its executions in turn. Of 5 executions, the first of 2 sharers has 3.
+    _, sharers = Index(keys).bounds(keys)
     turn = ordinals(keys)
     first_span, executions = Index(spans["key"]).bounds(keys)
     own_executions = (executions - turn + sharers - 1) // sharers
+    # A collective ran as often as its busiest task. One that never ran is still listed once.
     iterations = reduce_by(np.maximum, tasks["flag"], own_executions, records.size, 1)[tasks["flag"]]
 
     row = np.repeat(np.arange(tasks.size), iterations)
@@ -126,11 +139,11 @@ def _executed_tasks(records: Rows, file_order: Array, spans: Rows) -> Rows:
 
 def _collectives(records: Rows, hccl: Rows) -> Rows:
     """Return the collectives in the order in which they began, and give each task its `op`."""
-    identity = hccl["flag"] << _ITERATION_BITS | hccl["iteration"]
+    identity = (hccl["flag"] << _ITERATION_BITS) | hccl["iteration"]
     _, first, op = np.unique(identity, return_index=True, return_inverse=True)
     size = len(first)
     start = reduce_by(np.minimum, op, np.where(hccl["start"] == NONE, NEVER, hccl["start"]), size, NEVER)
-    is_over = reduce_by(np.minimum, op, hccl["end"], size, NEVER) != NONE
+    is_over = reduce_by(np.minimum, op, hccl["end"], size, NEVER) != NONE  # NONE is less than any time.
     end = reduce_by(np.maximum, op, hccl["end"], size, NONE)
 
     # No record gives the group's size. It cannot be less than what the stages and the peers imply.
@@ -156,5 +169,6 @@ def _collectives(records: Rows, hccl: Rows) -> Rows:
         },
     )
     in_order = np.lexsort((first, start))
-    hccl["op"] = np.argsort(in_order)[op]
+    new_numbers = np.argsort(in_order)
+    hccl["op"] = new_numbers[op]
     return ops.take(in_order)

@@ -43,5 +43,5 @@ def join_cann8(
 
 
 def _is_work(rows: Rows, started_ns: int) -> Array:
-    """What began before the profile did is warm-up. Huawei's parser leaves it out too."""
+    """Say which rows began within the profile. The rest is warm-up, which Huawei's parser leaves out too."""
     return np.where(rows["start"] == NONE, rows["begun"], rows["start"]) >= started_ns

@@ -20,7 +20,7 @@ HCCL_TASK_COLUMNS = (
 
 
 class Traits(msgspec.Struct, frozen=True):
-    """What the join assumes of a run. If it changes, settled rows are wrong."""
+    """What the join assumes of a run. If any of it changes, the rows that were settled are wrong."""
 
     has_device_log: bool = False
     has_graphs: bool = False
@@ -31,6 +31,7 @@ class Traits(msgspec.Struct, frozen=True):
     """Whether the device's ticks can be turned into nanoseconds at all."""
     id_format: IdFormat = IdFormat.FLAGGED
     started_ns: int = NONE
+    """When the profile began. Work from before that is left out."""
 
 
 class Sighting(str, Enum):
@@ -73,16 +74,19 @@ class Joined:
     def only(self, tasks: Array, ops: Array) -> "Joined":
         """Return the chosen tasks, and the chosen collectives with their own tasks."""
         hccl = self.hccl.where(ops[self.hccl["op"]])
-        hccl["op"] = (np.cumsum(ops) - 1)[hccl["op"]]
+        new_numbers = np.cumsum(ops) - 1
+        hccl["op"] = new_numbers[hccl["op"]]
         return Joined(self.tasks.where(tasks), self.ops.where(ops), hccl, self.shapes, self.sightings)
 
 
 def spans_of(events: Rows) -> Rows:
     """Pair each start with the end that follows it, if there is one. Spans are in order of key, then time."""
+    # Of a start and an end at the same time, the start comes first: that task took no measurable time.
     by_time = np.argsort(events["time"] * 2 + events["is_end"], kind="stable")
-    events = events.take(by_time[np.argsort(events["key"][by_time], kind="stable")])
+    by_key = np.argsort(events["key"][by_time], kind="stable")
+    events = events.take(by_time[by_key])
     key = events["key"]
+    is_ended_by_next = np.append((key[1:] == key[:-1]) & events["is_end"][1:], False)
     starts = np.flatnonzero(~events["is_end"])
-    ended = np.append((key[1:] == key[:-1]) & events["is_end"][1:], False)[starts]
-    end = at(events["time"], np.where(ended, starts + 1, NONE))
-    return Rows(key=key[starts], start=events["time"][starts], end=end)
+    ends = np.where(is_ended_by_next[starts], starts + 1, NONE)
+    return Rows(key=key[starts], start=events["time"][starts], end=at(events["time"], ends))

@@ -15,7 +15,11 @@ from msprof_agent.readers.raw.timetable import Timetable
 
 
 class Plans:
-    """The plans, in `rows`. Each track, and each HCCL record in `hccl`, is given its `plan`."""
+    """The plans, in `rows`. Each track, and each HCCL record in `hccl`, is given its `plan`.
+
+    A track also learns its part in the plan. It `is_aicpu_kernel` if it has the AI CPU queue the real tasks,
+    and it `is_main` if it is any other task on the caller's stream.
+    """
 
     def __init__(self, timetable: Timetable, facts: FactSet, traits: Traits, meanings: Meanings) -> None:
         self._timetable = timetable
@@ -28,6 +32,7 @@ class Plans:
         self._launch, self._plan_of_launch = self._find_launches(hccl["launch"], infos["launch"])
 
         self.unlaunched_times = hccl["time"][hccl["launch"] == NONE]
+        """The times of the HCCL records that lie in no launch."""
         self.hccl = self._place_hccl(hccl.where(hccl["launch"] != NONE))
         self._place_tracks()
         plans = self._describe(infos.where(infos["launch"] != NONE))
@@ -42,7 +47,7 @@ class Plans:
     def _find_launches(self, *of_records: Array) -> tuple[Array, Array]:
         """Return the launch of each plan, and for each launch the plan that it is or lies in."""
         parent = self._timetable.launches.parent
-        holds_records = np.zeros(len(parent) + 1, bool)
+        holds_records = np.zeros(len(parent) + 1, bool)  # The extra place is the one that NONE points to.
         for launch in of_records:
             holds_records[launch] = True
         holds_records[NONE] = False
@@ -55,7 +60,7 @@ class Plans:
         return launch, plan
 
     def _place_hccl(self, hccl: Rows) -> Rows:
-        """An HCCL record describes the track that lies in the same HCCL call."""
+        """Give each HCCL record its `plan`, and its `track`, which lies in the same HCCL call."""
         calls = self._timetable.hccl_calls
         tracks = self._timetable.tracks
         tracks["call"] = calls.around(tracks)
@@ -66,6 +71,7 @@ class Plans:
         return hccl.where(hccl["plan"] != NONE)
 
     def _place_tracks(self) -> None:
+        """Give each track its plan. An AI CPU kernel is known by its type, or by an inner launch."""
         tracks = self._timetable.tracks
         plan = at(self._plan_of_launch, tracks["launch"])
         is_inner = tracks["launch"] != at(self._launch, plan)
@@ -80,6 +86,7 @@ class Plans:
         )
 
     def _describe(self, infos: Rows) -> Rows:
+        """Return a row for each plan, from its launch and from the first of each sort of record in it."""
         tracks = self._timetable.tracks
         launches = self._timetable.launches.rows.take(self._launch)
         size = launches.size
@@ -110,7 +117,7 @@ class Plans:
         )
 
     def _fused_plans(self, group_streams: Rows, others: Rows) -> Rows:
-        """An MC2 operator is planned from one track, since in a graph it has no launch."""
+        """Return a plan for each MC2 operator. It is made from one track, since a graph has no launches."""
         tracks = self._timetable.tracks
         track, group = mc2.fused_tracks(tracks, group_streams, self._meanings)
         tracks["plan"][track] = others.size + np.arange(len(track))

@@ -8,6 +8,7 @@ from msprof_agent.readers.raw import meanings as words
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.joined import KIND_NUMBERS, Traits
 from msprof_agent.readers.raw.meanings import Meanings, means
+from msprof_agent.readers.raw.modes.graph import EAGER
 from msprof_agent.readers.raw.shapes import Shapes, shapes_of
 from msprof_agent.readers.raw.task_ids import context_of, device_in
 from msprof_agent.readers.raw.timetable import Timetable
@@ -29,6 +30,7 @@ _KINDS = {
     words.REPLAY: TaskKind.OTHER,
 }
 _FROM_OPERATOR = {"op_name": 0, "op_type": 0, "block_dims": NONE, "mix_ratio": NONE, "core": NONE}
+"""The columns that a track takes from its operator's record, each with its value where there is none."""
 _FROM_TRACK = {
     "name": 0,
     "type": 0,
@@ -45,7 +47,10 @@ _FROM_TRACK = {
 
 
 def name_tracks(timetable: Timetable, facts: FactSet) -> Shapes:
-    """Give each track the name, type, blocks and tensors of its operator."""
+    """Give each track the name, type, blocks and `shape` of its operator, and return the shapes.
+
+    A track with no operator is named after its launch, or else after its type of task.
+    """
     tracks = timetable.tracks
     launches = timetable.launches
     launch = tracks["launch"]
@@ -65,8 +70,8 @@ def name_tracks(timetable: Timetable, facts: FactSet) -> Shapes:
 
 
 def _name_captured_tracks(tracks: Rows, operators: Rows) -> Shapes:
-    """A graph's kernels have no launch. A record of their own names them, or else the kernel's hash."""
-    unnamed = np.flatnonzero((tracks["graph"] != 0) & (tracks["name"] == 0))
+    """Name a graph's kernels, which have no launch, by a record of their own or else by the kernel's hash."""
+    unnamed = np.flatnonzero((tracks["graph"] != EAGER) & (tracks["name"] == 0))
     tracks["name"][unnamed] = tracks["kernel_name"][unnamed]
     timeline = Timeline(mix(operators["key"], operators["model_id"]), operators["time"])
     operator = timeline.nearest(mix(tracks["key"], tracks["model"])[unnamed], tracks["time"][unnamed])
@@ -75,9 +80,8 @@ def _name_captured_tracks(tracks: Rows, operators: Rows) -> Shapes:
     for name in _FROM_OPERATOR:
         tracks[name][described] = operators[name][operator]
     tracks["name"][described] = operators["op_name"][operator]
-    tracks["shape"][described], shapes = shapes_of(
-        np.arange(operators.size), operators, operator, enums.DATA_TYPE
-    )
+    shape, shapes = shapes_of(np.arange(operators.size), operators, operator, enums.DATA_TYPE)
+    tracks["shape"][described] = shape
     return shapes
 
 
@@ -107,9 +111,8 @@ def tasks_of(timetable: Timetable, aicpu_tasks: Rows, traits: Traits, meanings: 
 def _classify(tracks: Rows, meanings: Meanings) -> Array:
     """Return each track's kind, and complete its core. An unknown type computes if it has an operator."""
     has_operator = tracks["core"] != NONE
-    kinds = np.where(has_operator, KIND_NUMBERS[TaskKind.KERNEL], KIND_NUMBERS[TaskKind.OTHER]).astype(
-        np.int8
-    )
+    kinds = np.full(tracks.size, KIND_NUMBERS[TaskKind.OTHER], np.int8)
+    kinds[has_operator] = KIND_NUMBERS[TaskKind.KERNEL]
     for meaning, kind in _KINDS.items():
         of_type = means(tracks["type_number"], meaning, meanings.task_types)
         kinds[of_type] = KIND_NUMBERS[kind]
@@ -119,23 +122,25 @@ def _classify(tracks: Rows, meanings: Meanings) -> Array:
     for meaning in (words.COLLECTIVE, words.POINT_TO_POINT):
         communicates |= means(tracks["name"], meaning, meanings.names)
     # Until a profile at Level0 stops, nothing tells a graph's collectives from its kernels but their names.
-    is_nameless = (tracks["graph"] != 0) & (tracks["name"] == tracks["type"])
+    is_nameless = (tracks["graph"] != EAGER) & (tracks["name"] == tracks["type"])
     kinds[is_nameless & (kinds == KIND_NUMBERS[TaskKind.KERNEL])] = KIND_NUMBERS[TaskKind.OTHER]
     kinds[communicates] = KIND_NUMBERS[TaskKind.COMMUNICATION]
     return kinds
 
 
 def _executions(timetable: Timetable) -> Rows:
+    """Return a row for each span of a whole task."""
     whole = np.flatnonzero(context_of(timetable.spans["key"]) == NONE)
     tasks = timetable.spans.take(whole)
-    tasks.update(
-        span=whole, begun=tasks["start"], complete=np.where(tasks["end"] == NONE, NEVER, tasks["end"])
-    )
+    tasks["span"] = whole
+    tasks["begun"] = tasks["start"]
+    tasks["complete"] = np.where(tasks["end"] == NONE, NEVER, tasks["end"])
     return tasks
 
 
 def _queued(tracks: Rows) -> Rows:
-    track = np.flatnonzero(tracks["graph"] == 0)
+    """Return a row with no times for each eager track. A captured one may never have run."""
+    track = np.flatnonzero(tracks["graph"] == EAGER)
     absent = np.full(len(track), NONE)
     time = tracks["time"][track]
     return Rows(
@@ -150,12 +155,12 @@ def _queued(tracks: Rows) -> Rows:
 
 
 def _describe_aicpu_tasks(tasks: Rows, aicpu_tasks: Rows) -> None:
-    """The tasks that the AI CPU queued have no track, so their own records stand in for one."""
+    """Describe the tasks that the AI CPU queued. They have no track, so their records stand in for one."""
     record = Index(aicpu_tasks["span"]).nth(tasks["span"])
     own = np.flatnonzero(record != NONE)
     described = aicpu_tasks.take(record[own])
-    kinds = KIND_NUMBERS[TaskKind.WAIT], KIND_NUMBERS[TaskKind.COMMUNICATION]
-    tasks["kind"][own] = np.where(described["is_head"], *kinds)
+    tasks["kind"][own] = KIND_NUMBERS[TaskKind.COMMUNICATION]
+    tasks["kind"][own[described["is_head"]]] = KIND_NUMBERS[TaskKind.WAIT]
     tasks["name"][own] = described["name"]
     tasks["stream"][own] = described["stream"]
     tasks["in_collective"][own] = True

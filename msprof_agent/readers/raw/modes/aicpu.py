@@ -5,6 +5,8 @@ The kernel queues the real tasks on the group's own streams, and describes them 
 a marker before the first of them and another after the last.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, Timeline, at, mix, ordinals, reduce_by
@@ -18,29 +20,39 @@ def timed_tasks(tasks: Rows, spans: Rows, markers: Rows, id_format: IdFormat) ->
     the communication.
     """
     tasks = tasks.take(np.argsort(tasks["time"], kind="stable"))
-    span = np.full(tasks.size, NONE)
-    if tasks.size:
-        span = Timeline(spans["key"], spans["start"]).first_from(tasks["key"], tasks["time"])
-        # A task that left no span must not take that of the next task with its id.
-        owner = reduce_by(np.maximum, span[span != NONE], np.flatnonzero(span != NONE), spans.size, NONE)
-        span[at(owner, span) != np.arange(tasks.size)] = NONE
+    span = _spans_of(tasks, spans)
     heads = markers.where(~markers["is_tail"])
-    is_head = np.zeros(tasks.size + 1, bool)
-    is_head[Timeline(tasks["key"], tasks["time"]).nearest(heads["key"], heads["time"])] = True
+    head_task = Timeline(tasks["key"], tasks["time"]).nearest(heads["key"], heads["time"])
+    is_head = np.zeros(tasks.size, bool)
+    is_head[head_task[head_task != NONE]] = True
     names_no_peer = (tasks["remote_rank"] == tasks["local_rank"]) & (tasks["size"] == 0)
     tasks.update(
         span=span,
         start=at(spans["start"], span),
         end=at(spans["end"], span),
         task=id_format.ids_of(tasks["key"])[1],
-        is_head=is_head[:-1],
+        is_head=is_head,
         remote_rank=np.where(names_no_peer, NONE, tasks["remote_rank"]),
     )
     return tasks
 
 
+def _spans_of(tasks: Rows, spans: Rows) -> Array:
+    """Return for each task the first span of its id after it was queued, or NONE."""
+    if not tasks.size:
+        return np.arange(0)  # This saves sorting the spans of a run that does not use the AI CPU.
+    span = Timeline(spans["key"], spans["start"]).first_from(tasks["key"], tasks["time"])
+    # A task that left no span must not take that of the next task with its id, so the last claim wins.
+    claimants = np.flatnonzero(span != NONE)
+    owner = reduce_by(np.maximum, span[claimants], claimants, spans.size, NONE)
+    return np.where(at(owner, span) == np.arange(tasks.size), span, NONE)
+
+
 def queueing_periods(kernel_op: Array, kernel_span: Array, spans: Rows, markers: Rows, ops: int) -> Rows:
-    """Return for each collective the times of its markers, `since` and `until`, or NONE while one lacks."""
+    """Return for each collective the times of its markers, `since` and `until`, or NONE while one lacks.
+
+    The AI CPU's kernels are given by their collectives and their spans. A marker names its kernel's id.
+    """
     since = np.full(ops, NONE)
     until = np.full(ops, NONE)
     if markers.size:
@@ -58,7 +70,8 @@ def tasks_of(ops: Rows, tasks: Rows, group_streams: Rows) -> Rows:
     """Return the tasks that each collective's group queued in its period, with their `op` and `plane_id`."""
     queueing = np.flatnonzero(ops["since"] != NONE)
     periods = Timeline(mix(ops["device"], ops["group"])[queueing], ops["since"][queueing])
-    op = at(queueing, periods.last_until(mix(device_in(tasks["key"]), tasks["group_name"]), tasks["time"]))
+    own_group = mix(device_in(tasks["key"]), tasks["group_name"])
+    op = at(queueing, periods.last_until(own_group, tasks["time"]))
     tasks = Rows(tasks, op=op).where((op != NONE) & (tasks["time"] <= at(ops["until"], op)))
     tasks["plane_id"] = _planes(tasks, group_streams, ops.size)
     return tasks.where(~tasks["is_head"])
@@ -72,27 +85,31 @@ def _planes(tasks: Rows, group_streams: Rows, ops: int) -> Array:
     listed = _listed_planes(group_streams)
     plane = at(listed["plane"], Index(listed["key"]).nth(mix(tasks["group_name"], tasks["stream"])))
     heads = tasks.where(tasks["is_head"])
-    plane[tasks["stream"] == reduce_by(np.maximum, heads["op"], heads["stream"], ops, NONE)[tasks["op"]]] = 0
+    main_stream = reduce_by(np.maximum, heads["op"], heads["stream"], ops, NONE)
+    plane[tasks["stream"] == main_stream[tasks["op"]]] = 0
     unlisted = np.flatnonzero(plane == NONE)
     if len(unlisted):
-        pairs = np.column_stack([tasks["op"][unlisted], tasks["stream"][unlisted]])
-        lanes, lane = np.unique(pairs, axis=0, return_inverse=True)
+        ops_and_streams = np.column_stack([tasks["op"][unlisted], tasks["stream"][unlisted]])
+        queues, queue = np.unique(ops_and_streams, axis=0, return_inverse=True)
+        queue_op = queues[:, 0]
         highest = reduce_by(np.maximum, tasks["op"], plane, ops, 0)
-        plane[unlisted] = (highest[lanes[:, 0]] + 1 + ordinals(lanes[:, 0]))[lane.reshape(-1)]
+        queue_plane = highest[queue_op] + 1 + ordinals(queue_op)
+        plane[unlisted] = queue_plane[queue.ravel()]
     return plane
 
 
 def _listed_planes(group_streams: Rows) -> Rows:
-    """A group's list may run over several records and be repeated. The main stream is its last."""
-    listed: dict[int, dict[int, None]] = {}
-    for group, streams in zip(
-        group_streams["group_name"].tolist(), group_streams["streams"].tolist(), strict=True
-    ):
-        listed.setdefault(group, {}).update(dict.fromkeys(stream for stream in streams if stream != NONE))
-    rows = [
-        (group, stream, place % len(streams))
-        for group, streams in listed.items()
-        for place, stream in enumerate(streams, 1)
-    ]
+    """Return the `plane` of each listed stream, under a `key` made of its group and its id.
+
+    A group's list may run over several records and be repeated. The main stream is its last.
+    """
+    streams_of: dict[int, list[int]] = defaultdict(list)
+    for row, group in enumerate(group_streams["group_name"].tolist()):
+        streams_of[group] += group_streams["streams"][row].tolist()
+    rows = []
+    for group, listed in streams_of.items():
+        streams = [stream for stream in dict.fromkeys(listed) if stream != NONE]
+        main_first = streams[-1:] + streams[:-1]
+        rows += [(group, stream, plane) for plane, stream in enumerate(main_first)]
     group, stream, plane = np.array(rows, np.int64).reshape(-1, 3).T
     return Rows(key=mix(group, stream), plane=plane)

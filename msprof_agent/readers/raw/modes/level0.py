@@ -12,7 +12,11 @@ from msprof_agent.readers.raw.timetable import Timetable
 
 
 def windows(timetable: Timetable, op: Array, track: Array, replay: Array, ops: int) -> Rows:
-    """Return each collective's `start`, `end` and when it was `over`, given its tracks in their order."""
+    """Return each collective's `start`, `end` and when it was `over`.
+
+    The tracks are given in the order of their queue, each with its collective and its replay. A collective
+    is over once its last task has ended.
+    """
     spans = timetable.spans
     whole = timetable.span_of(track, replay)
     start = at(spans["start"], whole, NEVER)

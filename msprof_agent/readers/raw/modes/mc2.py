@@ -7,7 +7,7 @@ Huawei's parser, so such operators are counted apart from the group's collective
 
 import numpy as np
 
-from msprof_agent.arrays import NONE, Array, Rows, Timeline, at
+from msprof_agent.arrays import NONE, Array, Rows, Timeline
 from msprof_agent.readers.raw.meanings import AICPU_KERNEL, AICPU_SETUP, Meanings, means
 
 
@@ -18,8 +18,11 @@ def fused_tracks(tracks: Rows, group_streams: Rows, meanings: Meanings) -> tuple
     on_aicpu = means(tracks["type_number"], AICPU_KERNEL, meanings.task_types)
     is_setup = means(tracks["name"], AICPU_SETUP, meanings.names)
     candidates = np.flatnonzero(on_aicpu & ~is_setup & ~tracks["in_collective"])
+    # The group is the one that last named the track's stream, or else the first that names it afterwards.
     groups = Timeline(group_streams["kernel_stream"], group_streams["time"])
-    record = groups.last_until(tracks["original_stream"][candidates], tracks["time"][candidates])
-    later = groups.first_from(tracks["original_stream"][candidates], tracks["time"][candidates])
-    record = np.where(record == NONE, later, record)
-    return candidates[record != NONE], at(group_streams["group_name"], record[record != NONE])
+    stream = tracks["original_stream"][candidates]
+    time = tracks["time"][candidates]
+    record = groups.last_until(stream, time)
+    record = np.where(record == NONE, groups.first_from(stream, time), record)
+    is_fused = record != NONE
+    return candidates[is_fused], group_streams["group_name"][record[is_fused]]
