@@ -23,6 +23,7 @@ from msprof_agent.protocol.problems import MAX_LISTED, Problem
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.records.sidecars import has_ended
 from msprof_agent.records.streams import DONE, first_slices
+from msprof_agent.store.allocator import keep_freed_memory
 from msprof_agent.store.copying import RunCopy, begins_with_stored
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Mirror
@@ -38,6 +39,7 @@ def import_runs(store: Store, capture: str, paths: Sequence[Path], progress: Pro
     is_collected = not plan.imported if plan else bool(store.own_nodes(capture))
     if is_collected:
         raise UsageError(f"{capture} was collected by agents; import under another name")
+    keep_freed_memory()
     store.clear_scratch()
     with store.scratch() as scratch:
         found = Unpacker(scratch, progress)

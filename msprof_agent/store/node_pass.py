@@ -12,6 +12,7 @@ from msprof_agent.protocol.ledger import Summary
 from msprof_agent.readers.catalog import read_run
 from msprof_agent.readers.folder import Folder, run_id_of
 from msprof_agent.readers.interface import StartOver
+from msprof_agent.store.allocator import keep_freed_memory
 from msprof_agent.store.manifest import DecodedRun, DecoderState, Part
 from msprof_agent.store.node_folder import NodeFolder
 from msprof_agent.store.parts import NewParts, without_runs
@@ -40,6 +41,7 @@ class NodePass:
 
     def decode(self, cores: int) -> None:
         """Make the pass. It uses more than one core only where several runs have much that is new."""
+        keep_freed_memory()
         state = self._state
         folders = self._find_runs()
         self._forget_all_but({folder.run for folder in folders})

@@ -15,11 +15,11 @@ import pyarrow as pa
 from msprof_agent.arrays import NONE, Array, Rows, Timeline, at, groups_of
 from msprof_agent.model.tables import TASK_COUNTERS
 from msprof_agent.readers.clocks import megahertz
-from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.raw.arrow import numbers, optional, texts
 from msprof_agent.readers.raw.context import Context
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.model_rows import origin_columns
+from msprof_agent.readers.sidecars import Sidecars
 from msprof_agent.records.kinds_device import COUNTED_EVENTS
 from msprof_agent.records.metrics import FETCH_EVENT, Form, Metric, metrics_of
 
@@ -57,8 +57,8 @@ _VECTOR_CORE = CoreType(
 class Counters:
     """The counts and frequencies of one window, each tied to its task."""
 
-    def __init__(self, facts: FactSet, folder: Folder, context: Context) -> None:
-        self._folder = folder
+    def __init__(self, facts: FactSet, sidecars: Sidecars, context: Context) -> None:
+        self._sidecars = sidecars
         self._context = context
         self._counts = facts["count"]
         self._frequencies = facts["frequency"]
@@ -82,8 +82,8 @@ class Counters:
     def _columns(self, kernels: Rows, device: int) -> dict[str, Array]:
         counts = self._counts.where(np.isin(self._counts["number"], kernels["number"]))
         counts["kernel"] = np.searchsorted(kernels["number"], counts["number"])
-        chip = self._folder.sidecars.chip(device)
-        sample = self._folder.sidecars.sample(device)
+        chip = self._sidecars.chip(device)
+        sample = self._sidecars.sample(device)
         nominal_mhz = float(megahertz(chip.get("aic_frequency")) or np.nan)
         mhz = self._mhz_at(kernels, nominal_mhz)
         has_two_cores = self._context.platform == _PLATFORM_910B

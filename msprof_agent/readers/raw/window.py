@@ -4,6 +4,9 @@ A row is *settled* once it was complete before the cut. Settled rows are written
 *provisional*, and each pass writes them afresh. Facts are kept back to the launch of the oldest provisional
 row. A record that turns up from before the cut means that the cut was too bold: the run is then decoded
 again, with a wider margin.
+
+For this, the join gives each task and collective three times: when it had `begun`, when it was `complete`,
+and that of the oldest fact that it `needs`.
 """
 
 from collections import Counter
@@ -44,98 +47,123 @@ class Windows:
         """What was seen among the provisional rows."""
 
     def advance(self, facts: FactSet, old: Cut, time: int, losses: list[Period], *, is_last: bool) -> Cut:
-        """Write what is settled at `time` and was not at `old`. The last window adds the provisional rows."""
-        new = Cut(max(time, old.time), old.keep_from)
+        """Write what is settled at `time` and was not at `old`, and return the new cut.
+
+        The last window of a pass also writes the provisional rows.
+        """
+        time = max(time, old.time)
         timetable = Timetable(facts, self._traits, self._meanings)
-        period = old.keep_from, NEVER if is_last else new.time
+        period = (old.keep_from, NEVER if is_last else time)
         joined = join_cann8(timetable, facts, self._traits, self._meanings, period)
-        ops = joined.ops
-        model_rows.identify_members(ops, self._context, self._meanings)
-        is_counted = ops["begun"] >= old.keep_from
-        ops["seq"] = _sequence_numbers(np.where(is_counted, ops["member"], 0), old.counts)
+        model_rows.identify_members(joined.ops, self._context, self._meanings)
+        joined.ops["seq"] = sequence_numbers(joined.ops, old)
 
-        new.keep_from = self._oldest_needed(joined, timetable, new)
-        passed = ops["member"][is_counted & (ops["begun"] < new.keep_from)]
-        new.counts = dict(Counter(old.counts) + Counter(passed.tolist()))
-        new.sightings = dict(Counter(old.sightings) + self._sighted(joined, old.time, new.time))
-        new.doubtful_groups = old.doubtful_groups | groups_touched(losses, ops, facts)
-        if self._traits.has_graphs:
-            spans = timetable.spans
-            new.captures = graph.capture_periods(timetable.tracks)
-            settled_ranges = np.unique(id_range_of(spans["key"][spans["start"] < new.time]))
-            new.id_ranges = old.id_ranges.union(settled_ranges.tolist())
+        new = self._cut_at(time, old, joined, timetable)
+        new.doubtful_groups = old.doubtful_groups | groups_touched(losses, joined.ops, facts)
 
-        counters = None
-        if "count" in facts and self._traits.timed:
-            counters = Counters(facts, self._folder, self._context)
-            counters.assign(joined.tasks)
-        tasks_settled = _is_settled(joined.tasks, new)
-        ops_settled = _is_settled(ops, new)
-        fresh = joined.only(
-            tasks_settled & ~_is_settled(joined.tasks, old), ops_settled & ~_is_settled(ops, old)
-        )
-        self._write(fresh, counters, settled=True)
-        self._write_launches(facts["launch"], old.time, new.time, settled=True)
+        counters = self._counters(facts, joined.tasks)
+        tasks_settled = is_settled(joined.tasks, new)
+        ops_settled = is_settled(joined.ops, new)
+        tasks_newly_settled = tasks_settled & ~is_settled(joined.tasks, old)
+        ops_newly_settled = ops_settled & ~is_settled(joined.ops, old)
+        self._write(joined.only(tasks_newly_settled, ops_newly_settled), counters, settled=True)
+        self._write_launches(facts["launch"], (old.time, new.time), settled=True)
         if is_last:
             self._write(joined.only(~tasks_settled, ~ops_settled), counters, settled=False)
-            self._write_launches(facts["launch"], new.time, NEVER, settled=False)
-            self.sightings += self._sighted(joined, new.time, NEVER)
+            self._write_launches(facts["launch"], (new.time, NEVER), settled=False)
+            self.sightings += self._sighted(joined, (new.time, NEVER))
         return new
 
     def write_2021(self, facts: FactSet) -> None:
-        """Join the facts of 2021, which have no times to cut at, whole."""
+        """Join the facts of 2021 whole, since they have no times to cut at."""
         joined = join_2021(facts)
         model_rows.identify_members(joined.ops, self._context, self._meanings)
         joined.ops["seq"] = ordinals(joined.ops["member"])
         self._write(joined, None, settled=False)
         steps = model_rows.step_table(step_marks(facts["ge_step"]), self._context)
         self._sink(tables.STEP_MARKS.name, steps, False)
-        self.sightings += Counter(
-            {seen: int((times != NONE).sum()) for seen, times in joined.sightings.items()}
-        )
+        for sighting, times in joined.sightings.items():
+            self.sightings[sighting] += int((times != NONE).sum())
+
+    def _cut_at(self, time: int, old: Cut, joined: Joined, timetable: Timetable) -> Cut:
+        """Return the cut at this time, with what has been counted up to it."""
+        new = Cut(time, self._oldest_needed(joined, timetable, Cut(time, old.keep_from)))
+        begun = joined.ops["begun"]
+        passed_members = joined.ops["member"][(old.keep_from <= begun) & (begun < new.keep_from)]
+        new.counts = dict(Counter(old.counts) + Counter(passed_members.tolist()))
+        new.sightings = dict(Counter(old.sightings) + self._sighted(joined, (old.time, time)))
+        if self._traits.has_graphs:
+            spans = timetable.spans
+            new.captures = graph.capture_periods(timetable.tracks)
+            settled_ranges = np.unique(id_range_of(spans["key"][spans["start"] < time]))
+            new.id_ranges = old.id_ranges.union(settled_ranges.tolist())
+        return new
 
     def _oldest_needed(self, joined: Joined, timetable: Timetable, cut: Cut) -> int:
         """Return the time from which facts must be kept, for rows that are unsettled or yet to come."""
-        needed = [rows["needs"][~_is_settled(rows, cut)] for rows in (joined.tasks, joined.ops)]
+        needed = [rows["needs"][~is_settled(rows, cut)] for rows in (joined.tasks, joined.ops)]
         if self._traits.has_device_log:
             waiting = timetable.waiting_since(cut.time)
             needed.append(waiting[waiting >= self._traits.started_ns])
-        oldest = min(int(times[times >= cut.keep_from].min(initial=cut.time)) for times in needed)
+        times = np.concatenate(needed)
+        oldest = int(times[times >= cut.keep_from].min(initial=cut.time))
         launched = timetable.tracks["time"][timetable.tracks["time"] < cut.time]
         if len(launched) > MAX_TASKS_IN_FLIGHT:
             oldest = max(oldest, int(np.sort(launched)[-MAX_TASKS_IN_FLIGHT - 1]))
         return max(oldest, cut.keep_from)
 
-    def _sighted(self, joined: Joined, start: int, end: int) -> Counter[Sighting]:
+    def _sighted(self, joined: Joined, period: Period) -> Counter[Sighting]:
+        """Count what was seen in a period. What came before the profile's start is not counted."""
+        start, end = period
         start = max(start, self._traits.started_ns, 0)
-        sightings = joined.sightings.items()
-        return Counter({seen: int(((times >= start) & (times < end)).sum()) for seen, times in sightings})
+        counts: Counter[Sighting] = Counter()
+        for sighting, times in joined.sightings.items():
+            counts[sighting] = int(np.count_nonzero((start <= times) & (times < end)))
+        return counts
+
+    def _counters(self, facts: FactSet, tasks: Rows) -> Counters | None:
+        if "count" not in facts or not self._traits.timed:
+            return None
+        counters = Counters(facts, self._folder.sidecars, self._context)
+        counters.assign(tasks)
+        return counters
 
     def _write(self, joined: Joined, counters: Counters | None, *, settled: bool) -> None:
         if not self._traits.timed:
+            # The device's ticks gave the join an order, but are no times.
             for rows in (joined.tasks, joined.ops, joined.hccl):
                 rows.update(start=np.full(rows.size, NONE), end=np.full(rows.size, NONE))
         if joined.tasks.size:
             self._sink(tables.TASKS.name, model_rows.task_table(joined.tasks, self._context), settled)
+        if joined.tasks.size and joined.shapes:
             self._sink(tables.SHAPES.name, model_rows.shape_table(joined.shapes), settled)
-        for counted in counters.tables(joined.tasks) if counters else ():
-            self._sink(tables.TASK_COUNTERS.name, counted, settled)
+        if counters:
+            for counted in counters.tables(joined.tasks):
+                self._sink(tables.TASK_COUNTERS.name, counted, settled)
         if joined.ops.size:
             for table, rows in model_rows.rank_tables(joined.ops, joined.hccl, self._context, self._meanings):
                 self._sink(table.name, rows, settled)
 
-    def _write_launches(self, launches: Rows, start: int, end: int, *, settled: bool) -> None:
+    def _write_launches(self, launches: Rows, period: Period, *, settled: bool) -> None:
+        start, end = period
         start = max(start, self._traits.started_ns)
-        chosen = launches.where((launches["time"] >= start) & (launches["time"] < end))
+        chosen = launches.where((start <= launches["time"]) & (launches["time"] < end))
         if chosen.size:
             self._sink(tables.LAUNCHES.name, model_rows.launch_table(chosen, self._context), settled)
 
 
-def _is_settled(rows: Rows, cut: Cut) -> Array:
+def is_settled(rows: Rows, cut: Cut) -> Array:
+    """Say for each task or collective whether it was complete before the cut, or has been given up."""
     return np.asarray((rows["complete"] < cut.time) | (rows["begun"] < cut.keep_from))
 
 
-def _sequence_numbers(members: Array, earlier: dict[int, int]) -> Array:
-    known, member = np.unique(members, return_inverse=True)
-    counted_before = np.array([earlier.get(one, 0) for one in known.tolist()], np.int64)
-    return np.asarray(counted_before[member] + ordinals(member))
+def sequence_numbers(ops: Rows, cut: Cut) -> Array:
+    """Return for each collective how many its member had begun before it, counting on from the cut.
+
+    One that began before `keep_from` is in the cut's counts and was written then, so it is left out here.
+    """
+    no_member = 0
+    members = np.where(ops["begun"] >= cut.keep_from, ops["member"], no_member)
+    different, index = np.unique(members, return_inverse=True)
+    counted = np.array([cut.counts.get(member, 0) for member in different.tolist()], np.int64)
+    return np.asarray(counted[index] + ordinals(index))
