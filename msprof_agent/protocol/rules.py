@@ -20,6 +20,7 @@ class Evidence:
     summaries: Mapping[str, Summary]
     nodes: list[NodeProgress]
     knows_its_nodes: bool
+    """Whether a start or an import has said which nodes take part."""
     damage: list[Problem]
     """What is wrong with the store's own files."""
 
@@ -42,21 +43,21 @@ def damaged_files(evidence: Evidence) -> list[Problem]:
 
 
 def losses(evidence: Evidence) -> Iterator[Problem]:
-    """Whatever an agent or an import reported as left out, and every seal that the store cannot match."""
+    """Yield what an agent or an import reported as left out, and every seal that the store cannot match."""
     yield from evidence.plan.left_out
     for summary in evidence.summaries.values():
         yield from summary.problems
 
 
 def runs_stored_twice(evidence: Evidence) -> Iterator[Problem]:
-    """One aggregator keeps a run once. Two of them can each be sent it by agents on shared storage."""
+    """Yield the runs that two nodes sent. That takes agents on shared storage with different aggregators."""
     fix = "give all agents that watch one shared folder the same aggregator, and capture again"
-    holders: dict[str, str] = {}
+    first_sender: dict[str, str] = {}
     for node, summary in evidence.summaries.items():
         for run in summary.runs:
             if run.is_repeat:
                 continue
-            others = {holders.setdefault(mark, node) for mark in run.marks} - {node}
+            others = {first_sender.setdefault(mark, node) for mark in run.marks} - {node}
             if others:
                 yield Problem(node, f"it counts twice, since {min(others)} sent it too", fix, run.path)
 
@@ -68,7 +69,7 @@ def refusals(evidence: Evidence) -> Iterator[Problem]:
 
 
 def idle_named_nodes(evidence: Evidence) -> Iterable[Problem]:
-    """A node that was merely online may have no job. One that was asked for by name should have."""
+    """Return the named nodes that gave nothing. A node that was merely online may well have no job."""
     if not (evidence.has_data and evidence.plan.named):
         return []
     known = {node.node for node in evidence.nodes}

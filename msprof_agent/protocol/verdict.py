@@ -76,16 +76,22 @@ def judge(
     addressed: Collection[str] = (),
     damage: Collection[Problem] = (),
 ) -> CaptureStatus:
-    """`addressed` holds the nodes that the start listed, as the agents passed them on."""
+    """Return a capture's status, from its plan and from what the store holds of each node.
+
+    `addressed` holds the nodes that the start listed, as the agents passed them on. `damage` is what is
+    wrong with the store's own files.
+    """
     openings = [summary.opening for summary in summaries.values() if summary.opening]
     plan = plan or _assumed_plan(summaries.values(), silence.now)
-    expected = set(plan.nodes).union(addressed, *(opening.command.nodes or () for opening in openings))
-    givers = _nodes_with_data(summaries)
+    expected = set(plan.nodes).union(addressed)
+    for opening in openings:
+        expected.update(opening.command.nodes or ())
+    with_data = _nodes_with_data(summaries)
     drain_seconds = max((opening.drain_seconds for opening in openings), default=DRAIN_SECONDS)
     nodes = []
     for node in sorted(expected.union(summaries)):
         if node in summaries:
-            nodes.append(present_node(summaries[node], plan, node in givers, silence))
+            nodes.append(present_node(summaries[node], plan, node in with_data, silence))
         else:
             nodes.append(absent_node(node, plan, drain_seconds, silence))
     status = CaptureStatus(
@@ -99,7 +105,7 @@ def judge(
         nodes=nodes,
         problems=[],
         command=openings[0].command if openings else plan.start,
-        nodes_with_data=sum(node.node in givers for node in nodes),
+        nodes_with_data=sum(node.node in with_data for node in nodes),
     )
     # A capture's first bytes are stored a moment before any node is known to have sent them.
     is_arriving = not nodes and plan.stopped_at is None and not damage
@@ -110,12 +116,7 @@ def judge(
         is_stopping = row.state == "collecting" and status.phase == "stopping"
         row.activity = "stopping" if is_stopping else row.state
     if status.command and not plan.imported:
-        status.command = replace(status.command, nodes=tuple(sorted(expected)) or None)
-        if asked := plan.start:
-            status.command = replace(status.command, labels=asked.labels, operator=asked.operator)
-        status.labels = status.command.labels
-        status.operator = status.command.operator
-        status.asked = _describe(status.command)
+        _add_request(status, status.command, plan, expected)
     status.headline = _headline(status)
     return status
 
@@ -144,7 +145,7 @@ def add_live_state(
 
 
 def _assumed_plan(summaries: Collection[Summary], now: float) -> Plan:
-    """The plan of a capture whose start no aggregator saw."""
+    """Return the plan of a capture whose start no aggregator saw."""
     plan = Plan(min((summary.opened_at for summary in summaries), default=now))
     for summary in summaries:
         if summary.opening:
@@ -153,7 +154,7 @@ def _assumed_plan(summaries: Collection[Summary], now: float) -> Plan:
 
 
 def _nodes_with_data(summaries: Mapping[str, Summary]) -> set[str]:
-    """On shared storage, a node's data may have come by way of another."""
+    """Return the nodes whose data is stored. On shared storage, it may have come by way of another node."""
     senders = {node for node, summary in summaries.items() if summary.total.bytes}
     return senders | {run.host for summary in summaries.values() for run in summary.runs if run.host}
 
@@ -169,7 +170,19 @@ def _mark_as_collecting(status: CaptureStatus, plan: Plan, now: float) -> None:
         status.seconds_left = seconds_left
 
 
+def _add_request(status: CaptureStatus, command: Command, plan: Plan, expected: set[str]) -> None:
+    """Say what was asked for. Agents are not sent the labels and the operator, but the plan has them."""
+    command = replace(command, nodes=tuple(sorted(expected)) or None)
+    if asked := plan.start:
+        command = replace(command, labels=asked.labels, operator=asked.operator)
+    status.command = command
+    status.labels = command.labels
+    status.operator = command.operator
+    status.asked = _describe(command)
+
+
 def _apply_rules(status: CaptureStatus, evidence: Evidence) -> None:
+    """List the problems that the rules find. The first to find one gives an ended capture its verdict."""
     for rule in RULES:
         if status.verdict == "collecting" and not rule.is_early:
             continue
@@ -192,12 +205,18 @@ def _by_cause(verdict: Verdict, problems: list[Problem]) -> list[Reason]:
 
 
 def _describe(command: Command) -> str:
-    devices = f"devices {fold_numbers(command.devices)}" if command.devices else "all devices"
-    parts = [devices, f"switches {','.join(sorted(command.switches or ()))}", f"for {command.duration:g} s"]
+    parts = []
     if command.job:
-        parts.insert(0, f"job {command.job}")
+        parts.append(f"job {command.job}")
+    if command.devices:
+        parts.append(f"devices {fold_numbers(command.devices)}")
+    else:
+        parts.append("all devices")
+    parts.append(f"switches {','.join(sorted(command.switches or ()))}")
     if command.steps:
-        parts[-1] = f"for {count(command.steps, 'step')}"
+        parts.append(f"for {count(command.steps, 'step')}")
+    else:
+        parts.append(f"for {command.duration:g} s")
     if command.level is not None:
         parts.append(f"level {command.level}")
     if command.memory:
@@ -212,7 +231,7 @@ def _describe(command: Command) -> str:
 
 
 def nodes_that_gave_data(status: CaptureStatus) -> str:
-    """Either "2 nodes", or "1 of 2 nodes"."""
+    """Return words such as `2 nodes`, or `1 of 2 nodes`."""
     expected = count(len(status.nodes), "node")
     if status.nodes_with_data == len(status.nodes):
         return expected

@@ -154,7 +154,7 @@ def _blame_absent(standstill: Standstill, waits: Iterable[Wait]) -> Hang | None:
         for number in wait.awaited:
             if not standstill.is_waiting(ranks[number]):
                 missed.setdefault(number, wait)
-                waiters[number].update(wait.waiters[:2])
+                waiters[number].update(wait.waiters[:2])  # Only whether there are several matters.
     # If one rank alone waits for a rank that has ended, it may just as well be running an operation too many.
     culprits = sorted(n for n in missed if ranks[n].state != "ended" or len(waiters[n]) > 1)
     if not culprits:

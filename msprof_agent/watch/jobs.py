@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msprof_agent.protocol.alerts import JobState, WatchedJob, WatchedWorker
 from msprof_agent.protocol.job_status import Group
 from msprof_agent.watch.hangs import CANNOT_TELL, Hang, find_hang
-from msprof_agent.watch.launches import Launch, Sighting
+from msprof_agent.watch.launches import Launch, Process
 from msprof_agent.watch.ranks import AWAY_SECONDS, Rank, assess, name_ranks, nodes_of, ranks_yet_to_begin
 from msprof_agent.watch.slowdowns import Pace
 
@@ -21,7 +21,7 @@ class TrackedJob:
         self.name = name
         self.launch = launch
         self.first_seen_at = now
-        self.sightings: dict[int, Sighting] = {}
+        self.processes: dict[int, Process] = {}
         self.ranks: dict[int, Rank] = {}
         self.pace = Pace(slow_after)
         self.is_partly_away = False
@@ -50,16 +50,16 @@ class TrackedJob:
             return "failed"
         return "ended"
 
-    def look(self, sightings: Mapping[str, Sighting], now: float) -> None:
+    def look(self, processes: Mapping[str, Process], now: float) -> None:
         """Bring the ranks up to date with the latest reports, which are given by process id."""
-        self.sightings = {rank: sightings[process] for rank, process in self.launch.ids.items()}
-        own = self.sightings.values()
-        self.is_partly_away = any(now - sighting.heard_at > AWAY_SECONDS for sighting in own)
+        self.processes = {rank: processes[process_id] for rank, process_id in self.launch.ids.items()}
+        own = self.processes.values()
+        self.is_partly_away = any(now - process.heard_at > AWAY_SECONDS for process in own)
         self.ranks = assess(own, now, self._stall_after)
         self._doubt_mute_ranks()
 
     def hang(self) -> Hang | None:
-        self.ranks |= ranks_yet_to_begin(self.sightings.values(), self.ranks, self.world_size)
+        self.ranks |= ranks_yet_to_begin(self.processes.values(), self.ranks, self.world_size)
         hang = find_hang(self.ranks, self._stall_after)
         if hang and self.launch.mixed:
             return Hang("unknown", [], f"it stands still, but {CANNOT_TELL}: {_MIXED}", hang.waiting)
@@ -69,15 +69,15 @@ class TrackedJob:
         """Return whether a lap has ended. One rank sets the pace, since stages differ in their counts."""
         setter = self.ranks.get(self._pace_setter) if self._pace_setter is not None else None
         if setter is None or setter.state in ("ended", "failed"):
-            live = [number for number in self.sightings if self.ranks[number].state == "live"]
+            live = [number for number in self.processes if self.ranks[number].state == "live"]
             if not live:
                 return False
             setter = self.ranks[min(live)]
             self._pace_setter = setter.number
             self.pace = Pace(self._slow_after)
-        if setter.state != "live" or setter.number not in self.sightings:
+        if setter.state != "live" or setter.number not in self.processes:
             return False
-        return self.pace.record(self.sightings[setter.number].written_at, setter.operations, learn=learn)
+        return self.pace.record(self.processes[setter.number].written_at, setter.operations, learn=learn)
 
     def describe(self, state: JobState) -> WatchedJob:
         job = WatchedJob(
@@ -92,7 +92,7 @@ class TrackedJob:
             rate=None,
             usual_rate=self.pace.usual_rate,
             speed=None,
-            workers=[self._worker(number) for number in sorted(self.sightings)],
+            workers=[self._worker(number) for number in sorted(self.processes)],
             notes=self._notes(),
         )
         if state == "hung":
@@ -104,7 +104,7 @@ class TrackedJob:
         return job
 
     def still_seconds(self) -> float:
-        reports = (sighting.report for sighting in self.sightings.values())
+        reports = (process.report for process in self.processes.values())
         return min(report.still_seconds + report.quiet_seconds for report in reports)
 
     def _doubt_mute_ranks(self) -> None:
@@ -124,7 +124,7 @@ class TrackedJob:
                 rank.state = "unknown"
 
     def _worker(self, number: int) -> WatchedWorker:
-        report = self.sightings[number].report
+        report = self.processes[number].report
         rank = self.ranks[number]
         return WatchedWorker(number, rank.node, report.device, report.pid, report.host_pid, rank.state)
 
@@ -132,17 +132,17 @@ class TrackedJob:
         notes = []
         if self.launch.mixed:
             notes.append(_MIXED)
-        if unseen := set(range(self.world_size)).difference(self.sightings):
+        if unseen := set(range(self.world_size)).difference(self.processes):
             notes.append(f"no agent has a status file of {name_ranks(unseen, {})}")
         if self.is_partly_away:
             notes.append("the agent of one of its nodes is away")
-        if any(sighting.node is None for sighting in self.sightings.values()):
+        if any(process.node is None for process in self.processes.values()):
             notes.append("several agents see the same files; give each node a folder of its own")
-        for number, sighting in sorted(self.sightings.items()):
-            if sighting.report.problem:
-                notes.append(f"the file of rank {number} is skipped: {sighting.report.problem}")
-            elif sighting.report.error:
-                notes.append(f"rank {number} failed: {sighting.report.error}")
+        for number, process in sorted(self.processes.items()):
+            if process.report.problem:
+                notes.append(f"the file of rank {number} is skipped: {process.report.problem}")
+            elif process.report.error:
+                notes.append(f"rank {number} failed: {process.report.error}")
         return notes[:MAX_NOTES]
 
 

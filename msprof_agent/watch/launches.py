@@ -20,8 +20,8 @@ MAX_START_SPREAD_SECONDS = 1800.0
 
 
 @dataclass(slots=True)
-class Sighting:
-    """The latest report of one process."""
+class Process:
+    """One process of a job, as it was last reported."""
 
     report: RankReport
     node: str | None
@@ -41,8 +41,9 @@ class Sighting:
 class Launch:
     """Processes that belong together, by rank. The first stands for what they have in common."""
 
-    first: Sighting
+    first: Process
     ids: dict[int, str]
+    """The id of each rank's process."""
     scheduler_ids: dict[str, str]
     first_start: float
     last_start: float
@@ -51,11 +52,18 @@ class Launch:
     """Whether another job started with this one and looks the same, so that ranks may be misplaced."""
 
     @classmethod
-    def of(cls, sighting: Sighting) -> "Launch":
-        report = sighting.report
-        start = sighting.started_at
+    def of(cls, process: Process) -> "Launch":
+        report = process.report
+        start = process.started_at
         ids = {report.rank: report.id}
-        return cls(sighting, ids, dict(report.scheduler_ids), start, start, sighting.written_at)
+        return cls(
+            process,
+            ids,
+            dict(report.scheduler_ids),
+            first_start=start,
+            last_start=start,
+            last_write=process.written_at,
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -84,16 +92,17 @@ class Launch:
         self.mixed |= other.mixed
 
 
-_ROUNDS: tuple[Callable[[Sighting], Hashable], ...] = (
-    lambda sighting: (sighting.node, sighting.report.folder),
-    lambda sighting: sighting.report.folder,
-    lambda sighting: None,
+_ROUNDS: tuple[Callable[[Process], Hashable], ...] = (
+    lambda process: (process.node, process.report.folder),
+    lambda process: process.report.folder,
+    lambda process: None,
 )
+"""What processes must share to be joined in each round: a node's folder, a folder's name, or nothing."""
 
 
-def find_launches(sightings: Iterable[Sighting]) -> list[Launch]:
+def find_launches(processes: Iterable[Process]) -> list[Launch]:
     """Return the launches that these processes make up, oldest first."""
-    launches = [Launch.of(sighting) for sighting in sightings]
+    launches = [Launch.of(process) for process in processes]
     for place_of in _ROUNDS:
         alike: dict[Hashable, list[Launch]] = defaultdict(list)
         whole = []
@@ -125,6 +134,7 @@ def _join(parts: list[Launch]) -> list[Launch]:
 
 
 def _are_lookalikes(later: Launch, earlier: Launch) -> bool:
+    """Return whether nothing tells two launches apart, so that each may hold ranks of the other."""
     started_together = later.first_start < earlier.last_start + SAME_MOMENT_SECONDS
     ran_together = later.last_start < earlier.last_write
     return started_together and ran_together and not later.is_scheduled_apart_from(earlier)

@@ -8,7 +8,7 @@ from statistics import median
 from msprof_agent.protocol.alerts import RankState
 from msprof_agent.protocol.job_status import REPORT_SECONDS, Group, Operation
 from msprof_agent.text import fold_hosts, fold_numbers
-from msprof_agent.watch.launches import Sighting
+from msprof_agent.watch.launches import Process
 
 AWAY_SECONDS = 5 * REPORT_SECONDS
 """An agent that has not reported for this long is away."""
@@ -17,7 +17,10 @@ SLOWEST_HEARTBEAT_SECONDS = 32.0
 """Release 7.0.0 writes every 30 s and a little. This is assumed until a job has shown its own pace."""
 
 OVERDUE_HEARTBEATS = 2
+"""A rank that has not written for this many heartbeats has missed a write."""
+
 SILENT_HEARTBEATS = 3
+"""A rank is silent after this many heartbeats without a write, or after `stall_after` if that is longer."""
 
 
 @dataclass(slots=True)
@@ -48,15 +51,15 @@ class Rank:
 Ranks = Mapping[int, Rank]
 
 
-def assess(sightings: Collection[Sighting], now: float, stall_after: float) -> dict[int, Rank]:
+def assess(processes: Collection[Process], now: float, stall_after: float) -> dict[int, Rank]:
     """Return the ranks of one job by their numbers."""
-    heartbeat = _heartbeat(sightings)
+    heartbeat = _heartbeat(processes)
     silent_after = max(stall_after, SILENT_HEARTBEATS * heartbeat)
     ranks = {}
-    for sighting in sightings:
-        report = sighting.report
-        rank = Rank(report.rank, sighting.node, "live", report.operations, report.still_seconds)
-        if now - sighting.heard_at > AWAY_SECONDS or report.problem:
+    for process in processes:
+        report = process.report
+        rank = Rank(report.rank, process.node, "live", report.operations, report.still_seconds)
+        if now - process.heard_at > AWAY_SECONDS or report.problem:
             rank.state = "unknown"
         elif report.error:
             rank.state = "failed"
@@ -74,7 +77,7 @@ def assess(sightings: Collection[Sighting], now: float, stall_after: float) -> d
     return ranks
 
 
-def ranks_yet_to_begin(sightings: Collection[Sighting], ranks: Ranks, world_size: int) -> dict[int, Rank]:
+def ranks_yet_to_begin(processes: Collection[Process], ranks: Ranks, world_size: int) -> dict[int, Rank]:
     """Return the ranks that have no file because they never began their first operation.
 
     A rank may also lack a file because nobody watches its node. So the job must still be in its first
@@ -83,18 +86,18 @@ def ranks_yet_to_begin(sightings: Collection[Sighting], ranks: Ranks, world_size
     operations = (operation for rank in ranks.values() for operation in rank.operations)
     if len(ranks) == world_size or any(operation.finished or operation.seq > 1 for operation in operations):
         return {}
-    per_node = max(sighting.report.device for sighting in sightings) + 1
+    per_node = max(process.report.device for process in processes) + 1
     nodes_by_first_rank = {
-        sighting.report.rank - sighting.report.device: sighting.node
-        for sighting in sightings
-        if ranks[sighting.report.rank].state == "live" and sighting.report.device >= 0
+        process.report.rank - process.report.device: process.node
+        for process in processes
+        if ranks[process.report.rank].state == "live" and process.report.device >= 0
     }
-    return {
-        number: Rank(number, node, "live", still_seconds=math.inf)
-        for first, node in nodes_by_first_rank.items()
-        for number in range(max(first, 0), min(first + per_node, world_size))
-        if number not in ranks
-    }
+    missing = {}
+    for first, node in nodes_by_first_rank.items():
+        for number in range(max(first, 0), min(first + per_node, world_size)):
+            if number not in ranks:
+                missing[number] = Rank(number, node, "live", still_seconds=math.inf)
+    return missing
 
 
 def nodes_of(numbers: Iterable[int], ranks: Ranks) -> list[str]:
@@ -109,9 +112,9 @@ def name_ranks(numbers: Collection[int], ranks: Ranks) -> str:
     return f"{noun} {fold_numbers(numbers)}"
 
 
-def _heartbeat(sightings: Iterable[Sighting]) -> float:
+def _heartbeat(processes: Iterable[Process]) -> float:
     """Return the time between two writes. It is a setting of the job, so its ranks share it."""
-    seen = [seconds for sighting in sightings if (seconds := sighting.report.heartbeat_seconds)]
+    seen = [seconds for process in processes if (seconds := process.report.heartbeat_seconds)]
     if not seen:
         return SLOWEST_HEARTBEAT_SECONDS
     return max(median(seen), REPORT_SECONDS)

@@ -20,6 +20,8 @@ MIN_SLOW_LAPS = 8
 """So many of the recent laps must be slow. The rest may have been lucky in where they were cut."""
 
 PAST_LAPS = 120
+"""The laps before the recent ones, from which the usual rate is taken."""
+
 BLOCK_LAPS = 5
 """Laps are averaged in blocks of this many, which evens out steps that come in bursts."""
 
@@ -87,8 +89,10 @@ class Pace:
         counts = Counter({operation.group: operation.seq for operation in operations})
         has_moved = counts != self._last_counts
         self._last_counts = counts
-        if self._lap_began_at is None or self._counts_then - counts:
-            self._begin_lap(time, counts)  # The counters go back when a job makes its groups anew.
+        # The counters go back when a job makes its groups anew.
+        have_gone_back = bool(self._counts_then - counts)
+        if self._lap_began_at is None or have_gone_back:
+            self._begin_lap(time, counts)
             return False
         lap = Lap(time - self._lap_began_at, counts - self._counts_then)
         if lap.seconds > PAST_LAPS * self._lap_seconds:

@@ -45,6 +45,7 @@ class Standstill:
                 self.waits.append(wait)
 
     def is_still(self, rank: Rank) -> bool:
+        """Return whether a rank has done nothing for long, or is not known to be running."""
         return rank.state != "live" or rank.still_seconds >= self._stall_after
 
     def is_waiting(self, rank: Rank) -> bool:
@@ -63,16 +64,19 @@ class Standstill:
         return sorted(number for number in waiters if self.ranks[number].state == "live")
 
     def _long_waits(self) -> list[Wait]:
-        alike: dict[tuple[Group, int | None], list[tuple[int, Operation]]] = defaultdict(list)
+        """Return a wait for each unfinished collective, and one for all the sends and receives of a group."""
+        alike: dict[tuple[Group, int | None], dict[int, Operation]] = defaultdict(dict)
         for rank in filter(self.is_waiting, self.ranks.values()):
             for operation in rank.unfinished:
                 if not operation.is_point_to_point:
-                    alike[operation.group, operation.seq].append((rank.number, operation))
+                    alike[operation.group, operation.seq][rank.number] = operation
                 elif sum(other.seq for other in rank.operations) >= MIN_COLLECTIVES:
-                    alike[operation.group, None].append((rank.number, operation))
-        return [self._wait(entries[0][1], [number for number, _ in entries]) for entries in alike.values()]
+                    alike[operation.group, None][rank.number] = operation
+        return [self._wait(by_rank) for by_rank in alike.values()]
 
-    def _wait(self, operation: Operation, waiters: list[int]) -> Wait:
+    def _wait(self, operation_by_rank: dict[int, Operation]) -> Wait:
+        waiters = list(operation_by_rank)
+        operation = operation_by_rank[waiters[0]]
         wait = Wait(operation, waiters)
         for number in sorted(set(operation.group.ranks()).difference(waiters)):
             member = self.ranks.get(number)
@@ -89,11 +93,16 @@ class Standstill:
             member = self.ranks.get(number)
             if member is None or self.is_still(member):
                 continue
-            latest = member.latest_in(operation.group)
-            has_left = latest is not None and (latest.seq, latest.finished) > (operation.seq, False)
-            if operation.is_point_to_point or not has_left:
+            if operation.is_point_to_point or not _has_left(member, operation):
                 return True
         return False
+
+
+def _has_left(rank: Rank, collective: Operation) -> bool:
+    latest = rank.latest_in(collective.group)
+    if latest is None:
+        return False
+    return latest.seq > collective.seq or (latest.seq == collective.seq and latest.finished)
 
 
 def collectives_begun(rank: Rank, group: Group) -> int:

@@ -62,9 +62,9 @@ class Watcher:
             job = self.roster.jobs.get(case.alert.job)
             if job and case.alert.kind == "hang" and now - case.alert.fired_at < STACK_SECONDS:
                 for number in _lacking_stacks(case, job):
-                    sighting = job.sightings[number]
-                    if sighting.node:
-                        wanted[sighting.node].append(sighting.report.id)
+                    process = job.processes[number]
+                    if process.node:
+                        wanted[process.node].append(process.report.id)
         return wanted
 
     def _firing(self) -> dict[tuple[str, AlertKind], Case]:
@@ -97,7 +97,7 @@ class Watcher:
 
     def _add_stacks(self, case: Case, job: TrackedJob) -> None:
         for number in _lacking_stacks(case, job):
-            if text := job.sightings[number].report.stack:
+            if text := job.processes[number].report.stack:
                 summary = case.alert.summary
                 if not case.alert.stacks and (place := innermost_call(text)):
                     summary += f"; rank {number} stands at {place}"
@@ -120,5 +120,5 @@ class Watcher:
 def _lacking_stacks(case: Case, job: TrackedJob) -> list[int]:
     have = {stack.rank for stack in case.alert.stacks}
     return [
-        number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.sightings
+        number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.processes
     ]

@@ -47,39 +47,48 @@ LOST = Problem("", "lost", "")
 
 
 @pytest.mark.parametrize(
-    ("status", "verdict", "cause"),
+    ("judged", "verdict", "cause"),
     [
-        (status_of(ledger("a"), ledger("b", closed=False)), "unknown", "has not closed"),
-        (status_of(ledger("a"), nodes=["a", "b"]), "unknown", "has not closed"),
-        (status_of(ledger("a", 5), ledger("b", closed=False)), "unknown", "has not closed"),
-        (status_of(ledger("a", 9)), "incomplete", "never arrived"),
-        (status_of(ledger("a", 11)), "incomplete", "no seal covers"),
-        (status_of(ledger("a", intact=False)), "incomplete", "checksum"),
-        (status_of(changed(ledger("a"), gaps={Gap("c", "a", FILE, "lost")})), "incomplete", "lost"),
-        (status_of(changed(ledger("a"), close=Close("c", "a", 2, 0, 0))), "incomplete", "sealed 2 files"),
+        (lambda: status_of(ledger("a"), ledger("b", closed=False)), "unknown", "has not closed"),
+        (lambda: status_of(ledger("a"), nodes=["a", "b"]), "unknown", "has not closed"),
+        (lambda: status_of(ledger("a", 5), ledger("b", closed=False)), "unknown", "has not closed"),
+        (lambda: status_of(ledger("a", 9)), "incomplete", "never arrived"),
+        (lambda: status_of(ledger("a", 11)), "incomplete", "no seal covers"),
+        (lambda: status_of(ledger("a", intact=False)), "incomplete", "checksum"),
+        (lambda: status_of(changed(ledger("a"), gaps={Gap("c", "a", FILE, "lost")})), "incomplete", "lost"),
         (
-            status_of(changed(ledger("a"), close=Close("c", "a", 1, digest_of([FILE]), 1))),
+            lambda: status_of(changed(ledger("a"), close=Close("c", "a", 2, 0, 0))),
+            "incomplete",
+            "sealed 2 files",
+        ),
+        (
+            lambda: status_of(changed(ledger("a"), close=Close("c", "a", 1, digest_of([FILE]), 1))),
             "incomplete",
             "entries",
         ),
-        (status_of(changed(ledger("a"), opening=None)), "incomplete", "entries"),
-        (status_of(ledger("a", run=HeldRun("prof/other", ("mark",)))), "incomplete", "none of it arrived"),
-        (status_of(ledger("a"), left_out=[LOST]), "incomplete", "lost"),
-        (status_of(ledger("a"), damage=[LOST]), "incomplete", "lost"),
-        (status_of(ledger("a", run=HELD), ledger("b", run=HELD)), "incomplete", "counts twice"),
+        (lambda: status_of(changed(ledger("a"), opening=None)), "incomplete", "entries"),
         (
-            status_of(ledger("a"), nodes=["a", "b"], refused={"b": "busy"}),
+            lambda: status_of(ledger("a", run=HeldRun("prof/other", ("mark",)))),
+            "incomplete",
+            "none of it arrived",
+        ),
+        (lambda: status_of(ledger("a"), left_out=[LOST]), "incomplete", "lost"),
+        (lambda: status_of(ledger("a"), damage=[LOST]), "incomplete", "lost"),
+        (lambda: status_of(ledger("a", run=HELD), ledger("b", run=HELD)), "incomplete", "counts twice"),
+        (
+            lambda: status_of(ledger("a"), nodes=["a", "b"], refused={"b": "busy"}),
             "incomplete",
             "refused the start (busy)",
         ),
-        (status_of(ledger("a"), ledger("b", 0)), "incomplete", "no run appeared"),
-        (status_of(ledger("a", 0)), "empty", "it watched /prof"),
-        (status_of(nodes=["a"], refused={"a": "busy"}), "empty", "nothing was collected"),
-        (status_of(ledger("a", finished=False)), "cut", "not seen to finish"),
-        (status_of(ledger("a"), nodes=[]), "cut", "not known which nodes"),
+        (lambda: status_of(ledger("a"), ledger("b", 0)), "incomplete", "no run appeared"),
+        (lambda: status_of(ledger("a", 0)), "empty", "it watched /prof"),
+        (lambda: status_of(nodes=["a"], refused={"a": "busy"}), "empty", "nothing was collected"),
+        (lambda: status_of(ledger("a", finished=False)), "cut", "not seen to finish"),
+        (lambda: status_of(ledger("a"), nodes=[]), "cut", "not known which nodes"),
     ],
 )
-def test_the_first_rule_that_finds_a_problem_gives_the_verdict(status, verdict, cause):
+def test_the_first_rule_that_finds_a_problem_gives_the_verdict(judged, verdict, cause):
+    status = judged()
     assert (status.verdict, status.reasons[0].verdict) == (verdict, verdict)
     assert cause in status.problems[0].cause
 

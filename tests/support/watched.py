@@ -1,6 +1,8 @@
 """Ranks and reports of watched jobs, written briefly enough to check by eye."""
 
 from msprof_agent.protocol.job_status import Group, NodeReport, Operation, RankReport, fold_members
+from msprof_agent.watch.jobs import TrackedJob
+from msprof_agent.watch.launches import Process, find_launches
 from msprof_agent.watch.ranks import Rank
 from msprof_agent.watch.watcher import Watcher
 
@@ -55,6 +57,22 @@ def hung_by_rank_2(seconds=LONG, seq=7, **fields):
 
 def moving(seq, **fields):
     return [report(number, after(WORLD, seq), **fields) for number in range(4)]
+
+
+def tracked(*reports, now=0):
+    """Return the one job that these reports make up, under the name `job`."""
+    [launch] = find_launches(_processes(reports, now).values())
+    job = TrackedJob("job", launch, now, STALL_AFTER, SLOW_AFTER)
+    look(job, *reports, now=now)
+    return job
+
+
+def look(job, *reports, now=0):
+    job.look(_processes(reports, now), now)
+
+
+def _processes(reports, now):
+    return {one.id: Process(one, f"n{one.rank // 2}", now) for one in reports}
 
 
 def by_node(reports, per_node=2):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from msprof_agent.watch.hangs import find_hang
+from msprof_agent.watch.hangs import CANNOT_TELL, find_hang
 from tests.support.watched import LEFT, RIGHT, STALL_AFTER, WORLD, after, group, inside, rank
 
 
@@ -13,6 +13,10 @@ def hang_of(*ranks):
 def blame(*ranks):
     hang = hang_of(*ranks)
     return hang and (hang.cause, hang.culprits)
+
+
+def explanation(*ranks):
+    return hang_of(*ranks).explanation
 
 
 def in_world(*numbers, seq=8, **fields):
@@ -70,6 +74,11 @@ def test_a_silent_rank_is_named_whatever_its_counters_say(stale):
     assert blame(*in_world(0, 1, 3), rank(2, stale, state="silent", still=0)) == ("silent", [2])
 
 
+def test_a_silent_rank_is_explained_as_such():
+    said = explanation(*in_world(0, 1, 3), rank(2, state="silent"))
+    assert said == "rank 2 (n1) fell silent: killed, stopped or frozen"
+
+
 def test_a_silent_rank_comes_before_one_that_its_death_left_idle():
     dead = rank(2, after(WORLD, 6), state="silent", still=0)
     assert blame(*in_world(0, 1), dead, rank(3, after(WORLD, 7))) == ("silent", [2])
@@ -101,7 +110,7 @@ def test_a_rank_that_was_lost_after_a_long_wait_is_a_victim(fate):
 def test_a_rank_that_exited_early_is_named_with_its_error():
     hang = hang_of(*in_world(0, 1, 3), rank(2, after(WORLD, 7), state="failed", error="out of memory"))
     assert (hang.cause, hang.culprits) == ("exited", [2])
-    assert hang.explanation.endswith("with: out of memory")
+    assert hang.explanation == "rank 2 (n1) exited before ALLREDUCE #8 of group world, with: out of memory"
 
 
 @pytest.mark.parametrize(("waiters", "expected"), [((0, 1, 3), ("exited", [2])), ((3,), ("unknown", []))])
@@ -111,12 +120,27 @@ def test_ranks_that_ended_are_blamed_only_if_more_than_one_waits_for_them(waiter
 
 
 def test_a_rank_in_another_kind_of_operation_is_named():
-    assert blame(*in_world(0, 1, 3), rank(2, inside(WORLD, 8, "BROADCAST"))) == ("other_operation", [2])
+    hang = hang_of(*in_world(0, 1, 3), rank(2, inside(WORLD, 8, "BROADCAST")))
+    assert (hang.cause, hang.culprits) == ("other_operation", [2])
+    assert (
+        hang.explanation
+        == "rank 2 (n1) began BROADCAST as collective #8 of group world, and the rest ALLREDUCE"
+    )
+
+
+def test_an_odd_operation_is_found_past_groups_that_agree_and_members_of_no_known_kind():
+    agreeing = rank(0, inside(group("alone", 0), 1), after(WORLD, 8, "UNKNOWN"))
+    assert blame(agreeing, *in_world(1, 3), rank(2, inside(WORLD, 8, "BROADCAST"))) == (
+        "other_operation",
+        [2],
+    )
 
 
 @pytest.mark.parametrize("fourth", [rank(3, inside(WORLD, 8, "BROADCAST")), rank(3, state="unknown")])
 def test_two_kinds_of_operation_without_a_majority_name_nobody(fourth):
-    assert blame(*in_world(0, 1), rank(2, inside(WORLD, 8, "BROADCAST")), fourth) == ("unknown", [])
+    hang = hang_of(*in_world(0, 1), rank(2, inside(WORLD, 8, "BROADCAST")), fourth)
+    assert (hang.cause, hang.culprits) == ("unknown", [])
+    assert hang.explanation == f"collective #8 of group world is both ALLREDUCE and BROADCAST; {CANNOT_TELL}"
 
 
 @pytest.mark.parametrize("op_type", ["UNKNOWN", "SEND"])
@@ -130,6 +154,29 @@ def test_when_all_have_entered_the_same_operation_nobody_is_named():
     assert hang.explanation.startswith("every member has entered ALLREDUCE #8 of group world")
 
 
+def test_a_rank_that_timed_out_adds_its_error_to_what_is_known():
+    said = explanation(*in_world(0, 1, 2), rank(3, inside(WORLD, 8), state="failed", error="timeout"))
+    assert said.startswith("every member has entered")
+    assert said.endswith(f"a link or a device fails; rank 3 gave up with: timeout; {CANNOT_TELL}")
+
+
+def test_a_lone_waiter_for_ranks_that_ended_may_itself_be_at_fault():
+    said = explanation(rank(0, inside(LEFT, 8)), rank(1, after(LEFT, 7), state="ended"))
+    assert said == f"rank 1 (n0) ended too soon, or a peer has begun an operation too many; {CANNOT_TELL}"
+
+
+def test_of_a_chain_of_waits_the_operation_that_lacks_nobody_is_described():
+    in_pair = [rank(number, inside(RIGHT, 3), after(WORLD, 7)) for number in (2, 3)]
+    assert explanation(*in_world(0, 1), *in_pair).startswith(
+        "every member has entered ALLREDUCE #3 of group right"
+    )
+
+
+def test_nothing_is_said_of_a_stuck_operation_while_another_may_yet_finish():
+    stuck = [rank(number, inside(LEFT, 8)) for number in (0, 1)]
+    assert hang_of(*stuck, rank(2, inside(RIGHT, 8)), rank(3, after(RIGHT, 7), still=0)) is None
+
+
 def test_an_unknown_rank_is_not_guilty_however_far_behind_it_was():
     hang = hang_of(*in_world(0, 1), rank(2, after(WORLD, 1), state="unknown"))
     assert hang.culprits == []
@@ -139,7 +186,11 @@ def test_an_unknown_rank_is_not_guilty_however_far_behind_it_was():
 def test_of_two_ranks_in_a_cycle_the_one_with_an_extra_operation_is_named():
     extra = rank(2, inside(RIGHT, 8), after(WORLD, 7))
     in_order = rank(3, after(RIGHT, 7), inside(WORLD, 8))
-    assert blame(*left_pair_in_world(7), extra, in_order) == ("other_group", [2])
+    hang = hang_of(*left_pair_in_world(7), extra, in_order)
+    assert (hang.cause, hang.culprits) == ("other_group", [2])
+    assert hang.explanation == (
+        "rank 2 (n1) blocks in ALLREDUCE #8 of group right while its peers are in ALLREDUCE #8 of group world"
+    )
 
 
 def test_of_two_ranks_in_a_cycle_the_one_that_left_an_operation_out_is_named():
@@ -151,7 +202,12 @@ def test_of_two_ranks_in_a_cycle_the_one_that_left_an_operation_out_is_named():
 def test_a_cycle_that_no_peer_can_settle_is_named_as_a_whole():
     one = rank(2, after(RIGHT, 7), inside(WORLD, 8))
     other = rank(3, inside(RIGHT, 8), after(WORLD, 7))
-    assert blame(*left_pair_in_world(50), one, other) == ("cycle", [2, 3])
+    hang = hang_of(*left_pair_in_world(50), one, other)
+    assert (hang.cause, hang.culprits) == ("cycle", [2, 3])
+    assert hang.explanation == (
+        "ranks 2-3 (n1) wait for each other, in ALLREDUCE #8 of group world and ALLREDUCE #8 of group right;"
+        " one of them is out of order"
+    )
 
 
 def test_the_one_rank_on_every_cycle_is_named():
@@ -163,7 +219,9 @@ def test_the_one_rank_on_every_cycle_is_named():
 def test_separate_cycles_name_nobody():
     in_pairs = [rank(0, inside(LEFT, 1)), rank(2, inside(RIGHT, 1))]
     others = [rank(1, inside(group("a", 0, 1), 1)), rank(3, inside(group("b", 2, 3), 1))]
-    assert blame(*in_pairs, *others) == ("unknown", [])
+    hang = hang_of(*in_pairs, *others)
+    assert (hang.cause, hang.culprits) == ("unknown", [])
+    assert hang.explanation == f"ranks wait for each other in several circles; {CANNOT_TELL}"
 
 
 def receiving(*numbers, collectives=50):
@@ -177,6 +235,13 @@ def test_the_one_idle_stage_of_a_pipeline_is_named():
 @pytest.mark.parametrize("state", ["live", "unknown"])
 def test_a_receive_that_may_wait_for_either_of_two_ranks_names_neither(state):
     assert blame(*receiving(0, 1), rank(2), rank(3, state=state)) == ("unknown", [])
+
+
+def test_when_all_stages_receive_the_lack_of_peers_is_given_as_the_reason():
+    assert explanation(*receiving(0, 1, 2, 3)) == (
+        "a send or receive in group world does not finish,"
+        f" and the peers of sends and receives are not recorded; {CANNOT_TELL}"
+    )
 
 
 def test_a_pure_pipeline_shows_no_progress_and_raises_nothing():

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import get_args
 
+import pytest
+
 from msprof_agent.protocol.alerts import HangCause
 from msprof_agent.protocol.job_status import Group, Operation
 from tests.support.watched import LONG, Watched, group, report
@@ -138,6 +140,7 @@ def played_job(chance, fault):
     return reports, faulty, is_stuck
 
 
+@pytest.mark.whole_job
 def test_no_innocent_rank_is_named():
     chance = random.Random(15)
     causes = Counter()

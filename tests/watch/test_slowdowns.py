@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from msprof_agent.watch.budget import CaptureBudget
-from msprof_agent.watch.slowdowns import Pace
+from msprof_agent.watch.slowdowns import Pace, Slowdown
 from tests.support.watched import LEFT, SLOW_AFTER, WORLD, after
 
 
@@ -73,6 +72,7 @@ def test_training_after_a_long_and_fast_evaluation_is_no_slowdown():
     assert not Training().run(900).run(3000, 3, gradients=0).run(1800).slowdowns
 
 
+@pytest.mark.whole_job
 def test_a_day_of_bursts_noise_checkpoints_and_evaluations_is_no_slowdown():
     chance = random.Random(1)
     training = Training()
@@ -98,14 +98,122 @@ def test_counters_that_start_again_are_no_slowdown():
     assert not training.slowdowns
 
 
-def test_a_budget_has_a_cool_down_for_each_job_and_a_daily_number_for_all():
-    budget = CaptureBudget(cooldown_seconds=3600, per_day=2, started=[])
-    budget.spend("a", now=0)
-    assert "cool-down" in budget.objection("a", now=3599)
-    assert budget.objection("a", now=3600) is None
-    assert budget.objection("b", now=10) is None
-    budget.spend("b", now=10)
-    assert "budget" in budget.objection("c", now=86_399)
-    assert budget.objection("c", now=86_400) is None
-    budget.spend("c", now=86_405)
-    assert [started.job for started in budget.started] == ["b", "c"]
+class Laps:
+    """A job that writes once in each lap. With a `slow_after` of 1000 s, a lap takes at least 100 s."""
+
+    def __init__(self):
+        self.pace = Pace(slow_after=1000)
+        self.now = 0
+        self.counts = {LEFT: 0, WORLD: 0}
+        self.write(0, seconds=0)
+
+    def write(self, in_pair, in_world=0, seconds=100, **options):
+        """Run so many collectives, and return whether that ends a lap."""
+        self.now += seconds
+        self.counts[LEFT] += in_pair
+        self.counts[WORLD] += in_world
+        return self.pace.record(self.now, [after(*count) for count in self.counts.items()], **options)
+
+    def run(self, laps, *collectives, **options):
+        for _ in range(laps):
+            assert self.write(*collectives, **options)
+        return self
+
+
+@pytest.mark.parametrize(
+    ("collectives", "seconds", "ends"), [(10, 100, True), (9, 100, False), (10, 99, False)]
+)
+def test_a_lap_takes_a_tenth_of_slow_after_and_ten_collectives(collectives, seconds, ends):
+    assert Laps().write(collectives, seconds=seconds) is ends
+
+
+def test_a_lap_ends_only_with_a_move():
+    laps = Laps()
+    assert [laps.write(50, seconds=99), laps.write(0), laps.write(1, seconds=5)] == [False, False, True]
+    assert laps.pace.rate == 51 / 204
+
+
+def test_the_first_write_and_counters_that_go_back_end_no_lap():
+    assert not Pace(slow_after=1000).record(500, [after(LEFT, 100)])
+    assert not Laps().run(1, 100, 100).write(100, -50)
+
+
+@pytest.mark.parametrize(
+    ("with_world", "without", "ends"), [(9, 0, True), (10, 0, False), (6, 4, False), (5, 5, True)]
+)
+def test_a_lap_waits_for_the_groups_that_worked_in_most_of_ten_laps_or_more(with_world, without, ends):
+    assert Laps().run(without, 100).run(with_world, 100, 1).write(100) is ends
+
+
+def test_the_rate_is_that_of_the_last_five_laps():
+    assert Laps().pace.rate is None
+    assert Laps().run(3, 900).run(1, 600).run(4, 100).pace.rate == 2
+
+
+def test_the_usual_rate_takes_ten_laps_before_the_recent_ten():
+    assert Laps().run(19, 100).pace.usual_rate is None
+    assert Laps().run(20, 100).pace.usual_rate == 1
+
+
+def test_the_usual_rate_is_the_median_of_blocks_of_five_less_the_oldest_laps():
+    laps = Laps().run(2, 10).run(4, 100).run(1, 600).run(5, 100).run(5, 900).run(10, 50)
+    assert laps.pace.usual_rate == 2
+
+
+def test_the_past_reaches_back_120_laps():
+    assert Laps().run(200, 100).run(10 + 65, 300).pace.usual_rate == 3
+
+
+def test_laps_that_are_not_learnt_leave_the_usual_rate_as_it_is():
+    assert Laps().run(20, 100).run(50, 300, learn=False).pace.usual_rate == 1
+
+
+@pytest.mark.parametrize(("seconds", "usual_rate"), [(12_000, 1), (12_001, None)])
+def test_a_pause_as_long_as_the_past_wipes_it_out(seconds, usual_rate):
+    laps = Laps().run(20, 100)
+    assert not laps.write(0, seconds=seconds)
+    assert (laps.pace.usual_rate, laps.pace.rate) == (usual_rate, usual_rate)
+
+
+@pytest.mark.parametrize(
+    ("recent", "slowdown"),
+    [
+        ([84] * 10, Slowdown(0.84, 1)),
+        ([85] * 10, None),
+        ([100] * 2 + [50] * 8, Slowdown(0.5, 1)),
+        ([85] * 3 + [50] * 7, None),
+        ([225] * 2 + [50] * 8, None),
+    ],
+)
+def test_eight_of_ten_laps_must_be_slow_and_so_must_all_ten_together(recent, slowdown):
+    laps = Laps().run(20, 100)
+    for collectives in recent:
+        laps.write(collectives)
+    assert laps.pace.slowdown() == slowdown
+
+
+def test_after_starting_afresh_ten_laps_must_pass_again():
+    laps = Laps().run(20, 100)
+    laps.pace.forget_recent()
+    assert laps.run(9, 50).pace.slowdown() is None
+    assert laps.run(1, 50).pace.slowdown() == Slowdown(0.5, 1)
+
+
+@pytest.mark.parametrize(("in_world", "is_slow"), [(10, True), (9, False)])
+def test_work_is_usual_while_each_group_has_half_of_its_share(in_world, is_slow):
+    laps = Laps().run(20, 50, 50).run(10, 40 - in_world, in_world)
+    assert bool(laps.pace.slowdown()) is is_slow
+
+
+@pytest.mark.parametrize(
+    ("count", "collectives", "recovered"), [(5, 92, True), (5, 91, False), (4, 100, False)]
+)
+def test_recovery_takes_five_laps_at_92_percent(count, collectives, recovered):
+    assert Laps().run(count, collectives).pace.has_recovered(1) is recovered
+
+
+def test_with_its_past_a_job_forgets_which_groups_it_used():
+    laps = Laps().run(20, 50, 50)
+    laps.pace.forget_past()
+    laps.pace.forget_recent()
+    assert laps.run(5, 100).pace.has_recovered(1)

@@ -80,6 +80,18 @@ def test_malformed_content_is_refused(content):
         parse_status(NAME, content)
 
 
+def test_the_largest_job_and_the_largest_file_are_still_read():
+    assert parse_name("torch_hccl_status-1_h_0_131072_7_1.log").world_size == 131_072
+    assert len(parse_status(NAME, TODAY.ljust(MAX_FILE_BYTES)).operations) == 2
+
+
+def test_a_refusal_says_why():
+    with pytest.raises(MalformedStatus, match="it is past the limit of 1048576 bytes"):
+        parse_status(NAME, TODAY.ljust(MAX_FILE_BYTES + 1))
+    with pytest.raises(MalformedStatus, match="not ranks of a job of 4"):
+        parse_status(NAME, TODAY.replace(b"2 3 ", b"2 4 "))
+
+
 def test_evenly_spaced_members_fold_into_one_range():
     assert fold_members(range(3, 10_000, 8)) == ((3, 9996, 8),)
 

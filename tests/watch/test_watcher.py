@@ -6,7 +6,17 @@ import pytest
 from msprof_agent.protocol.alerts import CaptureFinding
 from msprof_agent.protocol.job_status import FORGET_SECONDS, NodeReport
 from msprof_agent.watch.alerts import MAX_RESOLVED, Case
-from tests.support.watched import LONG, WORLD, Watched, after, hung_by_rank_2, inside, moving, report
+from tests.support.watched import (
+    LONG,
+    SLOW_AFTER,
+    WORLD,
+    Watched,
+    after,
+    hung_by_rank_2,
+    inside,
+    moving,
+    report,
+)
 
 
 @pytest.fixture
@@ -209,6 +219,73 @@ def test_a_slowdown_takes_its_culprit_and_price_from_the_findings_that_blame(wat
         [built_so, slow],
     )
     assert alert.summary.endswith("usual rate; rank 3 is slow")
+
+
+def test_a_new_job_is_judged_only_once_all_agents_have_had_time_to_report(watched):
+    assert not watched.show(hung_by_rank_2(), looks=5, seconds=1)
+    assert watched.show(hung_by_rank_2(), looks=1, seconds=1)
+
+
+def test_another_cause_replaces_the_first_in_the_same_alert(watched):
+    watched.show(hung_by_rank_2())
+    [alert] = watched.show(hung_by_rank_2(error="out of memory"))
+    assert (alert.cause, alert.ranks, alert.revision) == ("exited", [2], 2)
+
+
+@pytest.mark.parametrize(
+    ("reports", "resolution"),
+    [(moving(9), "the job moves again"), (moving(9, ended=True), "the job has ended")],
+)
+def test_an_alert_says_when_it_fired_and_when_and_why_it_resolved(watched, reports, resolution):
+    watched.show(hung_by_rank_2())
+    [alert] = watched.show(reports, looks=1)
+    assert (alert.fired_at, alert.resolved_at, alert.resolution) == (watched.now - 6, watched.now, resolution)
+
+
+def test_after_a_restart_a_job_is_given_up_after_just_an_hour(watched):
+    watched.show(hung_by_rank_2())
+    again = restarted(watched)
+    [alert] = again.show([], looks=1, seconds=FORGET_SECONDS)
+    assert (alert.resolution, alert.resolved_at) == ("no agent has reported the job for an hour", again.now)
+
+
+def test_after_a_restart_a_job_has_not_ended_until_all_of_its_nodes_say_so(watched):
+    watched.show(hung_by_rank_2())
+    again = restarted(watched)
+    assert again.show(moving(7, ended=True), away=["n1"])[0].state == "firing"
+
+
+def test_a_slow_job_whose_agents_are_away_is_shown_as_unknown(watched):
+    train(watched, 21, rate=10)
+    train(watched, 10, rate=5)
+    watched.show([], looks=1)
+    assert (watched.alerts[0].state, watched.jobs[0].state) == ("firing", "unknown")
+
+
+def test_stacks_are_asked_for_during_eleven_minutes(watched):
+    [alert] = watched.show(hung_by_rank_2())
+    assert watched.watcher.wanted_stacks(alert.fired_at + 659)
+    assert not watched.watcher.wanted_stacks(alert.fired_at + 660)
+
+
+def test_of_several_culprits_only_the_first_stack_is_named_in_the_summary(watched):
+    stack = '  File "/src/data.py", line 41, in load\n'
+    waiting = [report(number, inside(WORLD, 8), still_seconds=LONG) for number in (0, 1)]
+    absent = [report(number, after(WORLD, 7), still_seconds=LONG, stack=stack) for number in (2, 3)]
+    [alert] = watched.show(waiting + absent, looks=3)
+    assert [(one.rank, one.text) for one in alert.stacks] == [(2, stack), (3, stack)]
+    assert alert.summary == (
+        "4-ranks@head hangs: ranks 2-3 (n1) never entered ALLREDUCE #8 of group world;"
+        " rank 2 stands at data.py:41 in load"
+    )
+
+
+def test_a_slowdown_is_the_new_normal_after_twelve_times_slow_after(watched):
+    train(watched, 21, rate=10)
+    train(watched, 130, rate=5)
+    [alert] = watched.alerts
+    assert alert.resolution == "the job has been slow for so long that this is now its usual rate"
+    assert alert.resolved_at - alert.fired_at == 12 * SLOW_AFTER + 60
 
 
 def test_state_stays_bounded_as_jobs_come_hang_and_go(watched):

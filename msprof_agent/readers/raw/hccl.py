@@ -201,7 +201,7 @@ def _only_peers(tasks: Rows, p2p: Array) -> Array:
 def _planes(tasks: Rows, moving: Rows, waiting: Rows, measured: Array) -> Rows:
     """Return each plane's sums. Its tasks run one after another, so their times simply add up."""
     planes = tasks.select(("op", "plane_id")).take(starts_of(tasks["plane"]))
-    planes["tasks"] = np.bincount(tasks["plane"], minlength=planes.size)
+    planes["tasks"] = np.bincount(tasks["plane"])
     planes["bytes"] = reduce_by(np.add, tasks["plane"], tasks["size"], planes.size, 0)
     for name, rows in (("transit", moving), ("wait", waiting)):
         time = reduce_by(np.add, rows["plane"], rows["end"] - rows["start"], planes.size, 0)
@@ -217,7 +217,7 @@ def _links(transfers: Rows) -> Rows:
     first = starts_of(*(transfers[key] for key in keys))
     link = np.cumsum(first) - 1
     links = transfers.select((*keys, "start")).take(first)
-    links["transfers"] = np.bincount(link, minlength=links.size)
+    links["transfers"] = np.bincount(link)
     links["bytes"] = reduce_by(np.add, link, transfers["size"], links.size, 0)
     transit = reduce_by(np.add, link, transfers["end"] - transfers["start"], links.size, 0)
     links["transit"] = np.where(links["start"] == NONE, NONE, transit)

@@ -30,8 +30,8 @@ def test_a_record_lies_only_in_calls_of_its_own_thread():
 
 
 def test_a_parent_is_found_past_any_number_of_calls_that_have_returned():
-    calls = calls_of((0, 100), (10, 50), (20, 40), (25, 30), (60, 70), (200, 300))
-    assert calls.parent.tolist() == [NONE, 0, 1, 2, 0, NONE]
+    calls = calls_of((0, 100), (10, 50), (20, 40), (25, 30), (60, 70), (200, 300), (210, 220))
+    assert calls.parent.tolist() == [NONE, 0, 1, 2, 0, NONE, 5]
 
 
 def test_a_call_may_end_together_with_its_parent():

@@ -80,7 +80,7 @@ def test_a_collective_with_no_track_is_on_the_runs_device_if_there_is_only_one(r
         run.track(task, task, device=device)
     run.launch(10, 20)
     run.add("hccl", 15)
-    assert table(run.join().ops, "device", "stream") == [(expected, NONE)]
+    assert table(run.join().ops, "device", "stream", "launch_id", "launched") == [(expected, NONE, 1010, 10)]
 
 
 def test_a_collective_with_a_track_is_on_that_tracks_device(run):

@@ -94,6 +94,16 @@ def test_collectives_that_run_at_the_same_time_are_added_up_apart():
     assert counted_as(sums) == ["transit", "wait", "transit", "wait", "wait"]
 
 
+def test_tasks_of_collectives_that_were_queued_in_turn_stay_on_one_plane_each():
+    sums = sums_of(copy(0, 10), copy(0, 10, op=1), copy(10, 20))
+    assert table(sums.planes, "op", "tasks") == [(0, 2), (1, 1)]
+
+
+def test_a_copy_that_began_before_its_window_adds_nothing_to_the_collective_before():
+    sums = sums_of(wait(0, 50), copy(60, 102, op=1), copy(80, 100, op=1, plane=1), start=[0, 100])
+    assert column(sums.ops, "transit") == [0, 2]
+
+
 def test_a_collective_that_has_not_begun_has_bytes_but_no_times_and_disturbs_no_other():
     sums = sums_of(wait(NONE, NONE), copy(NONE, NONE), copy(100, 130, op=1))
     assert table(sums.ops, "transit", "wait", "sync", "bytes") == [(NONE, NONE, NONE, 100), (30, 0, 0, 100)]

@@ -53,15 +53,14 @@ def queueing_periods(kernel_op: Array, kernel_span: Array, spans: Rows, markers:
 
     The AI CPU's kernels are given by their collectives and their spans. A marker names its kernel's id.
     """
-    since = np.full(ops, NONE)
-    until = np.full(ops, NONE)
-    if markers.size:
-        span = Timeline(spans["key"], spans["start"]).last_until(markers["kernel"], markers["time"])
-        op = np.where(span == NONE, NONE, at(kernel_op, Index(kernel_span).nth(span)))
-        is_head = (op != NONE) & ~markers["is_tail"]
-        is_tail = (op != NONE) & markers["is_tail"]
-        since = reduce_by(np.minimum, op[is_head], markers["time"][is_head], ops, NEVER)
-        until = reduce_by(np.maximum, op[is_tail], markers["time"][is_tail], ops, NONE)
+    if not markers.size:
+        return Rows(since=np.full(ops, NONE), until=np.full(ops, NONE))
+    span = Timeline(spans["key"], spans["start"]).last_until(markers["kernel"], markers["time"])
+    op = np.where(span == NONE, NONE, at(kernel_op, Index(kernel_span).nth(span)))
+    is_head = (op != NONE) & ~markers["is_tail"]
+    is_tail = (op != NONE) & markers["is_tail"]
+    since = reduce_by(np.minimum, op[is_head], markers["time"][is_head], ops, NEVER)
+    until = reduce_by(np.maximum, op[is_tail], markers["time"][is_tail], ops, NONE)
     has_both = (since != NEVER) & (until != NONE)
     return Rows(since=np.where(has_both, since, NONE), until=np.where(has_both, until, NONE))
 

@@ -104,6 +104,7 @@ def test_the_last_listed_stream_is_plane_0_and_the_others_follow_as_listed(run):
     for _ in range(2):
         run.group_streams(0, "a", 32, 31)
         run.group_streams(0, "a", 33, 30)
+    run.group_streams(0, "a third", 34)
     assert planes(run, [30, 31, 32, 33]) == [0, 2, 1, 3]
 
 
