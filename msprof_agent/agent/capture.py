@@ -23,10 +23,10 @@ from msprof_agent.protocol.status import CaptureState, Counters
 from msprof_agent.records.streams import HOST_DEVICE, with_generation
 from msprof_agent.settings import AgentSettings
 
-_LISTING_SHARE = 0.004
+_LISTING_SHARE = 0.002
 """The share of a core for listing the claimed runs."""
-_RECHECK_SHARE = 0.002
-"""The share of a core for looking at files that are already sealed."""
+_RECHECK_SHARE = 0.001
+"""The share of a core for looking at files that are sealed or at rest."""
 
 
 @dataclass
@@ -153,9 +153,10 @@ class Capture:
             self.must_save = True
             self.hurry = True
             return
-        await self._list_files(now)
+        tails = self._open_tails(now)
+        await self._list_files(tails, now)
         may_drain = bool(saved.stopped) and not self._awaits_search()
-        for tail in self._open_tails(now):
+        for tail in tails:
             await tail.read(now)
             self.hurry |= tail.behind and not self.entries.exhausted
             if may_drain:
@@ -186,14 +187,13 @@ class Capture:
         view = self._run_finder.view
         return any(view is None or view.began_at <= since for since in self._missing_since.values())
 
-    async def _list_files(self, now: float) -> None:
+    async def _list_files(self, tails: list[Tail], now: float) -> None:
         """Look for new and changed files: seldom if that is costly, but always before a device is left."""
-        tails = self._open_tails(now)
-        is_urgent = any(tail.draining for tail in tails)
+        is_urgent = bool(self.saved.stopped) and any(tail.draining for tail in tails)
         if is_urgent or self._recheck.due:
             with self._recheck.running():
                 for tail in tails:
-                    await tail.recheck_settled()
+                    await tail.recheck_resting()
         if is_urgent or self._listing.due:
             with self._listing.running():
                 for tail in tails:

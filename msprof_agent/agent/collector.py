@@ -26,6 +26,7 @@ from msprof_agent.service import Wakeup
 log = structlog.get_logger()
 
 CHECKPOINT_SECONDS = 2.0
+"""The state is written this often. What was read since is read again after a crash."""
 _CHECKPOINT_SHARE = 0.003
 """The share of a core for encoding the state."""
 _SYNC_BYTES = 2 * 1024 * 1024
@@ -51,7 +52,7 @@ class Collector:
         self._checkpoints = Throttle(_CHECKPOINT_SHARE)
 
     def put(self, entry: Entry) -> None:
-        self.spool.put([entry])
+        self.spool.put(entry)
         if self.spool.log.end - self.spool.log.synced >= _SYNC_BYTES:
             self._unsynced.ring()
 
@@ -70,10 +71,11 @@ class Collector:
                 capture.note(text)
 
     async def collect(self, each_turn: Callable[[], None]) -> None:
+        """Give every capture a turn at each poll, for ever. `each_turn` is called before each round."""
         saved_at = clock.now()
         while True:
             each_turn()
-            self.spool.put()
+            self.spool.flush()
             is_checkpoint = clock.now() - saved_at > CHECKPOINT_SECONDS and self._checkpoints.due
             if is_checkpoint:
                 saved_at = clock.now()
@@ -82,13 +84,21 @@ class Collector:
                     await self.step(capture, clock.now())
                     if capture.must_save or is_checkpoint:
                         await self.try_to_save(capture)
+            self.spool.flush()
             self._unsynced.ring()
             if self.spool.full or not any(capture.hurry for capture in self.captures.values()):
-                await self.wakeup.wait(self._poll_seconds if self.captures else None)
+                await self._rest()
             else:
                 await asyncio.sleep(0)
 
+    async def _rest(self) -> None:
+        if self.captures:
+            await self.wakeup.wait(self._poll_seconds)
+        else:
+            await self.wakeup.wait()
+
     async def step(self, capture: Capture, now: float) -> None:
+        """Give a capture one turn, unless it must wait for room or for its state to be written."""
         if self.spool.full:
             capture.hurry = True
         elif not capture.must_save:
@@ -101,24 +111,25 @@ class Collector:
             on_synced()
 
     async def save(self, capture: Capture) -> None:
+        """Write a capture's state. One that has ended is moved to the ended ones."""
         async with self._saving:
             capture.must_save = False
             has_ended = capture.saved.phase == "ended"
             with self._checkpoints.running():
                 content = msgspec.json.encode(capture.saved)
-            if not self.spool.put():
+            if not self.spool.flush():
                 raise OSError(errno.ENOSPC, "No space left on device")
             await self._sync()
-            await asyncio.to_thread(
-                self.state.retire if has_ended else self.state.save, capture.name, content
-            )
+            write = self.state.retire if has_ended else self.state.save
+            await asyncio.to_thread(write, capture.name, content)
+            # A resend may have opened it again meanwhile.
             if has_ended and capture.saved.phase == "ended":
                 self.captures.pop(capture.name, None)
                 log.info("capture closed", capture=capture.name, records=capture.saved.records)
                 self.wakeup.ring()
 
     async def try_to_save(self, capture: Capture) -> None:
-        """On a full disk, carry on from memory: acks will make room."""
+        """Save a capture, or on a full disk carry on from memory, since acks will make room."""
         try:
             await self.save(capture)
         except OSError as error:

@@ -7,7 +7,7 @@ its change time has stood still since its first byte was read, or it has been re
 
 import zlib
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,14 +24,14 @@ from msprof_agent.agent.reading import (
     read_piece,
 )
 from msprof_agent.agent.state import Claim, Cursor, FramerState
-from msprof_agent.disk.identity import origin_of
+from msprof_agent.disk.identity import Origin, origin_of
+from msprof_agent.disk.runs import RunFiles
 from msprof_agent.protocol.entries import MAX_DATA_BYTES, Range
 from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem, unreadable
-from msprof_agent.records.framing import Framer
+from msprof_agent.records.framing import HEADER_BYTES, Framer
 from msprof_agent.records.streams import (
     DONE,
     HOST_DEVICE,
-    Slice,
     device_of,
     dictionary_of,
     grammar_of,
@@ -48,7 +48,9 @@ _CHECKSUM_BYTES = 4 * MAX_DATA_BYTES
 """A file is read a second time in calls of this size, so that a large one is not taken for a hung mount."""
 
 
+@lru_cache(maxsize=1024)
 def holds_records(path: str) -> bool:
+    """Say whether a file's records are counted. Sidecar files and dictionaries hold none."""
     return is_record_file(path) and not dictionary_of(path)
 
 
@@ -59,13 +61,21 @@ class Follower:
         self._context = context
         self._entries = context.entries
         self._claim = claim
+        self._devices: dict[str, int] = {}
         self.errors: dict[str, OSError] = {}
         """The files whose last reading failed. One that is gone may yet be found again with its run."""
 
     def source(self, path: str) -> str:
+        """Return the name under which the store keeps a file's present content."""
         return with_generation(f"{self._claim.root}/{path}", self._claim.files[path].generation)
 
     def device(self, path: str) -> int:
+        """Return the device whose stop ends the reading of a file."""
+        if path not in self._devices:
+            self._devices[path] = self._find_device(path)
+        return self._devices[path]
+
+    def _find_device(self, path: str) -> int:
         prefix = f"{self._claim.run}/".lstrip("/")
         if self._claim.dump or self._claim.is_parsed or not path.startswith(prefix):
             return HOST_DEVICE
@@ -104,11 +114,8 @@ class Follower:
                 self._claim.files[path].vouched = seen.vouched
             if self.has_changed(path, seen):
                 await self._read_on(path, seen.piece)
-            if (
-                not self._claim.files[path].settled
-                and self._is_whole(path)
-                and await self._confirm(path, seen)
-            ):
+            may_settle = not self._claim.files[path].settled and self._is_whole(path)
+            if may_settle and await self._confirm(path, seen):
                 self._settle(path, finished=True)
             self.errors.pop(path, None)
         except OSError as error:
@@ -140,8 +147,8 @@ class Follower:
             self._entries.gap(problem)
         elif holds_records(path) and cursor.offset == cursor.size < (cursor.vouched or 0):
             self._gap(path, "it is shorter than its .done says", cursor.vouched)
-        carry = self._claim.streams.get(self._stream_of(path))
-        if carry and carry.path == path and carry.rest:
+        framing = self._claim.streams.get(self._stream_of(path))
+        if framing and framing.path == path and framing.rest:
             self._count_records(path, b"", final=True)
             self._entries.data(self.source(path), cursor.offset, b"", cursor)
         if not cursor.settled:
@@ -155,50 +162,63 @@ class Follower:
                 raise FileNotFoundError
             while ranges and not self._entries.must_wait():
                 start, end = ranges[0]
-                piece = await self._piece(
-                    path, start, min(end, cursor.offset, start + MAX_DATA_BYTES) - start
-                )
+                size = min(end - start, cursor.offset - start, MAX_DATA_BYTES)
+                piece = await self._piece(path, start, max(size, 0))
                 self._entries.data(self.source(path), start, piece.data, cursor)
-                ranges[0] = start + len(piece.data), end
-                if not piece.data or ranges[0][0] >= end:
+                reached = start + len(piece.data)
+                if piece.data and reached < end:
+                    ranges[0] = (reached, end)
+                else:
                     del ranges[0]
         except OSError:
             self._entries.note(f"{self.source(path)} cannot be sent again: it is gone or has changed")
             ranges.clear()
 
-    async def check_identity(self) -> None:
-        """Raise `FileNotFoundError` if another run now lies in this one's place."""
+    async def check_identity(self, listed: RunFiles | None = None) -> None:
+        """Raise `FileNotFoundError` if another run now lies in this one's place.
+
+        `listed` is a listing of the run, if one has just been made.
+        """
         claim = self._claim
-        if claim.marks and not claim.is_parsed:
-            run = claim.place[1]
-            origin = await self.call(
-                lambda root: origin_of(root, run, self._context.lister.files_of(root, run))
-            )
-            if origin.conflicts_with(claim.marks):
-                claim.displaced = True
-                raise FileNotFoundError
+        if claim.is_parsed or not claim.marks:
+            return
+        _, run = claim.place
+
+        def read_origin(root: Path) -> Origin:
+            return origin_of(root, run, listed or self._context.lister.files_of(root, run))
+
+        origin = await self.call(read_origin)
+        if origin.conflicts_with(claim.marks):
+            claim.displaced = True
+            raise FileNotFoundError
 
     def _is_whole(self, path: str) -> bool:
+        """Say whether a file has been read to an end that its writer has vouched for."""
         cursor = self._claim.files[path]
         if cursor.offset != cursor.size:
             return False
         if path.endswith(DONE):
             return cursor.offset > 0
-        return cursor.vouched is not None and (cursor.vouched == cursor.offset or not slice_of(path))
+        if slice_of(path):
+            return cursor.vouched == cursor.offset
+        return cursor.vouched is not None
 
     async def _piece(self, path: str, offset: int, size: int = MAX_DATA_BYTES) -> Piece:
         place = self._claim.locate(path)
         return await self.call(lambda root: read_piece(root, place, offset, size))
 
     async def _read_on(self, path: str, at_hand: Piece | None) -> None:
+        """Spool a file's new bytes. `at_hand` is their first piece, if that has been read already."""
         for _ in range(READS_PER_TURN):
             cursor = self._claim.files[path]
             piece = at_hand or await self._piece(path, cursor.offset)
             at_hand = None
-            self._entries.written(self.device(path), max(piece.size - max(cursor.size, cursor.offset), 0))
+            growth = piece.size - max(cursor.size, cursor.offset)
+            self._entries.written(self.device(path), max(growth, 0))
             cursor.size = piece.size
             cursor.settled = False
-            if piece.size < cursor.offset and (len(piece.head) < HEAD_BYTES or _has_same_head(piece, cursor)):
+            has_shrunk = piece.size < cursor.offset
+            if has_shrunk and (len(piece.head) < HEAD_BYTES or _has_same_head(piece, cursor)):
                 # It may be on its way to the same content again, which only its end will show.
                 cursor.vouched = None
                 return
@@ -220,7 +240,7 @@ class Follower:
         if not piece.data:
             return
         data = self._count_records(path, piece.data)
-        if cursor.finished:
+        if cursor.finished:  # It has grown after its seal, so it needs another.
             cursor.finished = False
             cursor.vouched = None
         if offset < HEAD_BYTES:
@@ -272,24 +292,29 @@ class Follower:
         """Count good and bad, and return the bytes to ship. That is all of them, up to `maxRecords`."""
         if not holds_records(path):
             return data
-        carry = self._claim.streams.setdefault(self._stream_of(path), FramerState(path))
-        framer = Framer(grammar_of(path, carry.rest + data[:4]))
-        framer.rest = carry.rest
-        framer.lost = carry.lost
+        framing = self._claim.streams.setdefault(self._stream_of(path), FramerState(path))
+        grammar = grammar_of(path, head=framing.rest + data[:HEADER_BYTES])
+        framer = Framer(grammar, framing.rest, framing.lost)
         data = self._entries.within_limit(framer, data)
-        _, scan = framer.feed(data, final=final)
-        self._entries.count(self._claim.files[path], scan)
-        carry.path = path
-        carry.rest = framer.rest
-        carry.lost = framer.lost
+        self._entries.count(self._claim.files[path], framer.scan(data, final=final))
+        framing.path = path
+        framing.rest = framer.rest
+        framing.lost = framer.lost
         return data
 
     def _stream_of(self, path: str) -> str:
-        """A record can lie across two slices. One that is read again out of turn is framed by itself."""
-        stream, number = slice_of(path) or Slice(path, 0)
-        carry = self._claim.streams.get(stream)
-        reached = slice_of(carry.path) if carry else None
-        return path if reached and reached.number > number else stream
+        """Return the key of a file's framer. The slices of a stream share one, as a record can span two.
+
+        A slice that is read again out of turn is framed by itself.
+        """
+        numbered = slice_of(path)
+        if numbered is None:
+            return path
+        framing = self._claim.streams.get(numbered.stream)
+        reached = framing and slice_of(framing.path)
+        if reached and reached.number > numbered.number:
+            return path
+        return numbered.stream
 
     def _gap(self, path: str, cause: str, end: int | None = None) -> None:
         start = self._claim.files[path].offset

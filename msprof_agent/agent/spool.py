@@ -1,7 +1,7 @@
 """Entries wait here, on disk, until the aggregator has acked them. No asyncio: the caller brings that."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msprof_agent.disk.files import NO_SPACE
 from msprof_agent.disk.log import Log
@@ -10,6 +10,8 @@ from msprof_agent.protocol.frames import BadFrame
 
 WINDOW_BYTES = 4 * 1024 * 1024
 """At most this much is on its way and not yet acked."""
+_BATCH_BYTES = 256 * 1024
+"""Entries are written together once there is this much of them, since most are small."""
 
 
 class Spool:
@@ -18,28 +20,37 @@ class Spool:
     def __init__(self, log: Log, limit: int) -> None:
         self.log = log
         self.limit = limit
-        self._unwritten: deque[bytes] = deque()
+        self._unwritten = bytearray()
+        self._is_disk_full = False
 
     @property
     def size(self) -> int:
-        return self.log.end - self.log.start
+        return self.log.end - self.log.start + len(self._unwritten)
 
     @property
     def full(self) -> bool:
-        """Whoever has more to put must wait, or drop it and say so."""
-        return self.size >= self.limit or bool(self._unwritten)
+        """Whether anyone who has more to put must wait, or drop it and say so."""
+        return self._is_disk_full or self.size >= self.limit
 
-    def put(self, entries: Iterable[Entry] = ()) -> bool:
-        """Append. What a full disk refuses is kept in memory, and until it fits the answer is False."""
-        self._unwritten.extend(map(encode, entries))
+    def put(self, entry: Entry) -> None:
+        """Add an entry. It is sure to be in the log only after a `flush` that succeeds."""
+        self._unwritten += encode(entry)
+        if len(self._unwritten) >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> bool:
+        """Write what was put, and say whether that succeeded. What a full disk refuses stays in memory."""
         try:
-            while self._unwritten:
-                self.log.append(self._unwritten[0])
-                self._unwritten.popleft()
+            if self._unwritten:
+                self.log.append(bytes(self._unwritten))
         except OSError as error:
             if error.errno not in NO_SPACE:
                 raise
-        return not self._unwritten
+            self._is_disk_full = True
+            return False
+        self._unwritten.clear()
+        self._is_disk_full = False
+        return True
 
 
 class Outbox:
@@ -48,24 +59,38 @@ class Outbox:
     def __init__(self, spool: Spool, window: int = WINDOW_BYTES) -> None:
         self._log = spool.log
         self._window = window
-        self._sent = self._log.start
+        self._sent_to = self._log.start
         self._in_flight: deque[int] = deque()
+        """The position that follows each entry which is sent and not yet acked."""
         self._acked = 0
 
     def frames(self) -> Iterator[bytes]:
-        """What may be sent now."""
-        waiting = self._log.read(self._sent)
-        while self._sent - self._log.start < self._window and (found := next(waiting, None)):
-            frame, self._sent = found
+        """Yield the frames that may be sent now. Damaged ones are passed over."""
+        if self._is_window_full():
+            return
+        for frame, position in self._log.read(self._sent_to):
+            self._sent_to = position
             if frame:
-                self._in_flight.append(self._sent)
+                self._in_flight.append(position)
                 yield frame
             elif not self._in_flight:
-                self._log.trim(self._sent)
+                self._log.trim(position)
+            if self._is_window_full():
+                return
 
     def acked(self, entries: int) -> None:
-        if not 0 <= entries - self._acked <= len(self._in_flight):
+        """Let the spool drop what is acked. `entries` counts from the connection's beginning."""
+        newly_acked = entries - self._acked
+        if not 0 <= newly_acked <= len(self._in_flight):
             raise BadFrame("the aggregator acked entries that were not sent")
-        if positions := [self._in_flight.popleft() for _ in range(entries - self._acked)]:
-            self._log.trim(positions[-1] if self._in_flight else self._sent)
+        if not newly_acked:
+            return
         self._acked = entries
+        for _ in range(newly_acked):
+            position = self._in_flight.popleft()
+        if not self._in_flight:
+            position = self._sent_to  # Damage that follows the last entry goes with it.
+        self._log.trim(position)
+
+    def _is_window_full(self) -> bool:
+        return self._sent_to - self._log.start >= self._window

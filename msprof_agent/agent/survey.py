@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, hung
+from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, HangTimer, hung
 from msprof_agent.agent.reading import lasting
 from msprof_agent.agent.run_lister import RunLister
 from msprof_agent.agent.throttle import Throttle, pause_after
@@ -118,8 +118,8 @@ class Survey:
             self._running = None
             self._memory = search.learnt
             return future.result()
-        folder, since = search.at
-        if time.monotonic() - since > HUNG_SECONDS:
+        folder, timer = search.at
+        if timer.seconds() > HUNG_SECONDS:
             search.is_abandoned = True
             self._stuck[folder] = future
             self._running = None
@@ -134,8 +134,8 @@ class _Search:
         self._known = known
         self._stuck = stuck
         self.learnt = _Memory()
-        self.at = "", time.monotonic()
-        """The folder that is being read, and since when."""
+        self.at = ("", HangTimer())
+        """The folder that is being read, and for how long."""
         self.is_abandoned = False
 
     def run(self, roots: list[Path], now: float) -> View:
@@ -168,7 +168,7 @@ class _Search:
     def _enter(self, folder: str) -> None:
         if folder in self._stuck or self.is_abandoned:
             raise hung(folder)
-        self.at = folder, time.monotonic()
+        self.at = (folder, HangTimer())
 
     def _listing(self, folder: str) -> Listing:
         """The names that can mark a run, and the links that lead to folders."""

@@ -1,6 +1,7 @@
 """One claimed run: which of its files to take, and when it has drained after a stop."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,11 +19,20 @@ from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.problems import problem_with, unreadable
 from msprof_agent.protocol.selection import selects
 from msprof_agent.records.sidecars import has_ended
-from msprof_agent.records.streams import DONE, HOST_DEVICE, Slice, base_name, slice_of, with_generation
+from msprof_agent.records.streams import (
+    DONE,
+    HOST_DEVICE,
+    Slice,
+    base_name,
+    is_record_file,
+    slice_of,
+    with_generation,
+)
 
 LAST_FILES_SECONDS = 0.5
 """Sidecar files can follow `end_info` by a moment."""
 READ_AHEAD_BYTES = 2 * 1024 * 1024
+"""About this many new bytes are read in the call that looks at a run's files."""
 YOUNG_SECONDS = 3.0
 """A new run's streams appear one by one, so it is listed at every turn for this long."""
 
@@ -38,9 +48,12 @@ class Tail:
         self._claim = claim
         self._key = key_of(claim.root, claim.run)
         self._live = {path for path, cursor in claim.files.items() if not cursor.settled}
+        """The files that are looked at in every turn. The others are only rechecked now and then."""
         self._passed_over: set[str] = set()
+        """The files that the capture does not take."""
         self._devices = {self.follower.device(path) for path in claim.files} - {HOST_DEVICE}
-        self._listed = RunFiles()
+        self._listed: RunFiles | None = None
+        """The run's files when it was last listed, or None until a listing has ended."""
         self._unreadable: list[OSError] = []
         self._began = now
         self._grown_at: dict[int, float] = {}
@@ -52,19 +65,20 @@ class Tail:
 
     @property
     def is_missing(self) -> bool:
-        """Whether the last listing found nothing, as after a rename."""
-        return not (self._claim.dump or self._listed.raw or self._listed.parsed)
+        """Whether a listing has ended and found nothing, as after a rename."""
+        if self._listed is None or self._claim.dump:
+            return False
+        return not (self._listed.raw or self._listed.parsed)
 
     async def list_files(self) -> None:
+        """List the run, and begin to follow those of its new files that the capture wants."""
         claim = self._claim
         self._unreadable = []
         try:
             self._listed = await self.follower.call(self._listing)
-            parsed = self._listed.parsed if claim.is_parsed else []
-            paths = map(claim.name_of, (*self._listed.raw, *self._listed.worker, *parsed))
-            new = [path for path in paths if path not in claim.files and path not in self._passed_over]
+            new = self._new_among(self._listed)
             if new and claim.files:
-                await self.follower.check_identity()
+                await self.follower.check_identity(self._listed)
         except FileNotFoundError:
             return
         except OSError as error:
@@ -79,26 +93,37 @@ class Tail:
         if new and claim.files and claim.began_before and not claim.is_parsed:
             self._entries.note(f"{self._key} began before the capture, and is taken from its first byte")
 
-    async def recheck_settled(self) -> None:
-        settled = (path for path in self._claim.files if path not in self._live)
-        still_read = [path for path in settled if self.follower.device(path) not in self._claim.left]
+    async def recheck_resting(self) -> None:
+        """Look at the files that are not live, and make those live again that have changed."""
+        resting = (path for path in self._claim.files if path not in self._live)
+        still_read = [path for path in resting if self.follower.device(path) not in self._claim.left]
         for path, seen in (await self.follower.glance(still_read)).items():
             if isinstance(seen, Glance) and self.follower.has_changed(path, seen):
                 self._live.add(path)
 
     async def read(self, now: float) -> None:
-        """Give each stream one turn. A slice waits until the one before it has been read."""
+        """Give each stream one turn. Where a slice ends, the next is begun at once."""
         self.behind = False
-        waiting: set[str] = set()
-        in_order = sorted((slice_of(path) or Slice(path, 0), path) for path in self._live)
+        following = await self._read_files(self._live, now)
+        if following and await self._read_files(following, now):
+            self.behind = True
+
+    async def _read_files(self, paths: Iterable[str], now: float) -> list[str]:
+        """Read these files, and return the new ones that were found to follow those that ended.
+
+        A slice waits until the one before it has been read.
+        """
+        in_order = sorted((slice_of(path) or Slice(path, 0), path) for path in paths)
         read_ahead = 0 if self._entries.exhausted else READ_AHEAD_BYTES
         glances = await self.follower.glance((path for _, path in in_order), read_ahead)
-        for piece, path in in_order:
-            if piece.stream in waiting or (self._entries.exhausted and holds_records(path)):
+        waiting_streams: set[str] = set()
+        following: list[str] = []
+        for numbered, path in in_order:
+            if numbered.stream in waiting_streams or (self._entries.exhausted and holds_records(path)):
                 continue
             if self._entries.must_wait():
                 self.behind = True
-                return
+                return []
             offset = self._claim.files[path].offset
             await self.follower.read(path, glances[path])
             cursor = self._claim.files[path]
@@ -106,17 +131,26 @@ class Tail:
                 self._grown_at[self.follower.device(path)] = now
             if cursor.settled:
                 self._live.discard(path)
-                await self._look_ahead(path, piece)
-            elif cursor.offset < cursor.size and path not in self.follower.errors:
-                waiting.add(piece.stream)
+                following += await self._look_ahead(path)
+            elif path in self.follower.errors:
+                continue
+            elif cursor.offset < cursor.size:
+                waiting_streams.add(numbered.stream)
                 self.behind = True
+            elif cursor.offset == offset and not is_record_file(path):
+                self._live.discard(path)  # Half of a run's files are sidecar files, which are written once.
+        return following
 
     @property
     def draining(self) -> dict[int, float]:
-        """The stop time of each part that is still read. The host's part stops with its last device."""
-        taken = self._taken()
+        """The stop time of each stopped part that is still read.
+
+        A part is a device, or the host. The host's part stops with its last device.
+        """
         stopped = self._saved.stopped
-        owners = {device: {device} for device in taken} | {HOST_DEVICE: taken or self._claim.eligible}
+        taken = self._taken()
+        owners = {device: {device} for device in taken}
+        owners[HOST_DEVICE] = taken or self._claim.eligible
         return {
             part: max(stopped[device] for device in devices)
             for part, devices in owners.items()
@@ -125,6 +159,8 @@ class Tail:
 
     async def drain(self, now: float) -> None:
         """Leave each stopped part whose files have ended or gone quiet, and close after the last."""
+        if self._listed is None and not self._unreadable:
+            return  # Nothing can be said of a run that has not been looked at.
         for part, stopped_at in self.draining.items():
             paths = [path for path in self._claim.files if self.follower.device(path) == part]
             if not self._has_drained(part, paths, stopped_at, now):
@@ -139,7 +175,7 @@ class Tail:
             self._close()
 
     def _listing(self, root: Path) -> RunFiles:
-        """It runs on the file worker."""
+        """List the run, or the new files of a dump. This runs on the file worker."""
         if not self._claim.dump:
             return self._context.lister.files_of(root, self._claim.place[1], self._unreadable.append)
         new = RunFiles()
@@ -149,10 +185,20 @@ class Tail:
                 new.raw.append(path)
         return new
 
+    def _new_among(self, listed: RunFiles) -> list[str]:
+        claim = self._claim
+        present = [*listed.raw, *listed.worker]
+        if claim.is_parsed:
+            present += listed.parsed
+        paths = map(claim.name_of, present)
+        return [path for path in paths if path not in claim.files and path not in self._passed_over]
+
     def _taken(self) -> set[int]:
+        """Return the run's devices that belong to the capture."""
         return self._devices & self._claim.eligible
 
     def _consider(self, path: str) -> None:
+        """Begin to follow a new file, or pass it over."""
         claim = self._claim
         device = self.follower.device(path)
         if device == HOST_DEVICE and not self._wants_host_files():
@@ -188,21 +234,26 @@ class Tail:
             other.root == claim.root and path in other.files for other in self._saved.claims.values()
         )
 
-    async def _look_ahead(self, path: str, piece: Slice) -> None:
-        """The next slice is found by its name, so listings can be rare."""
-        following = (path + DONE, str(Slice(piece.stream, piece.number + 1)))
-        places = {name: self._claim.locate(name) for name in following if name not in self._claim.files}
-        if not places or not slice_of(path):
-            return
+    async def _look_ahead(self, path: str) -> list[str]:
+        """Find a sealed slice's `.done` and its successor by their names, so that listings can be rare."""
+        numbered = slice_of(path)
+        if numbered is None:
+            return []
+        names = (path + DONE, str(Slice(numbered.stream, numbered.number + 1)))
+        places = {name: self._claim.locate(name) for name in names if name not in self._claim.files}
+        if not places:
+            return []
+
+        def those_there(root: Path) -> list[str]:
+            return [name for name, place in places.items() if os.path.lexists(f"{root}/{place}")]
+
         try:
-            found = await self.follower.call(
-                lambda root: [name for name, place in places.items() if os.path.lexists(root / place)]
-            )
+            found = await self.follower.call(those_there)
         except OSError:
-            return
+            return []
         for name in found:
             self._consider(name)
-            self.behind |= name in self._live
+        return [name for name in found if name in self._live]
 
     async def _confirm(self, paths: list[str]) -> bool:
         """Say whether all these files still hold what was spooled. Any that does not is read again."""
@@ -245,16 +296,19 @@ class Tail:
             self._entries.gap(unreadable(key_of(root.name, os.path.relpath(error.filename, root)), error))
         if claim.dump:
             return
+        was_seen = self._unreadable or self._passed_over or self._devices
         if claim.files:
-            self._report_what_is_left_out()
-        elif self.is_missing and not (self._unreadable or self._passed_over or self._devices):
+            self._report_what_is_left_out(self._listed or RunFiles())
+        elif self.is_missing and not (was_seen or claim.is_repeat):
             self._entries.gap(problem_with(self._key, "it was deleted before it was read"))
 
-    def _report_what_is_left_out(self) -> None:
+    def _report_what_is_left_out(self, listed: RunFiles) -> None:
         claim = self._claim
-        for link in self._listed.links:
+        for link in listed.links:
             self._entries.gap(completeness.unfollowed_link(key_of(claim.root, claim.name_of(link))))
-        left = self._listed.left if claim.is_parsed else [*self._listed.left, *self._listed.parsed]
+        left = list(listed.left)
+        if not claim.is_parsed:
+            left += listed.parsed
         if text := completeness.left_on_purpose(left):
             self._entries.note(text)
         if claim.is_parsed:

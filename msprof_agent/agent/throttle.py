@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msprof_agent import clock
+
 LONGEST_PAUSE_SECONDS = 2.0
 """A costly chore takes more than its share, rather than be done less often than this."""
 _LARGEST_SHARE = 0.2
@@ -11,7 +13,7 @@ _LARGEST_SHARE = 0.2
 
 
 def pause_after(cost: float, share: float) -> float:
-    """The seconds to wait after a chore that took `cost` seconds of CPU."""
+    """Return the seconds to wait after a chore that took `cost` seconds of CPU."""
     return max(min(cost / share, LONGEST_PAUSE_SECONDS), cost / _LARGEST_SHARE)
 
 
@@ -24,13 +26,15 @@ class Throttle:
 
     @property
     def due(self) -> bool:
-        return time.monotonic() >= self._due_at
+        return clock.now() >= self._due_at
 
     def charge(self, cost: float) -> None:
-        self._due_at = time.monotonic() + pause_after(cost, self._share)
+        """Put the chore off, since it has just taken `cost` seconds of CPU."""
+        self._due_at = clock.now() + pause_after(cost, self._share)
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Charge the chore with the CPU time of this block."""
         began = time.process_time()
         yield
         self.charge(time.process_time() - began)

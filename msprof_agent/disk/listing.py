@@ -8,6 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAX_DEPTH = 32
+"""Folders that lie deeper than this below a root are not searched."""
+_MAX_OPEN_FOLDERS = 64
+"""A dump can have thousands of folders, and a process may have only so many descriptors."""
+_AS_FOLDER = os.O_PATH | os.O_DIRECTORY
+
 OnError = Callable[[OSError], object]
 
 
@@ -34,7 +39,7 @@ def read_folder(folder: str | Path) -> Listing:
 
 
 def or_empty(read: Callable[[], Listing], on_error: OnError | None) -> Listing:
-    """A folder that has gone is empty. Any other failure goes to `on_error`, or else is raised."""
+    """Return a listing, which is empty if the folder has gone. Other failures go to `on_error`, if given."""
     try:
         return read()
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +52,7 @@ def or_empty(read: Callable[[], Listing], on_error: OnError | None) -> Listing:
 
 
 def files_below(folder: str | Path, on_error: OnError | None = None, depth: int = MAX_DEPTH) -> Iterator[str]:
-    """The relative path of every regular file below a folder."""
+    """Yield the relative path of every regular file below a folder."""
     listing = or_empty(lambda: read_folder(folder), on_error)
     yield from listing.files
     if depth:
@@ -56,19 +61,60 @@ def files_below(folder: str | Path, on_error: OnError | None = None, depth: int 
                 yield f"{name}/{path}"
 
 
+class Folders:
+    """It opens the folders below a root through no link, each of them once, and closes them at its exit."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._descriptors: dict[str, int] = {}
+
+    def __enter__(self) -> "Folders":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close_all()
+
+    def locate(self, path: str) -> tuple[int, str]:
+        """Return a descriptor for the folder that holds a path, and the path's name in it."""
+        folder, _, name = path.rpartition("/")
+        if folder not in self._descriptors:
+            if len(self._descriptors) >= _MAX_OPEN_FOLDERS:
+                self._close_all()
+            self._descriptors[folder] = self._open(folder)
+        return self._descriptors[folder], name
+
+    def _open(self, folder: str) -> int:
+        if not folder:
+            return os.open(self._root, _AS_FOLDER)
+        above, name = self.locate(folder)
+        return os.open(name, _AS_FOLDER | os.O_NOFOLLOW, dir_fd=above)
+
+    def _close_all(self) -> None:
+        while self._descriptors:
+            _, descriptor = self._descriptors.popitem()
+            os.close(descriptor)
+
+
+def open_regular(folder: int, name: str) -> tuple[int, os.stat_result]:
+    """Open a regular file in a folder, and return its descriptor and its status. The caller closes it."""
+    # Without `O_NONBLOCK`, opening a pipe would wait for its writer.
+    descriptor = os.open(name, os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(0, "not a regular file")
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor, status
+
+
 @contextmanager
 def open_below(root: Path, path: str) -> Iterator[int]:
-    """A descriptor for a regular file, reached through no link, whatever was swapped in since a listing."""
-    *folders, name = path.split("/")
-    steps = [(folder, os.O_PATH | os.O_DIRECTORY) for folder in folders] + [(name, os.O_NONBLOCK)]
-    descriptor = os.open(root, os.O_PATH | os.O_DIRECTORY)
+    """Give a regular file's descriptor, reached through no link, whatever was swapped in since a listing."""
+    with Folders(root) as folders:
+        descriptor, _ = open_regular(*folders.locate(path))
     try:
-        for part, flags in steps:
-            inner = os.open(part, flags | os.O_NOFOLLOW, dir_fd=descriptor)
-            os.close(descriptor)
-            descriptor = inner
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(0, "not a regular file")
         yield descriptor
     finally:
         os.close(descriptor)

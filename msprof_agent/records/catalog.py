@@ -10,18 +10,11 @@ from functools import lru_cache
 
 from msprof_agent.records import kinds_device as device
 from msprof_agent.records import kinds_host as host
-from msprof_agent.records.framing import (
-    DeviceLog,
-    Grammar,
-    Lines,
-    Marked,
-    Opaque,
-    SelfSized,
-    Tagged,
-    Unmarked,
-)
+from msprof_agent.records.framing import Grammar
+from msprof_agent.records.grammars import DeviceLog, Lines, Opaque, SelfSized, Tagged, Unmarked
 from msprof_agent.records.kinds_2021 import KINDS_2021
 from msprof_agent.records.layout import Kind
+from msprof_agent.records.marked import Marked
 
 ALWAYS = "always"
 """Stands in place of switches for a stream that every capture takes."""
@@ -29,6 +22,8 @@ ALWAYS = "always"
 # A level of 0x5axx would let a row of Zs pass for a header.
 _LEVELLED_HEADER = (b"Z", b"Z", b".", rb"[\x0b-\x59\x5b-\xff]")
 _DEVICE_HEADER = (b".", b".", rb"\xd3", rb"\x6b")
+
+_SLICE_NUMBER = re.compile(r"\.slice_\d+")
 
 TAGGED = Tagged()
 LINES = Lines()
@@ -58,10 +53,20 @@ class StreamType:
     def kind_of(self, record: bytes) -> Kind | None:
         """Return the layout of one whole record, if this stream has one for it."""
         for kind in self.kinds:
-            fits = len(record) >= kind.least_size if kind.least_size else len(record) == kind.size
-            if fits and (not kind.sign or record[kind.sign.offset] & kind.sign.mask == kind.sign.value):
+            if _has_size_of(record, kind) and _has_sign_of(record, kind):
                 return kind
         return None
+
+
+def _has_size_of(record: bytes, kind: Kind) -> bool:
+    if kind.least_size:
+        return len(record) >= kind.least_size
+    return len(record) == kind.size
+
+
+def _has_sign_of(record: bytes, kind: Kind) -> bool:
+    sign = kind.sign
+    return sign is None or record[sign.offset] & sign.mask == sign.value
 
 
 def _host(name: str, kind: Kind, switches: str = "", parts: str = "") -> StreamType:
@@ -147,7 +152,8 @@ STREAMS = [
 def stream_type_of(path: str, head: bytes = b"") -> StreamType:
     """Return a file's row. A file of no known layout is read as of 2021 if its first bytes look so."""
     name = path.rpartition("/")[2]
-    row = row_of(name)
+    # All slices of a stream have one row, so it is looked up once for them all.
+    row = row_of(_SLICE_NUMBER.sub(".slice_0", name))
     if row.grammar is OPAQUE and TAGGED.begins(head) and not name.endswith(".done"):
         return replace(row, grammar=TAGGED, kinds=KINDS_2021)
     return row

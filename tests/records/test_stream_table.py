@@ -10,7 +10,8 @@ from msprof_agent.protocol.switches import BITS, PROFILING
 from msprof_agent.readers.catalog import record_schemas, stored_schemas
 from msprof_agent.records import catalog
 from msprof_agent.records.catalog import ALWAYS, StreamType
-from msprof_agent.records.framing import Framer, Unmarked
+from msprof_agent.records.framing import Framer
+from msprof_agent.records.grammars import Unmarked
 from msprof_agent.records.layout import Kind, u16, u32
 from msprof_agent.records.streams import grammar_of
 from tests.support.cluster import plant

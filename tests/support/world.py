@@ -117,9 +117,10 @@ class Node:
 
     def collect(self):
         self.world.now += 1 / len(self.world.nodes)
-        self.collector.spool.put()
+        self.collector.spool.flush()
         if self.capture:
             self.world.run(self.collector.step(self.capture, self.clock()))
+            self.collector.spool.flush()
             if self.capture.must_save:
                 self.save()
 
