@@ -32,6 +32,11 @@ def test_a_run_that_two_nodes_sent_is_laid_to_the_second_unless_it_is_known_as_a
     assert found == [Problem("b", "it counts twice, since a sent it too", fix, "y")]
 
 
+def test_different_runs_of_two_nodes_are_no_problem():
+    nodes = [summary(node, runs=[HeldRun("x", (f"mark of {node}",))]) for node in "ab"]
+    assert problems(rules.runs_stored_twice, summaries=nodes) == []
+
+
 def test_a_refusal_is_passed_on_with_its_reason():
     fix = "mend that and capture again, or leave the node out with --nodes"
     found = problems(rules.refusals, NodeProgress("b", "refused"), refused={"b": "busy"})

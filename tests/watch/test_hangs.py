@@ -193,6 +193,13 @@ def test_of_two_ranks_in_a_cycle_the_one_with_an_extra_operation_is_named():
     )
 
 
+def test_a_cycle_is_settled_past_a_wait_that_it_has_no_part_in():
+    elsewhere = rank(9, inside(group("alone", 9), 1))
+    extra = rank(2, inside(RIGHT, 8), after(WORLD, 7))
+    in_order = rank(3, after(RIGHT, 7), inside(WORLD, 8))
+    assert blame(elsewhere, *left_pair_in_world(7), extra, in_order) == ("other_group", [2])
+
+
 def test_of_two_ranks_in_a_cycle_the_one_that_left_an_operation_out_is_named():
     skipper = rank(2, after(RIGHT, 7), inside(WORLD, 8))
     in_order = rank(3, inside(RIGHT, 8), after(WORLD, 7))

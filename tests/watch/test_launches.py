@@ -130,10 +130,11 @@ def test_jobs_in_one_folder_are_mixed_only_if_they_started_and_ran_together(seco
     assert [launch.mixed for launch in launches] == [mixed] * 2
 
 
-def test_a_launch_is_mixed_if_any_of_its_parts_is():
+@pytest.mark.parametrize("age_of_the_rest", [900, 1100])
+def test_a_launch_is_mixed_if_any_of_its_parts_is(age_of_the_rest):
     doubled = [*seen("a", [0, 1], "n0"), *seen("b", [0, 1], "n0")]
-    launches = find_launches([*doubled, *seen("a", [2, 3], "n1", age_seconds=900)])
-    assert [launch.mixed for launch in launches] == [True, True]
+    rest = [*seen("a", [2, 3], "n1", age_seconds=age_of_the_rest), *seen("b", [2, 3], "n2", age_seconds=1200)]
+    assert [launch.mixed for launch in find_launches(doubled + rest)] == [True, True]
 
 
 def test_halves_of_jobs_that_started_hours_apart_are_not_joined():

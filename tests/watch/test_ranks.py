@@ -39,6 +39,10 @@ def test_doubt_comes_before_an_error_an_error_before_an_end_and_an_end_before_si
     assert assessed(**fields).state == state
 
 
+def test_a_failed_rank_keeps_its_error():
+    assert assessed(error="timeout").error == "timeout"
+
+
 @pytest.mark.parametrize(("heartbeat", "silent_after"), [(2, 60), (30, 90), (None, 96)])
 def test_a_rank_is_silent_after_stall_after_or_three_heartbeats_if_that_is_longer(heartbeat, silent_after):
     assert assessed(heartbeat_seconds=heartbeat, quiet_seconds=silent_after - 0.1).state == "live"

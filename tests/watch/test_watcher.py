@@ -79,7 +79,8 @@ def test_an_alert_resolves_when_its_jobs_files_are_removed(watched):
     watched.show(hung_by_rank_2())
     for node in ("n0", "n1"):
         watched.watcher.take(node, NodeReport([]), watched.now)
-    assert watched.show([])[0].resolution == "the job's status files are gone"
+    [alert] = watched.show([], looks=1)
+    assert (alert.resolution, alert.resolved_at) == ("the job's status files are gone", watched.now)
 
 
 def test_a_node_whose_agent_is_away_is_unknown_until_it_is_back(watched):
