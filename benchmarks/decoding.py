@@ -5,21 +5,25 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from statistics import median
 
 from benchmarks.measure import absent, cost_of, row, scratch
+from msprof_agent.job.tables import CaptureTables
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.rig import PROGRAM
 from msprof_agent.simulate.run import simulate
 from msprof_agent.store.layout import Store
 from msprof_agent.store.status import read_status
 from tests.support.needs import PROJECT
-from tests.support.stores import Imported
 
 RECORDS_PER_STEP = 8 * 460
 RELEASE_1_0 = "4873c7f"
 COMPARED_RECORDS = 3_000_000
+A3_MODE = "expanded+aicpu"
+"""An A3 records so by default."""
+HUAWEI_RECORDS = 2_000_000
 TURNS = 3
-"""Each import of a comparison runs this often, in turn with its peer, and the cheapest counts."""
+"""Each of our imports in a comparison runs this often."""
 MODES = (
     *("expanded", "solo", "aicpu", "aiv", "graph", "mc2", "950", "level0"),
     *("expanded+solo+aicpu", "expanded+graph+aiv", "expanded+graph+aicpu"),
@@ -94,26 +98,44 @@ def by_mode():
         )
 
 
+def tasks_by_huawei(run):
+    """Return how many tasks their parser found in a run, and their total time."""
+    logs = "".join(path.read_text() for path in run.glob("mindstudio_profiler_log/collection_*.log"))
+    engine_starts = logs.count("Data will be parsed by msprof_analysis.so")
+    assert engine_starts == 2, "the C++ engine must parse both the host and the device; is it built?"
+    [path] = run.glob("device_*/sqlite/ascend_task.db")
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT count(*), sum(duration) FROM AscendTask").fetchone()
+
+
 def against_huawei(parser):
-    """Their `import` is given each run in turn, and must find the HCCL tasks and times that we do."""
+    """Their `import` is given all runs in one call, and must find the tasks and times that we do."""
     with scratch() as folder:
-        records, ours = imported(folder, Job(nodes=1, steps=1_000_000 // RECORDS_PER_STEP * 2))
-        runs = sorted(folder.glob("prof/*/*/PROF_*"))
-        seconds = sum(cost_of(sys.executable, parser, "import", "-dir", run).seconds for run in runs)
-        with closing(sqlite3.connect(next(runs[0].rglob("hccl_single_device.db")))) as database:
-            [(tasks, total)] = database.execute("SELECT count(*), sum(duration) FROM HCCLTaskSingleDevice")
-        [own] = Imported(folder, folder / "prof").rows(
-            "SELECT count(*) AS n, sum(end_ns - start_ns) AS ns FROM hccl_tasks WHERE rank = 0"
-        )
-        assert (tasks, round(total / own["ns"], 4)) == (own["n"], 1), (tasks, total, own)
-    ratio = seconds / ours.seconds
+        simulate_records(folder, A3_MODE, HUAWEI_RECORDS)
+        turns = [import_cost(folder) for _ in range(TURNS)]
+        records = stored_records(folder)
+        (folder / "runs").mkdir()
+        runs = [run.rename(folder / "runs" / run.name) for run in list(folder.glob("prof/*/*/PROF_*"))]
+        theirs = cost_of(sys.executable, parser, "import", "-dir", folder / "runs")
+        tables = CaptureTables(Store.open(folder / "store"), "c")
+        for run in runs:
+            own = tables.execute("SELECT count(*), sum(end_ns - start_ns) FROM tasks WHERE run = ?", run.name)
+            assert tasks_by_huawei(run) == own.fetchone()
+    seconds = median(cost.seconds for cost in turns)
+    cpu_seconds = median(cost.cpu_seconds for cost in turns)
     row(
-        f"import of an HCCL job, {records / 1e6:.1f} M records",
-        f"{ours.seconds:.1f} s",
-        f"Huawei's parser {seconds:.1f} s",
-        f"{ratio:.1f}x",
-        "10x",
-        ratio >= 10,
+        f"import of an HCCL job in the mode `{A3_MODE}`, {records / 1e6:.1f} M records",
+        f"{seconds:.2f} s",
+        f"Huawei's parser {theirs.seconds:.1f} s",
+        f"{theirs.seconds / seconds:.1f}x",
+        "20x",
+        theirs.seconds >= 20 * seconds,
+    )
+    row(
+        "the same, CPU time",
+        f"{cpu_seconds:.2f} s",
+        f"Huawei's parser {theirs.cpu_seconds:.1f} s",
+        f"{theirs.cpu_seconds / cpu_seconds:.1f}x",
     )
 
 
@@ -150,3 +172,8 @@ def run(options):
         against_huawei(options.huawei_parser)
     else:
         absent("import of an HCCL job", "--huawei-parser was not given")
+
+
+if __name__ == "__main__":
+    # This one comparison takes a minute, and the others ten: python -m benchmarks.decoding PARSER
+    against_huawei(sys.argv[1])

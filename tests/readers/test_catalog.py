@@ -1,5 +1,7 @@
 """Which readers take a run, and what is said of the files that none takes."""
 
+import pytest
+
 from msprof_agent.protocol.commands import Command, Type
 from msprof_agent.protocol.entries import Open
 from msprof_agent.simulate.job import Job
@@ -10,9 +12,10 @@ from tests.support.needs import shared
 from tests.support.stores import Imported, finished_run, simulated, steps
 
 
-def test_a_file_that_no_reader_claims_is_listed(tmp_path):
+@pytest.mark.parametrize("path", ["device_0/data/novel.bin", "novel.csv"])
+def test_a_file_that_no_reader_claims_is_listed(tmp_path, path):
     files = finished_run({"Framework.step_info.0.slice_0": steps(2)})
-    plant(files | {"PROF_1/device_0/data/novel.bin": b"12345"}, tmp_path / "prof")
+    plant(files | {f"PROF_1/{path}": b"12345"}, tmp_path / "prof")
     status = Imported(tmp_path, tmp_path / "prof").status
     assert [found.cause for found in status.undecoded if "novel" in found.source] == [
         "no reader knows this file"

@@ -6,9 +6,22 @@ from msprof_agent.disk.runs import MSPROF_OUTPUT, TORCH_OUTPUT
 from msprof_agent.readers.interface import Reading
 from msprof_agent.records.streams import split_generation
 
+_CSV_FILES = (
+    *("kernel_details", "op_summary", "step_trace", "memory_record", "operator_memory"),
+    *("op_statistic", "api_statistic", "communication_statistic", "operator_details", "task_time"),
+    *("npu_mem", "npu_module_mem", "static_op_mem", "l2_cache", "data_preprocess", "aicpu", "fusion_op"),
+    *("msprof_tx", "hbm", "ddr", "hccs", "pcie", "nic", "roce", "llc", "soc_pmu"),
+)
+"""Outside the parser's own folders, its CSV files are known by these beginnings of their names."""
 _PARSED_FILE = re.compile(
-    rf"(.*/)?({TORCH_OUTPUT}|{MSPROF_OUTPUT})/.*|.*\.(db|db-\w+|csv)"
-    r"|(.*/)?(communication(_matrix)?|trace_view|msprof_\w+)\.json"
+    rf"""(.*/)?(
+          ({TORCH_OUTPUT}|{MSPROF_OUTPUT})/.*
+        | summary/[^/]*\.csv
+        | ({"|".join(_CSV_FILES)})[^/]*\.csv
+        | [^/]*\.db(-\w+)?
+        | (communication(_matrix)?|trace_view|msprof_\w+)\.json
+    )""",
+    re.VERBOSE,
 )
 
 
@@ -19,7 +32,8 @@ class ParsedReader:
     stands_in = True
 
     def claims(self, path: str) -> bool:
-        return bool(_PARSED_FILE.fullmatch(split_generation(path)[0]))
+        plain_path, _ = split_generation(path)
+        return bool(_PARSED_FILE.fullmatch(plain_path))
 
     def read(self, reading: Reading) -> None:
         # DuckDB and the SQLite driver are slow to load, and a raw run needs neither.

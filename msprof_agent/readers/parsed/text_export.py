@@ -9,14 +9,18 @@ from pathlib import Path
 from msprof_agent.model import tables
 from msprof_agent.readers.parsed.csv_files import CsvFile, open_csv
 from msprof_agent.readers.parsed.host import offer_memory_events
-from msprof_agent.readers.parsed.sqlite import plain_name
 from msprof_agent.readers.parsed.workspace import Workspace
+from msprof_agent.records.metrics import METRIC_SETS
 
 _NAME = ("Name", "Op Name")
 _START = ("Start Time(us)", "Task Start Time(us)")
 _DURATION = ("Duration(us)", "Task Duration(us)")
 _DEVICE = ("Device_id", "Device Type")
 _SHAPE_COLUMNS = tables.SHAPES.schema.names[1:]
+_FIRST_WORDS_OF_COUNTERS = {
+    *("aic", "aiv", "aicore", "total", "memory"),
+    *(metric.name.lower().partition("_")[0] for metrics in METRIC_SETS.values() for metric in metrics),
+}
 _ROUNDING_NS = 1000
 """The files of one export round the same start differently, by less than this."""
 
@@ -60,14 +64,27 @@ def load_kernel_list(path: Path, workspace: Workspace) -> None:
 
 
 def _counters(file: CsvFile) -> list[str]:
-    """Return the SQL for each counter's name and value. Only counters have names in snake case."""
+    """Return the SQL for each counter's name and value."""
     counters = []
-    for place, name in enumerate(file.header):
-        if "_" in name and plain_name(name) != "deviceid":
-            stem, bracket, unit = name.partition("(")
-            literal = f"{stem.lower()}{bracket}{unit}".replace("'", "''")
+    for place, heading in enumerate(file.header):
+        if name := counter_name(heading):
+            literal = name.replace("'", "''")
             counters.append(f"{{counter: '{literal}', value: TRY_CAST(number(c{place}) AS DOUBLE)}}")
     return counters
+
+
+def counter_name(heading: str) -> str | None:
+    """Return the counter that a column of a kernel list holds, or None if the column describes the kernel.
+
+    Only counters have headings in snake case. If the underscores have become spaces, the first word tells.
+    """
+    stem, bracket, unit = heading.partition("(")
+    words = stem.lower().replace("_", " ").split()
+    if not words or words == ["device", "id"]:
+        return None
+    if "_" in stem or words[0] in _FIRST_WORDS_OF_COUNTERS:
+        return "_".join(words) + bracket + unit
+    return None
 
 
 def load_step_sums(path: Path, workspace: Workspace) -> None:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from msprof_agent.readers.parsed import summaries
+from msprof_agent.readers.parsed import summaries, text_export
 from tests.support import parsed_files
 from tests.support.parsed_files import GROUP, GROUP_ID, as_text, at, kernel_details, write_text_export
 from tests.support.readings import ReadRun
@@ -60,6 +60,27 @@ def test_a_group_that_is_named_by_three_digits_is_found_among_the_listed_ones(tm
 )
 def test_a_csv_that_was_saved_again_reads_the_same(tmp_path, text):
     assert kernels(read(tmp_path, kernel_details_csv=text)) == KERNELS
+
+
+@pytest.mark.parametrize(
+    ("heading", "counter"),
+    [
+        ("aic_mac_ratio", "aic_mac_ratio"),
+        ("Aic Mac Ratio", "aic_mac_ratio"),
+        ("mte2 exe time (us)", "mte2_exe_time(us)"),
+        ("cube utilization(%)", "cube_utilization(%)"),
+        ("main mem read bw(GB/s)", "main_mem_read_bw(GB/s)"),
+        ("a_counter_of_a_later_release", "a_counter_of_a_later_release"),
+        *((heading, None) for heading in ("Device_id", "Mix Block Dim", "Wait Time(us)", "Context ID", "")),
+    ],
+)
+def test_a_counter_is_known_by_its_heading_even_with_spaces_for_underscores(heading, counter):
+    assert text_export.counter_name(heading) == counter
+
+
+def test_a_counter_whose_heading_was_retyped_keeps_its_values(tmp_path):
+    run = read(tmp_path, kernel_details_csv=kernel_details().replace("aic_mac_ratio", "aic mac ratio"))
+    assert run.rows("task_counters", "counter", "value") == [("aic_mac_ratio", 0.75)]
 
 
 @pytest.mark.parametrize(

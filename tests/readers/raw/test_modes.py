@@ -11,6 +11,8 @@ from msprof_agent.simulate.run import simulate
 from tests.readers.following import Follower, read_whole, simulate_live
 from tests.support.stores import Imported
 
+pytestmark = pytest.mark.whole_job
+
 COMBINED = ["expanded+solo+aicpu", "expanded+graph+aiv", "expanded+graph+aicpu", "950+graph"]
 MODES = ["host", "graph", "level0", "aicpu+level0", "graph+mc2", *COMBINED]
 JOB = Job(nodes=2, devices=2, steps=6, layers=2, start_ns=1_760_000_000 * 10**9, device_batch_bytes=20_000)

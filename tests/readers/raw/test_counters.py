@@ -12,6 +12,8 @@ from tests.readers.following import read_whole
 from tests.support.needs import shared
 from tests.support.stores import Imported
 
+pytestmark = pytest.mark.whole_job
+
 CYCLES = 1_650_000
 """A millisecond of the real 910B."""
 

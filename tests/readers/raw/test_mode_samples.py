@@ -13,6 +13,8 @@ from msprof_agent.store.layout import Store
 from tests.support.needs import shared
 from tests.support.stores import Imported
 
+pytestmark = pytest.mark.whole_job
+
 MODES = ["expanded", "solo", "aicpu", "aiv", "graph", "mc2", "950"]
 WITHIN_NS = 25
 WALL_CLOCK_NS = 1_759_900_000_000_000_000

@@ -27,6 +27,8 @@ from msprof_agent.simulate.run import simulate
 from tests.support.cluster import plant, tree
 from tests.support.stores import Imported, finished_run, hccl_records, simulated, steps
 
+pytestmark = pytest.mark.whole_job
+
 FORMATS = st.sampled_from(["host", "2021", "expanded+graph+aicpu", "950+aiv+solo", "graph+mc2"])
 
 
