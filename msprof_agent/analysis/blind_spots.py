@@ -60,7 +60,7 @@ def blind_spots(tables: CaptureTables, job: JobInfo) -> list[str]:
 
 
 def _wait_for_uncaptured(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
-    """A wait for a rank that was not captured is all that the data shows of that rank."""
+    """Yield a note on the longest wait for a rank that was not captured, which is all that shows of it."""
     if len(job.workers) == job.world_size:
         return
     for wait in tables.rows(_LONGEST_WAIT_FOR_UNCAPTURED, job.name, _LONG_WAIT_NS):
@@ -71,6 +71,7 @@ def _wait_for_uncaptured(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
 
 
 def _untimed(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
+    """Yield notes on the ranks that have no collectives, or no times for them."""
     timed = dict(tables.execute(_TIMED, job.name).fetchall())
     if not timed:
         yield "there are no HCCL records, so ranks cannot be compared; capture with the switch hccl"
@@ -81,6 +82,7 @@ def _untimed(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
 
 
 def _limitations(job: JobInfo) -> Iterator[str]:
+    """Yield a note for each limitation that a reader stated, with the ranks that it holds for."""
     affected: dict[Limitation, list[int]] = defaultdict(list)
     for rank, worker in job.workers.items():
         for limitation in dict.fromkeys(worker.run.limitations):
@@ -88,11 +90,13 @@ def _limitations(job: JobInfo) -> Iterator[str]:
     for limitation, ranks in affected.items():
         where = "" if len(ranks) == len(job.workers) else f" on {who(ranks)}"
         note = f"{limitation.untested} could not be judged{where}: {limitation.cause}"
-        yield f"{note}; {limitation.remedy}" if limitation.remedy else note
+        if limitation.remedy:
+            note += f"; {limitation.remedy}"
+        yield note
 
 
 def _lone_links(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
-    """A link that is the only one of its type has no peer, but can still fall far short of its kind."""
+    """Yield a note on each link that is the only one of its type, if it falls far short of its kind."""
     if len(job.nodes) > 2 or not job.judged:
         return
     for link in tables.rows(_LONE_LINKS, job.name):
@@ -107,6 +111,7 @@ def _lone_links(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
 
 
 def _unpaired(tables: CaptureTables, job: JobInfo) -> Iterator[str]:
+    """Yield a note for each reason why some ranks' collectives were left unpaired."""
     by_cause: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for rank, group in tables.execute(_UNPAIRED, job.name).fetchall():
         if group in job.workers[rank].run.doubtful_groups:

@@ -10,13 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from msprof_agent.analysis import thresholds
+from msprof_agent.analysis.chance import SIGMA_PER_MEAN_DEVIATION, SIGMA_PER_MEDIAN_DEVIATION
 from msprof_agent.analysis.rank_work import Basis, KernelTimes, RankWork
 from msprof_agent.arrays import Array, ordinals, starts_of
 from msprof_agent.job.traces import OperatorRoles
 
-SIGMA_PER_MEAN_DEVIATION = 1.25
-SIGMA_PER_MEDIAN_DEVIATION = 1.48
-"""These two turn the mean and the median of absolute deviations into the normal distribution's sigma."""
 _MOST_SAMPLED = 64
 """This many ranks are enough to say what is usual."""
 
@@ -72,9 +70,11 @@ class KernelGrid:
         """
         levels = sample(self.deviation).mean(axis=1)
         lasting = SIGMA_PER_MEDIAN_DEVIATION * lower_median(np.abs(levels - lower_median(levels)))
-        steadiest = thresholds.HEALTHY_SPREAD if self.work_varies else thresholds.UNEVEN_SPREAD
-        weights = self.shares / (self.jitter**2 + lasting**2 + steadiest**2)
-        return np.asarray(np.exp(self.deviation @ (weights / (weights.sum() or 1)).astype(np.float32)), float)
+        # Where no work varies, a high floor lets all slots count about alike, by their time.
+        floor = thresholds.HEALTHY_SPREAD if self.work_varies else thresholds.UNEVEN_SPREAD
+        weights = self.shares / (self.jitter**2 + lasting**2 + floor**2)
+        weights /= weights.sum() or 1
+        return np.asarray(np.exp(self.deviation @ weights.astype(np.float32)), float)
 
 
 @dataclass
@@ -92,6 +92,7 @@ class Cohort:
 
     @classmethod
     def of(cls, stage: int, rows: list[int], members: list[RankWork], roles: OperatorRoles) -> "Cohort":
+        """Return the cohort of these ranks. If one has no kernels, all have one slot for a whole step."""
         basis = next((work.basis for work in members if work.basis is not Basis.KERNELS), Basis.KERNELS)
         if basis is Basis.KERNELS:
             return cls(stage, np.array(rows), basis, *_by_slot(members, roles))
@@ -129,6 +130,7 @@ def _by_slot(members: list[RankWork], roles: OperatorRoles) -> tuple[KernelGrid,
         counts = _sum_by_cell(kernels.step, code, (steps, len(operators)))
         np.maximum(most_calls, counts.max(axis=0), out=most_calls)
         np.minimum(fewest_calls, counts.min(axis=0), out=fewest_calls)
+    # An operator has a slot for each of its calls only if every step of every member has equally many.
     widths = np.where(most_calls == fewest_calls, most_calls, 1)
     first_slots = np.cumsum(widths) - widths
     program_slots = [(first_slots[code] + ordinals(code) % widths[code]).astype(np.int32) for code in codes]

@@ -18,6 +18,7 @@ from msprof_agent.arrays import Array, groups_of
 _PART = 1 / 3
 """A kernel is spared if it shows less than this part of a slowdown, and alike if it is within this part."""
 _SIGMAS = 2.0
+"""A difference is clear if it is this many of its standard errors."""
 _VARYING_SIGMAS = 3.5
 """Kernels whose work varies all follow the same few batches, so it takes more to call them spared."""
 
@@ -29,6 +30,7 @@ class Lengthening:
     grid: KernelGrid
     member: int
     peers: list[int]
+    """The places of some healthy members in the grid."""
     outlier: Outlier
 
     def is_the_device(self) -> bool:
@@ -36,13 +38,12 @@ class Lengthening:
         work_is_steady = len(self.outlier.steps) >= thresholds.FEW_STEPS and not self.grid.work_varies
         if work_is_steady and (self._model_is_alike() or self._attention_and_products_are_alike()):
             return True
+        if self.grid.shares[self._spared].sum() >= thresholds.SPARED_SHARE:
+            return False
         steady = self.grid.jitter < _PART * (self.grid.shares @ self.grid.jitter)
-        return bool(
-            self.grid.shares[self._spared].sum() < thresholds.SPARED_SHARE
-            and not self._spares(self.grid.in_optimizer)
-            and not self._spares(steady)
-            and self.grid.shares @ self._ratios > _PART * self._size
-        )
+        if self._spares(self.grid.in_optimizer) or self._spares(steady):
+            return False
+        return bool(self.grid.shares @ self._ratios > _PART * self._size)
 
     def is_the_node(self) -> bool:
         """Return whether a whole stage is slow, rather than given more layers. Members are stages."""
@@ -50,12 +51,14 @@ class Lengthening:
         if self.grid.shares[~alike].sum() >= thresholds.SPARED_SHARE:
             return False
         # Layers are not moved in mid-run, and more of them do not slow each call of the optimizer alike.
-        in_optimizer = self.grid.shares * self.grid.in_optimizer
-        began_late = self.outlier.lasting and not self.outlier.steps[0] and not self.grid.work_varies
-        return bool(began_late or 2 * in_optimizer[alike].sum() > in_optimizer.sum())
+        if self.outlier.lasting and not self.outlier.steps[0] and not self.grid.work_varies:
+            return True
+        optimizer_shares = self.grid.shares * self.grid.in_optimizer
+        return bool(2 * optimizer_shares[alike].sum() > optimizer_shares.sum())
 
     @cached_property
     def _size(self) -> float:
+        """The logarithm of the member's whole time over its peers'."""
         return math.log1p(self.outlier.size)
 
     @cached_property
@@ -88,6 +91,7 @@ class Lengthening:
         return float(weights @ self._ratios / (weights.sum() or 1))
 
     def _near(self, ratio: float) -> Array:
+        """Return whether each slot is slower by about this ratio, as far as its error lets one tell."""
         return np.asarray(np.abs(self._ratios - ratio) < _PART * ratio + _SIGMAS * self._doubt)
 
     def _spares(self, slots: Array) -> bool:
@@ -109,8 +113,9 @@ class Lengthening:
         in_attention = np.isin(self.grid.operators, self.grid.roles.attention)
         ratio = self._mean(in_attention)
         others = ~in_attention & self._near(ratio) & (self._ratios > ratio / 2)
-        most = 2 * self.grid.shares[others].sum() > self.grid.shares[~in_attention].sum()
-        return bool(most and ratio >= self._size / 2 and abs(self._mean(others) - ratio) < _PART * ratio)
+        are_most = 2 * self.grid.shares[others].sum() > self.grid.shares[~in_attention].sum()
+        are_alike = abs(self._mean(others) - ratio) < _PART * ratio
+        return bool(are_most and are_alike and ratio >= self._size / 2)
 
 
 def grid_of_stages(cohorts: list[Cohort]) -> KernelGrid:

@@ -16,6 +16,7 @@ from msprof_agent.job.traces import CommOps
 Row = dict[str, Any]
 
 _WAITERS_SHOWN = 3
+"""A timeline opens with the late rank and this many of those that waited for it."""
 
 _DESCRIPTIONS = """
     SELECT op_id, group_id, coalesce(op_name, '') AS op_name, seq, member, own_seq
@@ -58,8 +59,9 @@ def add_evidence(case: Case, *accusations: Accusation) -> None:
         return
     op_ids = [int(replay.comm.op_id[op]) for _, wait in found for op in (wait.late, wait.waiters[0])]
     described = {row["op_id"]: row for row in case.tables.rows(_DESCRIPTIONS, case.job.name, op_ids)}
-    keys = ([row[key] for row in described.values()] for key in ("member", "own_seq"))
-    planes = case.tables.rows(_PLANES, *keys)
+    members = [row["member"] for row in described.values()]
+    own_seqs = [row["own_seq"] for row in described.values()]
+    planes = case.tables.rows(_PLANES, members, own_seqs)
     for finding, wait in found:
         finding.evidence.append(_evidence(case.work, replay, wait, described, planes))
 
@@ -67,6 +69,7 @@ def add_evidence(case: Case, *accusations: Accusation) -> None:
 def _evidence(
     work: JobWork, replay: Replay, wait: _Wait, described: dict[int, Row], planes: list[Row]
 ) -> Evidence:
+    """Describe a wait. Its planes are those that were busy for half of it on the rank that came first."""
     comm = replay.comm
     late = described[comm.op_id[wait.late]]
     first = described[comm.op_id[wait.waiters[0]]]

@@ -19,6 +19,8 @@ Key = TypeVar("Key")
 MAX_OPERATORS = 3
 _NEARLY_ALL = 0.7
 """A host operator inside another is the better answer if it holds this much of the outer one's excess."""
+_LEAST_EXPLAINED = 1 / 3
+"""A host operator is named only if it explains this part of the time that the device idled for."""
 
 _FREQUENCY_FALLS = """
     WITH spells AS (
@@ -83,11 +85,12 @@ def longer_host_operator(
     usual = _mean([total for total in totals.values() if total])
     excess = own - usual
     largest = max(excess.values(), default=0)
-    if largest < excess_ns / 3:
+    if largest < _LEAST_EXPLAINED * excess_ns:
         return None
-    name = min((name for name in excess if excess[name] >= _NEARLY_ALL * largest), key=own.__getitem__)
+    name = min((name for name in excess if excess[name] >= _NEARLY_ALL * largest), key=lambda name: own[name])
     return Operator(name, own[name], usual[name])
 
 
 def _mean(totals: list[Counter[Key]]) -> Counter[Key]:
+    """Return the mean for each key. A rank that lacks the key counts with 0."""
     return Counter({key: total // len(totals) for key, total in sum(totals, Counter[Key]()).items()})

@@ -16,6 +16,7 @@ OpportunityKind = Literal[
     "host_bound", "exposed_communication", "pipeline_bubble", "small_transfers", "ai_cpu_operators"
 ]
 MAX_EVIDENCE = 3
+"""A finding shows at most this many operations."""
 
 
 class Evidence(msgspec.Struct):
@@ -101,4 +102,6 @@ def who(ranks: list[int], job: JobInfo | None = None) -> str:
     if len(ranks) == 1 and workers[0].device is not None:
         places.append(f"device {workers[0].device}")
     where = ", ".join(filter(None, places))
-    return f"{label} ({where})" if where else label
+    if not where:
+        return label
+    return f"{label} ({where})"

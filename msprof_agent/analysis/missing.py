@@ -32,6 +32,7 @@ def find_missing_ranks(
         return []
     [groups] = tables.rows(_GROUPS, job.name)
     stated = any(worker.run.world_size for worker in job.workers.values())
+    # A gap in the ranks proves nothing if every group is whole, unless a run states the size of the world.
     if not (groups["short"] or groups["unsized"] or (stated and groups["known"])):
         return []
     if tables.rows(_IS_OFFSHOOT, job.name):

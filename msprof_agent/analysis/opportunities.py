@@ -44,13 +44,13 @@ def exposed_communication(case: Case) -> list[Opportunity]:
     if replay is None or not len(replay.comm):
         return []
     share = _saving_without(case, np.ones(len(replay.comm), bool))
-    summary = f"transfers that no compute hides take {show_share(share)} of the step"
     if len(case.work.ranks) < case.job.world_size:
         summary = (
             f"collectives that no compute hides take {show_share(share)} of the step, "
             "which may be waiting for the ranks that were not captured"
         )
         return [Opportunity("exposed_communication", summary, share, "Capture all ranks to tell.")]
+    summary = f"transfers that no compute hides take {show_share(share)} of the step"
     advice = (
         "Overlap the collectives with compute, or move fewer bytes with lower precision or larger batches."
     )
@@ -87,9 +87,8 @@ def pipeline_bubble(case: Case) -> list[Opportunity]:
     usual_host = np.median(work.host, axis=0)
     for row in range(len(work.ranks)):
         scenario.set_host(row, np.minimum(work.host[row], usual_host))
-    share = (
-        1 - scenario.saving() - float(work.compute.mean(axis=0).sum() + usual_host.sum()) / work.elapsed_ns
-    )
+    busy_share = float(work.compute.mean(axis=0).sum() + usual_host.sum()) / work.elapsed_ns
+    share = 1 - scenario.saving() - busy_share
     summary = f"filling and draining the pipeline of {stages} stages takes {show_share(share)} of the step"
     advice = "Use more micro-batches in a step, or an interleaved schedule."
     return [Opportunity("pipeline_bubble", summary, share, advice)]
@@ -119,6 +118,7 @@ def ai_cpu_operators(case: Case) -> list[Opportunity]:
 
 
 def _saving_without(case: Case, operations: Array) -> float:
+    """Return the share of the job's time that is saved if these operations' transfers take no time."""
     assert case.work.replay is not None
     scenario = Scenario(case.work)
     scenario.set_transfers(np.where(operations, 0, case.work.replay.transfers))

@@ -7,11 +7,14 @@ for each. So a chance lead that persists from one collective to the next gives o
 import numpy as np
 
 from msprof_agent.analysis import thresholds
-from msprof_agent.analysis.cohorts import Cohort
+from msprof_agent.analysis.cohorts import Cohort, lower_median
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import usual_by_step
 from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.arrays import Array
+
+_CHANCE_SIGMAS = 2.5
+"""The agreement of successive leads must be past the threshold by this many of its standard errors."""
 
 
 def hides_compute(work: JobWork, cohort: Cohort) -> bool:
@@ -22,12 +25,16 @@ def hides_compute(work: JobWork, cohort: Cohort) -> bool:
         return True
     comm = work.replay.comm
     firsts = np.searchsorted(work.replay.comm_rows, cohort.rows)
-    length = int((np.searchsorted(work.replay.comm_rows, cohort.rows, "right") - firsts).min())
-    operations = firsts[:, None] + np.arange(length)
-    gaps = comm.start[operations[:, 1:]] - comm.end[operations[:, :-1]]
-    if ((gaps < -thresholds.SLACK_NS) & ~comm.p2p[operations[:, 1:]].astype(bool)).any(axis=1).all():
+    stops = np.searchsorted(work.replay.comm_rows, cohort.rows, "right")
+    # Each member has a row of operations, as long as that of the member with the fewest.
+    operations = firsts[:, None] + np.arange((stops - firsts).min())
+    later = operations[:, 1:]
+    gaps = comm.start[later] - comm.end[operations[:, :-1]]
+    # A collective that begins inside the one before it was issued by compute that went on meanwhile.
+    begins_inside = (gaps < -thresholds.SLACK_NS) & (comm.p2p[later] == 0)
+    if begins_inside.any(axis=1).all():
         return True
-    return leads_persist(np.pad(gaps, ((0, 0), (1, 0))), len(work.steps))
+    return leads_persist(np.insert(gaps, 0, 0, axis=1), len(work.steps))
 
 
 def leads_persist(gaps: Array, steps: int) -> bool:
@@ -36,9 +43,12 @@ def leads_persist(gaps: Array, steps: int) -> bool:
     if length <= thresholds.FEW_STEPS:
         return False
     if length % steps or steps < thresholds.FEW_STEPS:
+        # The steps do not show what is usual at each place, so each collective counts as a step.
         steps = length
-    lateness = (gaps - usual_by_step(gaps)).reshape(members, steps, -1)
-    signs = np.sign(lateness - np.median(lateness, axis=1, keepdims=True)).reshape(members, -1)
+    lateness = (gaps - usual_by_step(gaps)).reshape(members, steps, length // steps)
+    # What a member shows at the same place of every step is no chance.
+    by_chance = lateness - np.median(lateness, axis=1, keepdims=True)
+    signs = np.sign(by_chance).reshape(members, length)
     agreement = (signs[:, 1:] * signs[:, :-1]).mean(axis=1)
-    chance = 1 / np.sqrt(members * length)
-    return bool(np.quantile(agreement, 0.5, method="lower") > thresholds.PERSISTENCE + 2.5 * chance)
+    error = 1 / np.sqrt(members * length)
+    return bool(lower_median(agreement) > thresholds.PERSISTENCE + _CHANCE_SIGMAS * error)

@@ -14,6 +14,8 @@ from msprof_agent.text import count, show_time
 
 _IN_ONE_PIECE = 0.25
 """A pause comes in one piece, or a few: the longest gap of the step grows by at least this part of it."""
+_LONGER_CAPTURE = 4
+"""A pause that came once would come several times in a capture this many times as long."""
 
 _COLLECTING = f"""
     SELECT coalesce(sum(end_ns - start_ns), 0) FROM stored_host_ops JOIN ranks USING (run_id)
@@ -28,10 +30,12 @@ def find_pauses(case: Case) -> list[Finding]:
         if suspect.cause == "host":
             pauses[suspect.row, suspect.steps] = 0
     rows = np.flatnonzero(pauses.any(axis=1)).tolist()
+    if not rows:
+        return []
     scenario = Scenario(work)
     for row in rows:
         scenario.set_host(row, work.host[row] - pauses[row])
-    saving = scenario.saving() if rows else 0
+    saving = scenario.saving()
     if saving < thresholds.LEAST_JOB_COST:
         return []
     row, step = (int(place) for place in np.unravel_index(pauses.argmax(), pauses.shape))
@@ -39,9 +43,8 @@ def find_pauses(case: Case) -> list[Finding]:
         f"{who([work.ranks[row].rank])} stood idle for {show_time(pauses.max())} in step {work.steps[step]}"
     )
     if len(rows) == 1 or len(work.steps) == 1:
-        case.notes.append(
-            f"{longest}; whether that recurs, and on whom, takes {4 * max(len(work.steps), 2)} steps to tell"
-        )
+        advised = max(_LONGER_CAPTURE * len(work.steps), thresholds.ADVISED_STEPS)
+        case.notes.append(f"{longest}; whether that recurs, and on whom, takes {advised} steps to tell")
         return []
 
     finding = Finding.about("pauses", [], case.job)
@@ -63,7 +66,8 @@ def find_pauses(case: Case) -> list[Finding]:
 def measure_pauses(work: JobWork) -> Array:
     """Return by row and step how long the rank paused. A pause that all ranks take together is none."""
     excess = _beyond_usual(work, work.host)
-    excess -= np.maximum(excess.min(axis=0), 0)
+    shared_by_all = np.maximum(excess.min(axis=0), 0)
+    excess -= shared_by_all
     long_enough = excess >= thresholds.STALL * np.median(work.compute + work.host)
     long_enough &= excess > np.array([[rank.shortest_stop_ns] for rank in work.ranks])
     in_one_piece = _beyond_usual(work, work.longest_gap) >= _IN_ONE_PIECE * excess

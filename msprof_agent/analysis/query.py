@@ -20,6 +20,7 @@ from msprof_agent.store.workers import Limits
 _THREADS = 4
 """One query leaves the other cores to the decoders and to other queries."""
 _BATCH_ROWS = 10_000
+"""A result is fetched in batches, so that one past the limit of rows is refused early."""
 _CATALOGUE = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|query_table|query)\b", re.IGNORECASE)
 """A statement with one of these words can reach a table without naming it."""
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -34,7 +35,7 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
         statements = tables.connection.extract_statements(query.sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise UsageError("give one SELECT statement; tables cannot be changed")
-        tables.need(" ".join(_reachable_from(query.sql)))
+        tables.need(" ".join(reachable_from(query.sql)))
         tables.confine()
         result = _fetch(tables.connection.sql(query.sql).to_arrow_reader(_BATCH_ROWS), settings.query_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
@@ -42,7 +43,7 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
     return _RENDERERS[query.format](result)
 
 
-def _reachable_from(sql: str) -> Sequence[str]:
+def reachable_from(sql: str) -> Sequence[str]:
     """Return the public tables that a statement may read. Only those are worked out."""
     if _CATALOGUE.search(sql):
         return TABLES
@@ -62,6 +63,7 @@ def _explain(error: Exception, limits: Limits) -> Error:
 
 
 def _fetch(reader: pa.RecordBatchReader, most_rows: int) -> pa.Table:
+    """Return the whole result, or raise an error as soon as it has too many rows."""
     batches = []
     rows = 0
     for batch in reader:
@@ -89,6 +91,7 @@ def _json(value: object) -> bytes:
 
 
 def _text(value: object) -> str | None:
+    """Return a cell as text. A nested value or a truth value is written as JSON."""
     if value is None:
         return None
     if isinstance(value, list | dict | bool):

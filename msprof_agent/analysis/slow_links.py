@@ -7,6 +7,7 @@ classes, and its lower quartile does too, so that a few congested transfers accu
 
 from typing import Any
 
+from msprof_agent.analysis.chance import SIGMA_PER_MEDIAN_DEVIATION
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
@@ -16,17 +17,17 @@ SLOW_PACE = 1.13
 LEAST_BYTES = 256 * 1024
 """A smaller transfer shows latency, not bandwidth."""
 _LEAST_SAMPLES = 3
+"""Fewer transfers than this can all be slow by chance."""
 _SLOW_OF_TWO = 2.0
 """Two links show nothing of how much healthy ones differ, so the slower must take this many times as long."""
 _SIGMAS = 4.5
 """Chance takes one link in 300,000 this many standard deviations above the others."""
-_MAD_TO_SIGMA = 1.48
-"""A normal distribution's standard deviation is this many of its median absolute deviations."""
 _SUSPECT_MEAN = 1.04
 """A link whose mean pace is below this ratio is not worth the costlier test by quantiles."""
 _CLEAN_SHARE = 0.02
 """A sample sets the standard only if at most this share of it can have been spent waiting."""
 _MAX_FINDINGS = 100
+"""A broken switch slows many links, and the costliest hundred are enough to show it."""
 
 # There are millions of samples, so they go by member and peer, and get their ranks once they are summed.
 _LARGE = f"""
@@ -85,8 +86,8 @@ _CANDIDATES = f"""
     ), classes AS (
         SELECT class, count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) AS link_count,
                if(link_count > 2, median(mean), min(mean)) AS usual,
-               if(link_count > 2, {_MAD_TO_SIGMA} * mad(mean) / median(mean), {(_SLOW_OF_TWO - 1) / _SIGMAS})
-                   AS spread,
+               if(link_count > 2, {SIGMA_PER_MEDIAN_DEVIATION} * mad(mean) / median(mean),
+                  {(_SLOW_OF_TWO - 1) / _SIGMAS}) AS spread,
                coalesce(median(deviation / mean), 0) AS noise
         FROM directions WHERE mean IS NOT NULL GROUP BY class HAVING link_count >= 2
     )
@@ -129,21 +130,22 @@ def find_slow_links(tables: CaptureTables, job: JobInfo) -> list[Finding]:
     [(candidates,)] = tables.execute(_CANDIDATES, job.name).fetchall()
     if not candidates:
         return []
+    # The rows come costliest first, so each link keeps its worse direction.
     links: dict[frozenset[int], dict[str, Any]] = {}
     for link in tables.rows(_SLOW_LINKS, job.name):
         links.setdefault(frozenset((link["src_rank"], link["dst_rank"])), link)
-    if not links:
-        return []
     [(span_ns,)] = tables.execute(_SPAN, job.name).fetchall()
     op_names = dict(tables.execute(_OP_NAMES).fetchall())
     return [_finding(link, job, span_ns, op_names) for link in list(links.values())[:_MAX_FINDINGS]]
 
 
 def _finding(link: dict[str, Any], job: JobInfo, span_ns: int | None, op_names: dict[int, str]) -> Finding:
+    """Return the finding for a row of `_SLOW_LINKS`. Its share is an estimate, which a replay may replace."""
     ends = sorted((link["src_rank"], link["dst_rank"]))
     finding = Finding.about("slow_link", ends, job)
     finding.cost_ns = int(link["cost_ns"])
-    finding.cost_share = min(finding.cost_ns / span_ns, 1) if span_ns else None
+    if span_ns:
+        finding.cost_share = min(finding.cost_ns / span_ns, 1)
     finding.slowdown = link["ratio"] - 1
     finding.occurrences = link["slow"]
     finding.out_of = link["samples"]

@@ -1,6 +1,6 @@
 """Slow ranks and nodes: those suspects that hold the job back, each with its cause and its price."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from msprof_agent.text import count, show_time
 
 _MOST_PRICED = 8
 """Each price takes two replays. Culprits past this many are named, but get no price or explanation."""
+_VERBS = {"kernels": "computes", "host": "is held up by its host and takes", None: "takes"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +49,9 @@ def find_slow_ranks(case: Case) -> list[Finding]:
     harmless = []
     for culprit in culprits[:_MOST_PRICED]:
         # Two slow ranks hide each other, so each is also tried as the only one left.
-        alone = together
-        as_last = together
-        if len(culprits) > 1:
-            alone = _saving(case, [culprit])
-            as_last -= _saving(case, [other for other in culprits if other is not culprit])
+        others = [other for other in culprits if other is not culprit]
+        alone = _saving(case, [culprit]) if others else together
+        as_last = together - _saving(case, others)
         if max(alone, as_last) < thresholds.LEAST_RANK_COST:
             harmless.append(culprit)
             continue
@@ -82,6 +81,7 @@ def _without_idle_bystanders(case: Case, culprits: list[Culprit]) -> list[Culpri
 
 
 def _saving(case: Case, culprits: list[Culprit]) -> float:
+    """Return the share of the job's time that mending all these culprits would save."""
     if not culprits:
         return 0.0
     scenario = Scenario(case.work)
@@ -93,15 +93,14 @@ def _saving(case: Case, culprits: list[Culprit]) -> float:
 
 def _by_node(case: Case) -> list[Culprit]:
     """Return the suspects, the slowest first, with those of a node that is slow as a whole taken together."""
-    rows_on: dict[str, list[int]] = defaultdict(list)
-    for row, work in enumerate(case.work.ranks):
-        rows_on[case.job.workers[work.rank].node].append(row)
+    nodes = [case.job.workers[work.rank].node for work in case.work.ranks]
+    ranks_on = Counter(nodes)
     suspects_on: dict[str, list[Suspect]] = defaultdict(list)
     for suspect in case.lineup.suspects:
-        suspects_on[case.job.workers[case.work.ranks[suspect.row].rank].node].append(suspect)
+        suspects_on[nodes[suspect.row]].append(suspect)
     culprits = []
     for node, suspects in suspects_on.items():
-        if len(suspects) == len(rows_on[node]):
+        if len(suspects) == ranks_on[node]:
             culprits.append(Culprit(suspects))
         else:
             culprits += (Culprit([suspect]) for suspect in suspects)
@@ -113,6 +112,7 @@ def _ranks(case: Case, culprits: Iterable[Culprit]) -> list[int]:
 
 
 def _harmless(case: Case, culprits: list[Culprit]) -> list[str]:
+    """Return one note on the culprits that cost the job next to nothing, if there are any."""
     if not culprits:
         return []
     return [f"{who(_ranks(case, culprits))} took longer than usual, but held nobody up"]
@@ -135,10 +135,13 @@ def _named(case: Case, culprit: Culprit) -> Finding:
     if finding.out_of == 1:
         when = "in the one step that was captured"
     # The first step lacks the wait that precedes it, so a slow host may show only from the second.
-    if lead.lasting and not lead.steps[1 if lead.cause == "host" and finding.out_of > 1 else 0]:
+    first_telling_step = 0
+    if lead.cause == "host" and finding.out_of > 1:
+        first_telling_step = 1
+    if lead.lasting and not lead.steps[first_telling_step]:
         finding.since_step = int(case.work.steps[lead.steps][0])
         when = f"from step {finding.since_step} on"
-    verb = {"kernels": "computes", "host": "is held up by its host and takes", None: "takes"}[lead.cause]
+    verb = _VERBS[lead.cause]
     finding.summary = f"{subject} {verb} {show_share(finding.slowdown)} longer than its peers {when}"
     return finding
 
@@ -159,6 +162,7 @@ def _explain(case: Case, culprit: Culprit, finding: Finding) -> str:
 
 
 def _explain_host(case: Case, lead: Suspect, finding: Finding) -> str:
+    """Return a clause on how long the device idled, and on what its host did meanwhile."""
     work = case.work.ranks[lead.row]
     excess_ns = float((work.host - lead.host_ns).sum())
     clause = f"the device sat idle {show_time(excess_ns / finding.occurrences)} longer in a step"

@@ -18,7 +18,9 @@ _LEAST_SIGMAS = 3.5
 def find_stage_imbalance(case: Case) -> list[Finding]:
     """Return a finding for the heaviest stage, if sharing the work out evenly would save enough."""
     work = case.work
-    if len({cohort.stage for cohort in work.cohorts}) < max(len(work.cohorts), 2) or case.lineup.unjudged:
+    stages = {cohort.stage for cohort in work.cohorts}
+    # A stage has two cohorts where only some of its ranks have kernels, and then its work is not known.
+    if len(stages) < 2 or len(stages) < len(work.cohorts) or case.lineup.unjudged:
         return []
     loads = stage_work(work, case.device_factors)
     heaviest = int(loads.argmax())

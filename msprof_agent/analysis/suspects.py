@@ -9,7 +9,6 @@ from itertools import compress
 import numpy as np
 
 from msprof_agent.analysis import thresholds
-from msprof_agent.analysis.cohorts import Cohort
 from msprof_agent.analysis.device_or_work import Lengthening, grid_of_stages
 from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
@@ -23,6 +22,10 @@ _MOST_PEERS = 8
 """A suspect is held against this many healthy peers, kernel by kernel."""
 _MOST_IDLE_GROWTH = 4.0
 """Mending a slow device gives it at most this many times its idle time, since a tiny one scales badly."""
+_LEAST_SINGLE_STEP = 2 * thresholds.BLATANT_SLOWDOWN
+"""One slow step is worth a note only from this slowdown on."""
+_SLOWER_PACE = 1 + thresholds.HOST_SPREAD
+"""A host launches more slowly than its peers only if it takes more than this many times as long."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,20 @@ class Lineup:
         for cohort in work.cohorts:
             slowness[cohort.rows] = cohort.grid.slowness
         self.devices = Comparison(slowness, slowness, cohorts, thresholds.HEALTHY_SPREAD)
+        """The ranks by the time that each takes for a unit of work."""
         self.totals = Comparison(work.compute, work.compute, cohorts, thresholds.HEALTHY_SPREAD)
+        """The ranks by their compute time, however much work that is."""
 
         own = work.compute + work.host
         host_share = float(np.median(work.host.sum(axis=1) / np.maximum(own.sum(axis=1), 1)))
         spread = math.hypot(thresholds.HEALTHY_SPREAD / 2, thresholds.HOST_SPREAD * host_share)
         self.hosts = Comparison(work.host, own, cohorts, spread)
+        """The ranks by the time in which each device waits for its host."""
 
         found = [*self._slow_hosts(), *self._slow_stages(), *self._slow_devices()]
         found.sort(key=lambda suspect: suspect.weight)
-        self.suspects = list({suspect.row: suspect for suspect in found}.values())[::-1]
+        weightiest = {suspect.row: suspect for suspect in found}
+        self.suspects = sorted(weightiest.values(), key=lambda suspect: suspect.weight)[::-1]
         """Each slow rank with its weightier cause, the slowest first."""
 
     def heavy(self) -> list[Outlier]:
@@ -96,32 +103,37 @@ class Lineup:
         healthy = rows[comparison.healthy[rows] & (rows != row)]
         if not len(healthy):
             healthy = rows[rows != row]
-        return list(healthy[:: len(healthy) // _MOST_PEERS | 1][:_MOST_PEERS].tolist())
+        # An odd stride meets every device number.
+        stride = len(healthy) // _MOST_PEERS | 1
+        return list(healthy[::stride][:_MOST_PEERS].tolist())
 
     def _slow_devices(self) -> list[Suspect]:
-        found = []
-        for outlier in self.devices.outliers(thresholds.LEAST_SLOWDOWN, self._nodes):
-            cohort, member = self._work.seats[outlier.row]
-            peers = self.peers(outlier.row, self.devices)
-            places = [self._work.seats[peer][1] for peer in peers]
-            if outlier.row in self._throttled or self._is_device(cohort, member, places, outlier):
-                found.append(self._slow_device(outlier.row, outlier, peers))
-        return found
+        """Return the ranks whose devices are slower than those of their cohort."""
+        return [
+            self._slow_device(outlier.row, outlier, self.peers(outlier.row, self.devices))
+            for outlier in self.devices.outliers(thresholds.LEAST_SLOWDOWN, self._nodes)
+            if outlier.row in self._throttled or self._is_device(outlier)
+        ]
 
-    def _is_device(self, cohort: Cohort, member: int, peers: list[int], outlier: Outlier) -> bool:
+    def _is_device(self, outlier: Outlier) -> bool:
+        """Return whether a slow device explains an outlier better than luck or more work does."""
         if self.devices.could_be_luck(outlier):
             return False
+        cohort, member = self._work.seats[outlier.row]
         if cohort.basis is not Basis.KERNELS:
-            return (
-                len(self._work.steps) >= thresholds.FEW_STEPS and outlier.size >= thresholds.BLATANT_SLOWDOWN
-            )
+            enough_steps = len(self._work.steps) >= thresholds.FEW_STEPS
+            return enough_steps and outlier.size >= thresholds.BLATANT_SLOWDOWN
+        peers = [self._work.seats[peer][1] for peer in self.peers(outlier.row, self.devices)]
         return Lengthening(cohort.grid, member, peers, outlier).is_the_device()
 
     def _slow_device(self, row: int, outlier: Outlier, peers: list[int]) -> Suspect:
+        """Return a suspect whose kernels are to blame."""
         # Slow kernels give the host time to get ahead, which a healthy device would not.
         host = self._work.host[row]
         restored = np.clip(self.hosts.baseline[row], host, _MOST_IDLE_GROWTH * host)
-        cause: Cause | None = None if self._work.ranks[row].basis is Basis.GAPS else "kernels"
+        cause: Cause | None = "kernels"
+        if self._work.ranks[row].basis is Basis.GAPS:
+            cause = None
         host_ns = np.where(outlier.steps, restored, host)
         return Suspect(row, cause, outlier.steps, outlier.size, outlier.lasting, peers, host_ns)
 
@@ -147,19 +159,21 @@ class Lineup:
         return found
 
     def _slow_hosts(self) -> list[Suspect]:
+        """Return the ranks whose devices wait for their hosts longer than those of their cohort do."""
         found = []
         for outlier in self.hosts.outliers(thresholds.LEAST_SLOWDOWN, self._nodes):
             work = self._work.ranks[outlier.row]
             peers = self.peers(outlier.row, self.hosts)
-            own = (work.compute + self.hosts.baseline[outlier.row])[outlier.steps].sum()
-            excess = np.maximum(work.host - self.hosts.baseline[outlier.row], 0) * outlier.steps
+            healthy_host = self.hosts.baseline[outlier.row]
+            excess = np.maximum(work.host - healthy_host, 0) * outlier.steps
             longest_excess = work.longest_gap - np.median(self._work.longest_gap[peers], axis=0)
+            # One long gap in one step may be a pause that any rank could have.
             if len(excess) == 1 and longest_excess[0] > excess[0] / 2:
-                continue  # One long gap in one step may be a pause that any rank could have.
-            shown = _shown_by_launches(self._work, outlier.row, peers, outlier.steps)
-            share = min(shown / excess.sum(), 1)
-            if share * excess.sum() >= thresholds.LEAST_SLOWDOWN * own:
-                found.append(self._slow_host(outlier, peers, share, excess))
+                continue
+            shown_ns = min(shown_by_launches(self._work, outlier.row, peers, outlier.steps), excess.sum())
+            healthy_ns = (work.compute + healthy_host)[outlier.steps].sum()
+            if shown_ns >= thresholds.LEAST_SLOWDOWN * healthy_ns:
+                found.append(self._slow_host(outlier, peers, float(shown_ns / excess.sum()), excess))
         return found
 
     def _slow_host(self, outlier: Outlier, peers: list[int], share: float, excess: Array) -> Suspect:
@@ -168,10 +182,9 @@ class Lineup:
         # What held it up before its first step shows only as a late start.
         head_start_ns = 0.0
         if outlier.lasting and outlier.steps[:2].any():
-            lateness = work.edges[0] - statistics.median_low(
-                self._work.ranks[peer].edges[0] for peer in peers
-            )
-            head_start_ns = float(np.clip(lateness, 0, share * (excess.max() - excess[0])))
+            usual_start_ns = statistics.median_low(self._work.ranks[peer].edges[0] for peer in peers)
+            unseen_ns = share * (excess.max() - excess[0])
+            head_start_ns = float(np.clip(work.edges[0] - usual_start_ns, 0, unseen_ns))
         host_ns = work.host - share * excess
         size = share * outlier.size
         return Suspect(
@@ -184,16 +197,16 @@ class Lineup:
         excess[[suspect.row for suspect in self.suspects]] = 0
         row, step = np.unravel_index(excess.argmax(), excess.shape)
         size = float(excess[row, step])
-        if size < max(2 * thresholds.BLATANT_SLOWDOWN, thresholds.STALL_SIGMAS * self.devices.noise):
+        if size < max(_LEAST_SINGLE_STEP, thresholds.STALL_SIGMAS * self.devices.noise):
             return None
         outlier = Outlier(int(row), np.arange(excess.shape[1]) == step, size, lasting=False)
-        cohort, member = self._work.seats[outlier.row]
-        peers = [self._work.seats[peer][1] for peer in self.peers(outlier.row, self.devices)]
-        is_device = cohort.basis is Basis.KERNELS and self._is_device(cohort, member, peers, outlier)
-        return outlier if is_device else None
+        cohort, _ = self._work.seats[outlier.row]
+        if cohort.basis is Basis.KERNELS and self._is_device(outlier):
+            return outlier
+        return None
 
 
-def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) -> float:
+def shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) -> float:
     """Return how much of a rank's extra idle time its launches bear out, or infinity if they cannot say.
 
     Where the hosts set the pace, those that wait for the slowest go on launching meanwhile, and so their
@@ -202,20 +215,27 @@ def _shown_by_launches(work: JobWork, row: int, peers: list[int], steps: Array) 
     cohort, _ = work.seats[row]
     if cohort.basis is not Basis.KERNELS or work.ranks[row].late_launch_share < thresholds.LAUNCH_BOUND:
         return math.inf
+    own = _launch_pace_by_slot(work, row, steps)
+    usual = np.median([_launch_pace_by_slot(work, peer, steps) for peer in peers], axis=0)
+    by_pace = (own - usual)[own > _SLOWER_PACE * usual].sum()
 
-    def by_slot(row: int) -> Array:
-        kernels = work.ranks[row].kernels
-        slots = cohort.slots[work.seats[row][1]]
-        return np.bincount(slots, kernels.launch_pace * steps[kernels.step], len(cohort.grid.operators))
-
-    own = by_slot(row)
-    usual = np.median([by_slot(peer) for peer in peers], axis=0)
-    by_pace = (own - usual)[own > (1 + thresholds.HOST_SPREAD) * usual].sum()
     # The peers may spend as long between two launches waiting for their devices as this rank for its data.
     stops = work.longest_gap[row] > work.ranks[row].shortest_stop_ns
     by_long_gaps = (work.longest_gap[row] - np.median(work.longest_gap[peers], axis=0))[steps & stops].sum()
+
     # Where calls differ in number, a slot holds many and the host's wait too. A median leaves that out.
-    own_median, *medians = (np.median(work.ranks[other].kernels.launch_pace) for other in (row, *peers))
-    ratio = own_median / max(np.median(medians), 1)
-    by_median = own.sum() * (1 - 1 / ratio) if ratio > 1 + thresholds.HOST_SPREAD else 0
+    own_median = np.median(work.ranks[row].kernels.launch_pace)
+    usual_median = np.median([np.median(work.ranks[peer].kernels.launch_pace) for peer in peers])
+    ratio = own_median / max(usual_median, 1)
+    by_median = 0
+    if ratio > _SLOWER_PACE:
+        by_median = own.sum() * (1 - 1 / ratio)
     return float(max(by_pace, by_long_gaps, by_median))
+
+
+def _launch_pace_by_slot(work: JobWork, row: int, steps: Array) -> Array:
+    """Return how long a rank's host worked before launching the kernels of each slot, in these steps."""
+    cohort, member = work.seats[row]
+    kernels = work.ranks[row].kernels
+    pace = kernels.launch_pace * steps[kernels.step]
+    return np.bincount(cohort.slots[member], pace, len(cohort.grid.operators))

@@ -1,10 +1,13 @@
 """Ranks that are given unequal work, as by sequences of different lengths or by popular experts."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.case import Case, show_share
-from msprof_agent.analysis.cohorts import SIGMA_PER_MEAN_DEVIATION, Cohort, sample
+from msprof_agent.analysis.chance import SIGMA_PER_MEAN_DEVIATION
+from msprof_agent.analysis.cohorts import Cohort, sample
 from msprof_agent.analysis.evidence import Accusation, add_evidence
 from msprof_agent.analysis.explanations import MAX_OPERATORS, longer_kernels, operator_names
 from msprof_agent.analysis.findings import Finding, who
@@ -22,6 +25,10 @@ _WITHOUT_HICCUPS = 0.95
 """Deviations past this quantile count as no larger than it."""
 _CONTRAST = 2.0
 """A kernel is singled out if it varies this many times as much as the steady ones."""
+_DOUBT_SIGMAS = 2
+"""A spread that is seen in few samples counts as smaller by this many of its standard errors."""
+_PART_OF_EXCESS = 1 / 3
+"""A heavy rank has more work in each kernel that shows this part of its whole excess."""
 
 
 def find_uneven_work(case: Case) -> list[Finding]:
@@ -29,15 +36,17 @@ def find_uneven_work(case: Case) -> list[Finding]:
     work = case.work
     heavy = case.lineup.heavy()
     scenario = Scenario(work)
-    varying: dict[int, float] = {}
+    swings_ns: dict[int, float] = defaultdict(float)
     for cohort in work.cohorts:
         slots = _uneven_slots(case, cohort, heavy)
         if slots.any():
             even_out_work(scenario, cohort, slots, case.device_factors)
             swing_ns = cohort.grid.times.std(axis=(0, 1)) * slots
             for operator, own in groups_of(cohort.grid.operators):
-                varying[operator] = varying.get(operator, 0) + float(swing_ns[own].sum())
-    saving = scenario.saving() if varying else 0
+                swings_ns[operator] += float(swing_ns[own].sum())
+    if not swings_ns:
+        return []
+    saving = scenario.saving()
     if saving < thresholds.LEAST_JOB_COST:
         return []
 
@@ -48,7 +57,7 @@ def find_uneven_work(case: Case) -> list[Finding]:
     finding.out_of = len(work.steps)
     clause = _describe_lasting(case, lasting, finding) if lasting else _describe_roaming(case, finding)
     finding.summary = (
-        f"ranks get unequal work{_in_operators(case, varying)}: {clause}; "
+        f"ranks get unequal work{_in_operators(case, swings_ns)}: {clause}; "
         f"balance the sequence lengths or the experts: {case.set_price(finding, saving)}"
     )
     return [finding]
@@ -77,7 +86,7 @@ def _uneven_slots(case: Case, cohort: Cohort, heavy: list[Outlier]) -> Array:
     for outlier in heavy:
         own, member = case.work.seats[outlier.row]
         if own is cohort:
-            uneven |= deviation[member, outlier.steps].mean(axis=0) > outlier.size / 3
+            uneven |= deviation[member, outlier.steps].mean(axis=0) > _PART_OF_EXCESS * outlier.size
     return uneven
 
 
@@ -87,24 +96,39 @@ def varying_slots(deviation: Array, shares: Array, in_optimizer: Array) -> Array
     Jitter touches all kernels alike. Unequal work singles some out, or else is far larger than jitter.
     """
     members, steps, _ = deviation.shape
-    sizes = np.abs(sample(deviation))
-    # A rare hiccup would single its kernel out.
-    np.minimum(sizes, np.quantile(sizes, _WITHOUT_HICCUPS, axis=(0, 1), method="lower"), out=sizes)
-    spread = SIGMA_PER_MEAN_DEVIATION * sizes.mean(axis=(0, 1))
-    surely = spread / (1 + 2 / np.sqrt(members * steps))
-    fixed = float(np.median(spread[in_optimizer])) if in_optimizer.any() else 0
-    steadiest = _lower_quartile(spread, shares)
-    uneven = surely > max(thresholds.UNEVEN_SPREAD, _CONTRAST * steadiest)
-    uneven |= surely > max(thresholds.WIDEST_JITTER, _CONTRAST * fixed)
+    spread = _spread_by_slot(deviation)
+    least_spread = spread / (1 + _DOUBT_SIGMAS / np.sqrt(members * steps))
+    steady_spread = _lower_quartile(spread, shares)
+    # The optimizer's work is always the same, so all its spread is jitter.
+    if in_optimizer.any():
+        optimizer_spread = float(np.median(spread[in_optimizer]))
+        jitter = min(steady_spread, optimizer_spread)
+    else:
+        optimizer_spread = 0
+        jitter = min(steady_spread, thresholds.UNEVEN_SPREAD / 2)
+
+    uneven = least_spread > max(thresholds.UNEVEN_SPREAD, _CONTRAST * steady_spread)
+    uneven |= least_spread > max(thresholds.WIDEST_JITTER, _CONTRAST * optimizer_spread)
     if steps >= thresholds.FEW_STEPS:
-        # Where the popular expert changes, few ranks have it in a step, but some rank always does.
-        spikes = np.quantile(deviation.max(axis=0) - np.median(sample(deviation), axis=0), 0.25, axis=0)
-        uneven |= spikes > max(thresholds.UNEVEN_SPIKE, _CONTRAST * _lower_quartile(spikes, shares))
+        uneven |= _spiking_slots(deviation, shares)
     if shares[uneven].sum() < _LEAST_UNEVEN_SHARE:
         return np.zeros(len(shares), bool)
     # The kernels that vary less with the same cause are mended too.
-    jitter = min(steadiest, fixed) if in_optimizer.any() else min(steadiest, thresholds.UNEVEN_SPREAD / 2)
     return np.asarray(uneven | (spread > max(thresholds.UNEVEN_SPREAD, _CONTRAST * jitter)))
+
+
+def _spread_by_slot(deviation: Array) -> Array:
+    """Return each slot's standard deviation. A rare hiccup is left out, or it would single its kernel out."""
+    sizes = np.abs(sample(deviation))
+    np.minimum(sizes, np.quantile(sizes, _WITHOUT_HICCUPS, axis=(0, 1), method="lower"), out=sizes)
+    return np.asarray(SIGMA_PER_MEAN_DEVIATION * sizes.mean(axis=(0, 1)))
+
+
+def _spiking_slots(deviation: Array, shares: Array) -> Array:
+    """Return which slots are far longer on some rank in most steps, as where the popular expert changes."""
+    spike_by_step = deviation.max(axis=0) - np.median(sample(deviation), axis=0)
+    spikes = np.quantile(spike_by_step, 0.25, axis=0)
+    return np.asarray(spikes > max(thresholds.UNEVEN_SPIKE, _CONTRAST * _lower_quartile(spikes, shares)))
 
 
 def _lower_quartile(values: Array, shares: Array) -> float:
@@ -113,16 +137,19 @@ def _lower_quartile(values: Array, shares: Array) -> float:
     return float(values[order[np.searchsorted(np.cumsum(shares[order]), shares.sum() / 4)]])
 
 
-def _in_operators(case: Case, varying: dict[int, float]) -> str:
-    most = sorted(
-        (key for key in varying if key and varying[key] > _TRIFLING_SWING * sum(varying.values())),
-        key=lambda key: -varying[key],
-    )
-    names = operator_names(case.tables, most[:MAX_OPERATORS])
-    return f" in {', '.join(names[key] for key in most[:MAX_OPERATORS])}" if names else ""
+def _in_operators(case: Case, swings_ns: dict[int, float]) -> str:
+    """Return ` in A, B` for the operators whose times swing the most, or nothing if none has a name."""
+    least_ns = _TRIFLING_SWING * sum(swings_ns.values())
+    named = [operator for operator in swings_ns if operator and swings_ns[operator] > least_ns]
+    if not named:
+        return ""
+    widest = sorted(named, key=lambda operator: -swings_ns[operator])[:MAX_OPERATORS]
+    names = operator_names(case.tables, widest)
+    return f" in {', '.join(names[operator] for operator in widest)}"
 
 
 def _describe_lasting(case: Case, lasting: list[Outlier], finding: Finding) -> str:
+    """Return a clause on the ranks that always have more work, and give the finding its evidence."""
     heaviest = max(lasting, key=lambda outlier: outlier.size)
     finding.slowdown = heaviest.size
     peers = case.lineup.peers(heaviest.row, case.lineup.totals)
@@ -135,6 +162,7 @@ def _describe_lasting(case: Case, lasting: list[Outlier], finding: Finding) -> s
 
 
 def _describe_roaming(case: Case, finding: Finding) -> str:
+    """Return a clause on a load that moves from rank to rank, and give the finding its worst step."""
     work = case.work
     healthy = work.compute / case.device_factors
     excess = np.concatenate(

@@ -40,6 +40,7 @@ class Evidence:
     """What the times say about who belongs together."""
 
     bonds: list[Trial]
+    """The trials whose workers communicate with each other."""
     refusals: list[Trial]
     """The trials whose operations cannot be partners."""
 
@@ -80,7 +81,10 @@ def completeness(track: Track) -> tuple[int, int]:
 
 
 def _is_refused(trial: Trial) -> bool:
-    """Where no number would show a second job by repeating, a fit must hold over time as well."""
+    """Say whether the two tracks cannot be partners.
+
+    Where no rank or place would show a second job by repeating, a fit must hold over time as well.
+    """
     if not trial.fit.possible:
         return True
     return not trial.track.is_numbered and wanders(trial.track, trial.anchor, trial.fit)
@@ -120,6 +124,7 @@ def _overlap(first: range, second: range) -> bool:
 
 
 def _beats(fit: Fit, rival: Fit) -> bool:
+    """Say whether a fit is clearly better than its rival."""
     if fit.measured != rival.measured:
         # Launches scatter far more than ends do, so the two misfits cannot be compared.
         return fit.tight

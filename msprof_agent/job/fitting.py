@@ -32,13 +32,17 @@ _SLACK_NS = 100_000
 _DRIFT = 1e-4
 """Two free-running crystals part by up to 100 parts in a million."""
 _STRAY_SHARE = 0.1
+"""A stray is a pair that cannot be partners. A fit survives this share of them, as from bad times."""
 _STRAYS_IN_A_ROW = 4
 """A lost record spoils every pair after it, while a bad time spoils one."""
 _TICK_NS = 2_000
 """A scatter below this says nothing, so it is added to each before they are compared."""
 _SYNCHRONISED_ADVANTAGE = 4
+"""Most clocks are synchronised, so a fit that agrees with them counts as this many times as good."""
 _UNSHIFTED_ADVANTAGE = 2
-"""Most clocks are synchronised and most ranks start together, which decides between equal fits."""
+"""Most ranks start together, so a fit with no shift counts as this many times as good."""
+_OFFSET_SCATTERS = 10
+"""A loose fit knows the offset of the clocks only to within this many times its scatter."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,12 @@ class Fit:
 
     @property
     def confirmed(self) -> bool:
+        """Whether enough ends were compared to tell this shift from any other."""
         return self.measured and self.shared >= LEAST_SHARED
 
     @property
     def tight(self) -> bool:
+        """Whether the ends lie as close together as those of true partners do."""
         return self.measured and self.possible and self.scatter_ns < JITTER_NS
 
     @property
@@ -160,6 +166,7 @@ def wanders(track: Track, anchor: Track, fit: Fit) -> bool:
 
 
 def _preference(fit: Fit) -> tuple[bool, float]:
+    """Return a key by which possible fits come first, and among them the best."""
     if fit.shift == 0:
         return not fit.possible, fit.misfit / _UNSHIFTED_ADVANTAGE
     return not fit.possible, fit.misfit
@@ -171,7 +178,9 @@ def _fit_at_offset(track: Track, anchor: Track, offset_ns: float) -> Fit | None:
         return None
     fit = _evaluate(track, anchor, _shift_at_offset(track.end, anchor.end, offset_ns), measured=True)
     error_ns = abs(fit.offset_ns - offset_ns)
-    if fit.tight and (error_ns < JITTER_NS or (error_ns < SYNCHRONISED_NS and fit.coverage == 1)):
+    is_exact = error_ns < JITTER_NS
+    is_near_and_whole = error_ns < SYNCHRONISED_NS and fit.coverage == 1
+    if fit.tight and (is_exact or is_near_and_whole):
         return fit
     return None
 
@@ -191,6 +200,7 @@ def _shift_at_offset(own: Array, theirs: Array, offset_ns: float) -> int:
 
 
 def _nearest(times: Array, moment: float) -> int:
+    """Return the index of the known time that is nearest to the moment."""
     # `fmin` turns an unknown distance into an infinite one.
     return int(np.fmin(np.abs(times - moment), np.inf).argmin())
 
@@ -201,7 +211,9 @@ def _likely_shifts(later: Array, earlier: Array) -> Iterator[int]:
     known = int(min(np.isfinite(later).sum(), np.isfinite(earlier).sum()))
     if known < LEAST_SHARED:
         return
-    probe = later[first : first + max(min(_PROBE, known // 3), LEAST_SHARED)]
+    # A probe of at most a third still finds tracks that overlap by no more than that.
+    probe_length = max(min(_PROBE, known // 3), LEAST_SHARED)
+    probe = later[first : first + probe_length]
     probed = np.isfinite(probe)
     differences = (sliding_window_view(earlier[: MAX_SHIFT + _PROBE], len(probe)) - probe)[:, probed]
     scatters = np.abs(differences - differences.mean(axis=1, keepdims=True)).sum(axis=1)
@@ -219,28 +231,35 @@ def _differences(own: Array, theirs: Array, shift: int) -> tuple[Array, Array]:
 
 
 def _evaluate(track: Track, anchor: Track, shift: int, *, measured: bool) -> Fit:
+    """Return the fit under one shift: of the ends if they are measured, and else of the launches."""
     if measured:
         own, differences = _differences(track.end, anchor.end, shift)
+        comparable = min(track.measured, anchor.measured)
     else:
         own, differences = _differences(track.launch, anchor.launch, shift)
-    if not len(own):
+        comparable = min(len(track.launch), len(anchor.launch))
+    shared = len(own)
+    if not shared:
         return Fit(shift)
 
-    offset_ns = float(np.sort(differences)[len(own) // 2])
-    scatter_ns = float(np.abs(differences - offset_ns).sum()) / len(own)
+    offset_ns = float(np.sort(differences)[shared // 2])
+    scatter_ns = float(np.abs(differences - offset_ns).sum()) / shared
     theirs = own + shift
-    strays = (track.name[own] != anchor.name[theirs]) & (track.name[own] != 0) & (anchor.name[theirs] != 0)
+    strays = _names_differ(track.name[own], anchor.name[theirs])
     if measured:
         strays |= _left_too_early(track, own, anchor, theirs, offset_ns)
-        most = min(track.measured, anchor.measured)
-    else:
-        most = min(len(track.launch), len(anchor.launch))
 
     # One node has one clock. Only a tight fit shows that two machines merely bear the same name.
     one_node = track.member.worker.node == anchor.member.worker.node
-    clock_differs = abs(offset_ns) > SYNCHRONISED_NS + 10 * scatter_ns and scatter_ns >= JITTER_NS
-    possible = _are_rare(strays) and not (measured and one_node and clock_differs)
-    return Fit(shift, offset_ns, scatter_ns, len(own), len(own) / most, measured, possible)
+    is_loose = scatter_ns >= JITTER_NS
+    clocks_differ = abs(offset_ns) > SYNCHRONISED_NS + _OFFSET_SCATTERS * scatter_ns
+    possible = _are_rare(strays) and not (measured and one_node and is_loose and clocks_differ)
+    return Fit(shift, offset_ns, scatter_ns, shared, shared / comparable, measured, possible)
+
+
+def _names_differ(own: Array, theirs: Array) -> Array:
+    """Say for each pair whether both have a name, and not the same."""
+    return np.asarray((own != theirs) & (own != 0) & (theirs != 0))
 
 
 def _left_too_early(track: Track, own: Array, anchor: Track, theirs: Array, offset_ns: float) -> Array:
@@ -253,6 +272,7 @@ def _left_too_early(track: Track, own: Array, anchor: Track, theirs: Array, offs
 
 
 def _are_rare(strays: Array) -> bool:
+    """Say whether the pairs that cannot be partners are few and scattered enough to be bad times."""
     if not strays.any():
         return True
     in_a_row = np.convolve(strays, np.ones(_STRAYS_IN_A_ROW)).max()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count, pairwise
+from statistics import median_high
 
 from msprof_agent.job.workers import Member, Worker
 
@@ -28,6 +29,7 @@ class Group:
 
     @property
     def captured(self) -> set[int]:
+        """The ranks of the members that a run supplies."""
         return {member.worker.rank for member in self.members}
 
 
@@ -56,11 +58,11 @@ def assign_ranks(workers: list[Worker]) -> bool:
     node_order = _order_nodes(workers)
     busy_devices = {(worker.node, worker.device) for worker in workers if worker.members}
 
-    def turn(worker: Worker) -> tuple[bool, int]:
+    def strays_last(worker: Worker) -> tuple[bool, int]:
         is_stray = not worker.members and (worker.node, worker.device) in busy_devices
         return is_stray, node_order[worker.node]
 
-    for worker in sorted(unnumbered, key=turn):
+    for worker in sorted(unnumbered, key=strays_last):
         worker.rank = next(free)
     return len(workers) > 1 and not are_guessed
 
@@ -151,11 +153,15 @@ def find_groups(workers: list[Worker]) -> list[Group]:
 
 
 def _usual_size(group: Group) -> int | None:
-    sizes = sorted(member.size for member in group.members if member.size)
-    return sizes[len(sizes) // 2] if sizes else None
+    """Return the size that the members state. A median overrules one whose record is damaged."""
+    sizes = [member.size for member in group.members if member.size]
+    if not sizes:
+        return None
+    return median_high(sizes)
 
 
 def _infer_places(group: Group, largest: int, everyone: set[int]) -> None:
+    """Fill in the places of a group that no run lists, given the ranks that have any collective."""
     captured = group.captured
     in_own_places = all(place == rank for place, rank in group.ranks.items())
     if group.size == largest and captured == everyone and in_own_places and max(captured) < largest:

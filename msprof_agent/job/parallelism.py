@@ -53,6 +53,7 @@ def _pipelines(groups: list[Group], world_size: int) -> Iterator[list[int | None
         # Context parallelism sends too, between ranks of one stage.
         if not _has_sends(group) or group.role is not None:
             continue
+        # A group between a pair and the whole world is one pipeline, whose places are its stages.
         if group.size and 2 < group.size < world_size and group.ranks:
             yield [group.ranks.get(place) for place in range(group.size)]
             continue
@@ -73,6 +74,7 @@ def _sending_pairs(group: Group) -> Iterator[tuple[int, int]]:
 
 
 def _connected(neighbours: dict[int, set[int]]) -> Iterator[list[int]]:
+    """Yield each set of ranks that reach each other through their neighbours, in rising order."""
     seen: set[int] = set()
     for first in neighbours:
         if first in seen:
@@ -103,7 +105,8 @@ def infer_roles(workers: list[Worker], groups: list[Group]) -> None:
         elif len(ranks) < 2 or len(stages) > 1:
             continue
         elif len(ranks) == stage_sizes[stages.pop()]:
-            group.role = DATA if len(nodes) > 1 else None
+            if len(nodes) > 1:
+                group.role = DATA
         elif ranks[-1] - ranks[0] < (group.size or len(ranks)):
             group.role = TENSOR
         else:

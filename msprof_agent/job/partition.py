@@ -64,6 +64,7 @@ class Team:
         return team
 
     def absorb(self, other: "Team") -> None:
+        """Take in another team's workers, with all that is known of them."""
         self.workers += other.workers
         self.claims |= other.claims
         self.seats |= other.seats
@@ -98,6 +99,7 @@ def find_jobs(workers: list[Worker], evidence: Evidence) -> list[Team]:
 
 
 def _join_by_bonds(workers: list[Worker], evidence: Evidence) -> list[Team]:
+    """Return the teams that runs and bonds make. The surest bonds are followed first."""
     teams = {worker: Team.of(worker) for worker in workers}
     for refusal in evidence.refusals:
         teams[refusal.track.member.worker].strangers.add(refusal.anchor.member.worker)
@@ -131,18 +133,22 @@ def _place(piece: Team, jobs: list[Team]) -> bool:
     homes = [job for job in jobs if _are_related(piece, job) and not _contradict(piece, job)]
     if not homes:
         return False
+    # A shared group speaks for a job, and after that a shared time.
     homes = [job for job in homes if not piece.groups.isdisjoint(job.groups)] or homes
     concurrent = [job for job in homes if piece.first_ns <= job.last_ns and job.first_ns <= piece.last_ns]
     homes = concurrent or homes
     if len(homes) == 1:
         homes[0].absorb(piece)
     elif piece.groups.isdisjoint(homes[0].groups):
-        piece.doubt = HOMELESS if concurrent else None
+        if concurrent:
+            piece.doubt = HOMELESS
         jobs.append(piece)
     else:
         for job in homes:
             job.doubt = INSEPARABLE
-        max(homes, key=lambda job: _workers_by_node(job)[piece.workers[0].node]).absorb(piece)
+        node = piece.workers[0].node
+        likeliest = max(homes, key=lambda job: _workers_by_node(job)[node])
+        likeliest.absorb(piece)
     return True
 
 
@@ -158,6 +164,7 @@ def _are_related(piece: Team, job: Team) -> bool:
 
 
 def _contradict(piece: Team, job: Team) -> bool:
+    """Say whether two teams cannot be one job, by their ranks, places, devices, sizes or times."""
     if not piece.claims.isdisjoint(job.claims) or not piece.seats.isdisjoint(job.seats):
         return True
     if len(piece.workers) == 1 or len(job.workers) == 1:

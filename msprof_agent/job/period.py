@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from msprof_agent.arrays import Array, starts_of
+from msprof_agent.arrays import Array, groups_of
 
 _LONG_SILENCE = 0.7
 """A silence ends a burst if it is at least this share of the longest silence of the same kind."""
@@ -47,28 +47,33 @@ class PeriodFinder:
         # Kinds differ between ranks with their groups, but where each first occurs does not.
         program = hashlib.sha256((firsts[codes] * 2 + in_optimizer).tobytes()).digest()
         if program not in self._known:
-            proposals = _proposals(codes, durations, in_optimizer)
-            anchors = next((anchors for anchors in proposals if _cuts_alike(codes, anchors)), None)
-            self._known[program] = None if anchors is None else _edges(anchors, len(codes))
+            self._known[program] = _search(codes, durations, in_optimizer)
         return self._known[program]
 
 
+def _search(codes: Array, durations: Array, in_optimizer: Array) -> Array | None:
+    """Return the edges that the first sound proposal gives. A code is a kind's number, counted from 0."""
+    for anchors in _proposals(codes, durations, in_optimizer):
+        if _cuts_alike(codes, anchors):
+            return _edges(anchors, len(codes))
+    return None
+
+
 def _proposals(codes: Array, durations: Array, in_optimizer: Array) -> Iterator[Array]:
-    """Yield the ends of each kind's bursts, the likeliest first."""
+    """Yield each kind's anchors, which are the places where its bursts end. The likeliest come first."""
     if in_optimizer.any():
         yield _burst_ends(np.flatnonzero(in_optimizer))
         if _runs_once(in_optimizer):
             return
-    order = np.argsort(codes, kind="stable")
-    firsts = np.flatnonzero(starts_of(codes[order]))
     proposals = []
     least_time = _TRIFLE * durations.sum()
-    for places in np.split(order, firsts[1:]):
+    for _, places in groups_of(codes):
         anchors = _burst_ends(places)
         # A collective lasts longer when it waits, so only its shortest time is its own.
         trifling = len(places) * durations[places].min() < least_time
         if _bursts_are_real(places, anchors):
             proposals.append((trifling, len(anchors), -anchors[0], anchors))
+    # The fewest anchors make the longest period, and the latest kind is the nearest to a step's end.
     proposals.sort(key=lambda proposal: proposal[:3])
     for *_, anchors in proposals:
         yield anchors
@@ -103,11 +108,12 @@ def _cuts_alike(codes: Array, anchors: Array) -> bool:
     lengths = np.diff(anchors, prepend=-1, append=len(codes) - 1)
     period = np.median(lengths[1:-1])
     tolerance = _UNLIKENESS * period
-    if max(lengths[0], lengths[-1]) > 2 * period or _share_within(lengths[1:-1] - period, tolerance) < 0.5:
+    if max(lengths[0], lengths[-1]) > 2 * period:
         return False
-    width = codes.max() + 1
-    parts = np.repeat(np.arange(len(lengths)), lengths)
-    counts = np.bincount(parts * width + codes, minlength=len(lengths) * width).reshape(-1, width)
+    # Most proposals fail by their lengths alone, which saves counting their operations.
+    if _share_within(lengths[1:-1] - period, tolerance) < 1 / 2:
+        return False
+    counts = _counts_by_part(codes, lengths)
     surplus = counts - np.median(counts[1:-1], axis=0)
     # The first step may also do what is done once, such as a broadcast of the weights.
     recurring = counts[1:-1].any(axis=0)
@@ -116,7 +122,15 @@ def _cuts_alike(codes: Array, anchors: Array) -> bool:
     return bool(at_ends.max() <= tolerance and _share_within(between, tolerance) >= _ALIKE_STEPS)
 
 
+def _counts_by_part(codes: Array, lengths: Array) -> Array:
+    """Return how often each kind occurs in each part, with a row for each part."""
+    width = codes.max() + 1
+    parts = np.repeat(np.arange(len(lengths)), lengths)
+    return np.bincount(parts * width + codes, minlength=len(lengths) * width).reshape(-1, width)
+
+
 def _share_within(differences: Array, tolerance: float) -> float:
+    """Return the share of these differences that are no larger than the tolerance."""
     return float((np.abs(differences) <= tolerance).mean())
 
 

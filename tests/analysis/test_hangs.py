@@ -1,31 +1,46 @@
-"""The cause of a hang is the rank that never came, in stopped, live and killed runs."""
-
-import struct
-import time
+"""The cause of a hang is the rank that never came. Times are in seconds."""
 
 import pytest
-from msgspec.structs import replace
 
+from msprof_agent.analysis import hangs
+from msprof_agent.analysis.findings import Evidence, Finding
 from msprof_agent.analysis.hangs import find_causes, find_hangs
 from msprof_agent.analysis.standstill import Arrival, Meeting, Standstill
-from msprof_agent.job.catalog import select_job
-from msprof_agent.simulate.job import Job
-from msprof_agent.simulate.run import simulate
-from tests.support.stores import Imported, simulated
+from tests.support.handmade_tables import MergedJob, op
 
+SECOND = 10**9
 EVERYONE = set(range(8))
 
 
-def meeting(inside, absent=(), unseen=(), since_ns=10, p2p=False, waited_for=None, queued_ns=None):
-    times = since_ns, queued_ns or since_ns
-    arrivals = {rank: Arrival(rank, rank, 0, "g", "op", 0, p2p, *times, waited_for) for rank in inside}
+def meeting(
+    inside, absent=(), unseen=(), since=10, p2p=False, waited_for=None, queued=None, group="g", seq=0
+):
+    """Each rank's member has the rank's number."""
+    times = since * SECOND, (queued or since) * SECOND
+    arrivals = {rank: Arrival(rank, rank, seq, group, "op", seq, p2p, *times, waited_for) for rank in inside}
     return Meeting(arrivals, set(absent), set(unseen))
 
 
-def causes(*meetings, logged=EVERYONE, obscured=(), overlapping=(), all_captured=True):
+def standstill_of(
+    *meetings, logged=EVERYONE, obscured=(), all_captured=True, watched=60, active=None, queued=None
+):
+    """Unless `active` says otherwise, a rank was last active when it came to its last meeting."""
     active_ns = {rank: arrival.since_ns for one in meetings for rank, arrival in one.inside.items()}
-    standstill = Standstill(list(meetings), set(logged), set(obscured), all_captured, active_ns)
-    return find_causes(list(meetings), standstill, lambda wait, _: wait.rank in overlapping)
+    active_ns |= in_ns(active)
+    watched_ns = in_ns(watched if isinstance(watched, dict) else dict.fromkeys(range(16), watched))
+    fields = set(logged), set(obscured), all_captured, active_ns, in_ns(queued), watched_ns
+    return Standstill(list(meetings), *fields)
+
+
+def in_ns(seconds_by_rank):
+    return {rank: round(seconds * SECOND) for rank, seconds in (seconds_by_rank or {}).items()}
+
+
+def causes(*meetings, overlapping=(), **standstill):
+    def overlaps(wait, missed):
+        return wait.rank in overlapping and wait.rank in missed.absent
+
+    return find_causes(list(meetings), standstill_of(*meetings, **standstill), overlaps)
 
 
 def test_the_cause_is_at_the_end_of_the_chain_of_waits():
@@ -57,96 +72,265 @@ def test_a_rank_that_was_not_captured_is_named_only_if_the_waits_single_it_out()
 
 
 def test_a_launch_that_all_made_excuses_a_rank_only_behind_a_wait():
-    missed = meeting([0], absent=[1], since_ns=10)
-    assert causes(meeting([0, 1], since_ns=5), missed, logged=[]) == {1}
-    further = meeting([0, 2], since_ns=20), meeting([3], absent=[2], since_ns=30)
+    missed = meeting([0], absent=[1], since=10)
+    assert causes(meeting([0, 1], since=5), missed, logged=[]) == {1}
+    further = meeting([0, 2], since=20), meeting([3], absent=[2], since=30)
     assert causes(missed, *further, logged=[]) == {1}
 
 
 def test_an_operation_that_began_late_but_was_launched_first_is_behind_no_wait():
-    earlier = meeting([0, 1], queued_ns=5, since_ns=50)
-    assert causes(earlier, meeting([0], absent=[1], since_ns=10), logged=[]) == {1}
+    earlier = meeting([0, 1], queued=5, since=50)
+    assert causes(earlier, meeting([0], absent=[1], since=10), logged=[]) == {1}
 
 
 def test_a_rank_whose_last_launch_has_unseen_members_may_be_waiting_for_them():
-    unanswered = meeting([1], unseen=[None], since_ns=5, p2p=True)
+    unanswered = meeting([1], unseen=[None], since=5, p2p=True)
     assert causes(unanswered, meeting([0], absent=[1]), logged=[], all_captured=False) == set()
     assert causes(unanswered, meeting([0], absent=[1, 2]), logged=[]) == set()
     assert causes(unanswered, meeting([0], absent=[1]), logged=[]) == {1}
 
 
-BASE = Job(nodes=2, devices=4, steps=6, layers=2, kernels=1)
-KILLED = replace(BASE, killed=True, device_batch_bytes=9_000)
+def test_a_rank_that_has_launched_more_since_is_not_waiting_for_unseen_members():
+    meetings = meeting([1], unseen=[None], since=5, p2p=True), meeting([0], absent=[1, 2])
+    assert causes(*meetings, logged=[], queued={1: 6}) == {1, 2}
+    assert causes(*meetings, logged=[], queued={1: 5}, active={1: 6}) == set()
 
 
-def hangs(store, *, live_for=None):
-    """Judge an imported store, or judge it as if its nodes had been collecting for so many more seconds."""
-    tables = store.tables()
-    job = select_job(tables)
-    if live_for:
-        tables.open_nodes = set(job.nodes)
-    return find_hangs(tables, job, 10, time.time() + (live_for or 0))
+def test_a_launch_at_the_same_moment_as_a_wait_is_not_behind_it():
+    assert causes(meeting([0], absent=[1]), meeting([0, 1]), logged=[]) == {1}
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"shape": "fsdp", "mode": "expanded+aicpu", "hangs_on_device": True},
-        {"shape": "pipeline", "stages": 2, "micro_batches": 3, "mode": "level0"},
-        {"shape": "moe", "mode": "expanded+graph+aiv"},
-    ],
-    ids=lambda changes: changes["shape"],
-)
-def test_one_hang_is_one_finding_whose_evidence_begins_with_the_cause(tmp_path, changes):
-    [finding], notes = hangs(simulated(tmp_path, replace(BASE, hung_rank=6, **changes)))
-    assert (finding.ranks, finding.nodes, notes) == ([6], ["node1"], [])
-    assert finding.evidence[0].ranks[0] == 6
-    assert finding.cost_ns == pytest.approx(12e9, rel=0.01)
+def test_a_rank_with_no_log_that_others_wait_for_inside_a_collective_has_only_launched_it():
+    assert causes(meeting([0, 1], waited_for=1), logged=[0]) == {1}
+    assert causes(meeting([0, 1], waited_for=1)) == set()
 
 
-def test_a_live_hang_is_judged_from_launches_once_it_has_lasted(tmp_path):
-    store = simulated(tmp_path, replace(KILLED, hung_rank=6))
-    findings, [note] = hangs(store)
-    assert findings == []
-    assert "but not by rank 6" in note
-    [finding], _ = hangs(store, live_for=60)
-    assert finding.ranks == [6]
-    assert "rank 6 (node1, device 2) never launched" in finding.summary
+def test_an_awaited_rank_is_not_named_if_it_waits_itself_or_may():
+    awaited = meeting([0, 1], waited_for=1)
+    assert causes(awaited, logged=[0], obscured=[1]) == set()
+    assert causes(meeting([0, 1], absent=[2], waited_for=1), meeting([2], absent=[1]), logged=[0, 2]) == set()
+    assert causes(awaited, meeting([1], absent=[0]), logged=[0]) == set()
 
 
-def test_a_later_call_of_any_thread_shows_how_long_a_killed_run_stood_still(tmp_path):
-    simulate(replace(KILLED, hung_rank=6), tmp_path / "prof")
-    for calls in tmp_path.rglob("aging.api_event.data.slice_0"):
-        content = calls.read_bytes()
-        (last_ns,) = struct.unpack_from("<Q", content, len(content) - 16)
-        later_ns = last_ns + 30 * 10**9
-        query = struct.pack("<HHIIIQQQ", 0x5A5A, 20_000, 1, 77, 0, later_ns, later_ns + 5_000, 0)
-        calls.write_bytes(content + query)
-    [finding], _ = hangs(Imported(tmp_path, tmp_path / "prof"))
-    assert finding.ranks == [6]
+def test_the_waits_of_each_meeting_can_name_a_rank_but_waits_that_disagree_name_none():
+    lacking = meeting([4], absent=[0])
+    assert causes(
+        lacking, meeting([0], unseen=[3], waited_for=3), meeting([1], unseen=[5], waited_for=5)
+    ) == {3, 5}
+    split = meeting([0], unseen=[2, 3], waited_for=2)
+    split.inside |= meeting([1], waited_for=3).inside
+    assert causes(split) == set()
 
 
-def test_peers_that_the_ai_cpu_has_not_written_yet_accuse_no_innocent_rank(tmp_path):
-    layout = {"shape": "pipeline", "nodes": 4, "stages": 4, "micro_batches": 4, "steps": 4, "kernels": 2}
-    job = replace(KILLED, **layout, mode="expanded+graph+aicpu", hung_rank=12, seed=946)
-    findings, _ = hangs(simulated(tmp_path, job), live_for=60)
-    assert [finding.ranks for finding in findings] in ([], [[12]])
+def test_of_two_ranks_that_both_posted_receives_ahead_neither_is_named():
+    meetings = meeting([0], absent=[1], p2p=True), meeting([1], absent=[0], p2p=True)
+    assert causes(*meetings, overlapping=[0, 1]) == set()
 
 
-def test_device_logs_that_are_behind_are_no_hang(tmp_path):
-    findings, [note] = hangs(simulated(tmp_path, KILLED), live_for=60)
-    assert findings == []
-    assert "none is behind the others" in note
+def test_a_collective_always_holds_its_rank_and_one_that_all_entered_explains_the_rest():
+    assert causes(meeting([0], absent=[1]), meeting([1], absent=[0]), overlapping=[1]) == set()
+    posted = meeting([0], absent=[1]), meeting([1], absent=[0], p2p=True)
+    assert causes(*posted, meeting([2, 3]), overlapping=[1]) == set()
+    assert causes(*posted, meeting([2, 3]), overlapping=[1], logged=[0, 1]) == {1}
 
 
-def test_a_late_start_is_no_hang_where_no_device_log_shows_it(tmp_path):
-    job = replace(BASE, nodes=3, killed=True, late_steps=2)
-    assert hangs(simulated(tmp_path, job), live_for=60)[0] == []
+@pytest.fixture
+def judge(monkeypatch):
+    """Returns the findings and the notes for these meetings, with a threshold of 10 s."""
+
+    def judge(*meetings, job=None, **standstill):
+        job = job or MergedJob(range(8), per_node=4)
+
+        def read(tables, info, now):
+            assert (tables, info, now) == (job.on_demand, job.info, 99)
+            return standstill_of(*meetings, **standstill)
+
+        monkeypatch.setattr(hangs, "read_standstill", read)
+        return find_hangs(job.on_demand, job.info, 10, now=99)
+
+    return judge
 
 
-def test_device_logs_that_were_cut_short_accuse_no_innocent_rank(tmp_path):
-    simulate(replace(BASE, hung_rank=6), tmp_path / "prof")
-    for number, log in enumerate(sorted(tmp_path.rglob("stars_soc*slice_0"))):
-        log.write_bytes(log.read_bytes()[: 64 * (100 + 20 * number)])
-    [finding], _ = hangs(Imported(tmp_path, tmp_path / "prof"))
-    assert finding.ranks == [6]
+@pytest.fixture
+def summary(judge):
+    def summary(*meetings, **options):
+        [finding], notes = judge(*meetings, **options)
+        assert notes == []
+        return finding.summary
+
+    return summary
+
+
+@pytest.fixture
+def note(judge):
+    def note(*meetings, **options):
+        findings, [note] = judge(*meetings, **options)
+        assert findings == []
+        return note
+
+    return note
+
+
+def test_a_job_that_finished_or_is_not_judged_has_no_hang(judge):
+    assert judge() == ([], [])
+    assert judge(meeting([0], absent=[1]), job=MergedJob(range(2), judged=False)) == ([], [])
+
+
+def test_all_waits_are_one_finding_whose_evidence_is_where_the_cause_is_missed(judge):
+    job = MergedJob(range(8), per_node=4)
+    for member, own_seq, plane, end in ((0, 3, 2, None), (1, 3, 1, None), (1, 3, 5, 2), (3, 0, 7, None)):
+        job.add("stored_rank_tasks", member=member, own_seq=own_seq, plane_id=plane, start=1, end=end)
+    [finding], _ = judge(meeting([4], absent=[0], since=5), meeting([0, 1], absent=[6], seq=3), job=job)
+    assert finding == Finding(
+        "hang",
+        [6],
+        ["n1"],
+        "rank 6 (n1, device 2) never entered op #3 of group g, open for 50.0 s, and waits for nobody; "
+        "3 ranks waiting",
+        devices=[2],
+        cost_ns=50 * SECOND,
+        occurrences=1,
+        out_of=2,
+        evidence=[Evidence("g", "op", 3, 50 * SECOND, [1, 2], [6, 0, 1], 10 * SECOND, 60 * SECOND)],
+        job="job",
+    )
+
+
+def test_the_evidence_is_three_meetings_with_collectives_first_and_seven_waiters(judge):
+    meetings = [meeting(range(1, 12), absent=[0], p2p=seq == 0, seq=seq) for seq in range(5)]
+    [finding], _ = judge(*meetings)
+    assert [shown.seq for shown in finding.evidence] == [1, 2, 3]
+    assert (finding.evidence[0].ranks, finding.occurrences) == (list(range(8)), 5)
+
+
+def test_a_cause_that_was_waited_for_in_a_receive_or_inside_a_collective_never_answered(summary, judge):
+    expected = "rank 1 (n0, device 1) never answered op #0 of group g, open for 50.0 s; 1 rank waiting"
+    assert summary(meeting([0], absent=[1], p2p=True)) == expected
+    inside = meeting([0, 1], waited_for=1)
+    assert summary(inside, logged=[0]) == expected
+    [finding], _ = judge(meeting([2], absent=[0], seq=9), inside, logged=[0, 2])
+    assert [(shown.seq, shown.ranks) for shown in finding.evidence] == [(0, [1, 0])]
+
+
+def test_a_circle_of_waits_is_a_deadlock(summary, judge):
+    circle = meeting([0], absent=[1]), meeting([1], absent=[0])
+    assert summary(*circle) == (
+        "op #0 of group g, open for 50.0 s, lacks rank 1, which may be waiting in another: "
+        "suspect a deadlock; "
+        "2 ranks waiting"
+    )
+    assert [shown.ranks for shown in judge(*circle)[0][0].evidence] == [[1, 0], [0, 1]]
+
+
+def test_a_collective_that_all_entered_points_to_a_link(summary):
+    assert summary(meeting([2], absent=[0], seq=9), meeting([0, 1])) == (
+        "every captured member entered op #0 of group g, open for 50.0 s; suspect a link, "
+        "or a rank not captured; "
+        "3 ranks waiting"
+    )
+
+
+def test_a_hang_lasts_more_than_the_threshold_since_any_of_its_ranks_was_active(judge):
+    def is_hang(**standstill):
+        return bool(judge(meeting([0, 2], absent=[1]), **standstill)[0])
+
+    assert is_hang(watched=20.001)
+    assert not is_hang(watched=20)
+    assert not is_hang(active={1: 50})
+    assert is_hang(active={3: 50})
+    assert is_hang(watched={0: 15, 2: 60})
+    assert not is_hang(watched={1: 60})
+
+
+def test_data_that_merely_ends_inside_an_operation_gets_a_note(note):
+    begins = "the data ends inside op #0 of group g, "
+    assert note(meeting([0, 2], absent=[1]), watched=11) == begins + "where ranks 0,2 waited for rank 1"
+    assert (
+        note(meeting([0], unseen=[3, 4], waited_for=3), watched=11)
+        == begins + "where rank 0 waited for rank 3"
+    )
+    assert (
+        note(meeting([0, 1], unseen=[None], waited_for=1), watched=11)
+        == begins + "which ranks 0-1 had entered"
+    )
+
+
+def test_the_note_is_on_the_meeting_that_is_nearest_to_a_cause(note):
+    entered = meeting([4, 5], seq=1)
+    further = meeting([3], absent=[4], seq=2)
+    assert "op #3 " in note(entered, further, meeting([0], absent=[1], seq=3), watched=11)
+    assert "op #2 " in note(entered, further, watched=11)
+
+
+def test_a_job_in_which_all_launched_the_same_and_fell_silent_gets_a_note(note, judge):
+    assert note(meeting([0, 1]), meeting([2, 3], since=20), logged=[]) == (
+        "no rank has launched a collective for 40.0 s, and none is behind the others; "
+        "whether a device is stuck cannot be judged until the profile is stopped and its log is written"
+    )
+    assert judge(meeting([0, 1]), logged=[], watched=20) == ([], [])
+
+
+def launched(last_launches, ranks=8, per_node=4):
+    """A job whose ranks last launched a kernel at these seconds."""
+    job = MergedJob(range(ranks), per_node=per_node)
+    for rank, seconds in last_launches.items():
+        job.add("stored_launches", run_id=rank, start_ns=round(seconds * SECOND))
+    return job
+
+
+def test_launches_alone_name_a_rank_that_fell_silent_a_millisecond_before_its_peers(summary, note):
+    missed = meeting([0, 2], absent=[1])
+    assert summary(missed, logged=[], job=launched({0: 10, 2: 5, 1: 9.999, 3: 1})) == (
+        "rank 1 (n0, device 1) never launched op #0 of group g, "
+        "which its peers launched 50.0 s before the data "
+        "ends (judged from launches, as a live or killed run lacks the end of its device log); "
+        "2 ranks waiting"
+    )
+    assert note(missed, logged=[], job=launched({0: 10, 1: 9.9991, 3: 11})) == (
+        "the data ends with op #0 of group g launched by ranks 0,2 but not by rank 1; "
+        "a run that is live, or was killed, can end so without a hang"
+    )
+
+
+@pytest.fixture
+def by_launches(judge):
+    def by_launches(*meetings, last_launches=None, **job):
+        findings, _ = judge(*meetings, logged=[], job=launched(last_launches or {0: 10}, **job))
+        return [rank for finding in findings for rank in finding.ranks]
+
+    return by_launches
+
+
+def test_a_rank_that_missed_two_operations_need_only_have_fallen_silent_first(by_launches):
+    missed = meeting([0], absent=[1]), meeting([0], absent=[1], seq=1)
+    assert by_launches(*missed, last_launches={0: 10, 1: 10 - 1e-9}) == [1]
+    assert by_launches(*missed, last_launches={0: 10, 1: 10}) == []
+
+
+def test_launches_name_only_a_minority_on_one_node_or_one_rank_of_two(by_launches):
+    assert by_launches(meeting([0], absent=[1, 2, 3])) == [1, 2, 3]
+    assert by_launches(meeting([0], absent=[3, 4])) == []
+    assert by_launches(meeting([0], absent=[1, 2]), ranks=4) == []
+    assert by_launches(meeting([0], absent=[1, 2]), ranks=3) == []
+    assert by_launches(meeting([0], absent=[1]), ranks=2) == [1]
+
+
+def test_most_of_the_others_must_have_come_to_the_furthest_collective(by_launches):
+    first = meeting([0, 2, 3, 4], absent=[1])
+    assert by_launches(first, meeting([0, 2, 3], absent=[1, 4], seq=1)) == [1]
+    assert by_launches(first, meeting([0, 2], absent=[1, 3, 4], seq=1)) == []
+    assert by_launches(first, meeting([0, 2], absent=[3, 4], seq=1)) == [1]
+    assert by_launches(first, meeting([0], absent=[1, 4], p2p=True)) == [1]
+
+
+@pytest.mark.parametrize(("overlapped", "ranks"), [(1, [1]), (0, []), (None, [])])
+def test_a_receive_counts_as_posted_ahead_if_its_rank_worked_on_during_half_of_the_earlier_ones(
+    judge, overlapped, ranks
+):
+    job = MergedJob(range(2))
+    job.member(0, op())
+    if overlapped is not None:
+        job.member(1, op(0, 10, name="op"), op(20, 30, name="op"), group="pipe", p2p=True)
+        job.member(1, op(2, 3 if overlapped else 11))
+    [finding], _ = judge(meeting([0], absent=[1]), meeting([1], absent=[0], p2p=True, group="pipe"), job=job)
+    assert finding.ranks == ranks

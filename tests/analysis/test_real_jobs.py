@@ -10,6 +10,8 @@ from tests.support.needs import shared
 from tests.support.stores import Imported
 from tests.support.traces import facts_of, write_trace
 
+pytestmark = pytest.mark.whole_job
+
 CAUSES = {"AR": ("slow_rank", [0]), "SE": ("uneven_work", []), "ST": ("stage_imbalance", [6, 7])}
 
 

@@ -1,5 +1,6 @@
 """Sends find their receives, clocks are passed from stage to stage, and the layout of a job shows."""
 
+from msprof_agent.job.merge import name_jobs
 from msprof_agent.job.workers import OpKind
 from tests.support.sketches import ENDS, MS, OTHER_ENDS, Sketch, later
 
@@ -145,3 +146,7 @@ def test_stages_on_both_sides_of_an_absent_one_are_not_taken_for_neighbours():
     [job] = sketch.merge()
     assert pairs_of(job) == []
     assert job.workers[1].clock_offset_ns == 0
+
+
+def test_names_come_from_the_first_node_and_never_repeat():
+    assert name_jobs(["a", "b", "a", "a.2", "a"]) == ["job-a", "job-b", "job-a.2", "job-a.2.2", "job-a.3"]

@@ -1,9 +1,10 @@
 """Workers are one job if their collectives pair, whatever their ranks and their groups are called."""
 
-from msprof_agent.job.merge import name_jobs
-from msprof_agent.job.partition import HOMELESS, INSEPARABLE
+from msprof_agent.job.bonds import Evidence, Trial
+from msprof_agent.job.fitting import Fit
+from msprof_agent.job.partition import HOMELESS, INSEPARABLE, Team, find_jobs
 from msprof_agent.job.workers import OpKind
-from tests.support.sketches import ENDS, OTHER_ENDS, Sketch, later
+from tests.support.sketches import ENDS, OTHER_ENDS, Sketch, later, track_of
 
 
 def sketch_of(*workers, **member):
@@ -118,5 +119,114 @@ def test_a_run_that_could_be_of_either_job_spoils_neither():
     assert [job.doubt for job in sketch.merge()] == [None, None, HOMELESS]
 
 
-def test_names_come_from_the_first_node_and_never_repeat():
-    assert name_jobs(["a", "b", "a", "a.2", "a"]) == ["job-a", "job-b", "job-a.2", "job-a.2.2", "job-a.3"]
+def test_a_team_of_one_knows_what_its_worker_states():
+    sketch = Sketch()
+    worker = sketch.worker(rank=5, world_size=8, started_ns=10, last_ns=30, ended_ns=20, doubtful_groups={2})
+    sketch.join(worker, group=1, place=1, size=4)
+    sketch.join(worker, group=2, place=0, size=2)
+    sketch.join(worker, group=3)
+    expected = Team([worker], {5, (1, 1)}, set(), {None: 8, 1: 4}, {1, 2, 3}, set(), True, 10, 30)
+    assert vars(Team.of(worker)) == vars(expected)
+
+
+def test_a_worker_with_no_rank_holds_its_device_and_is_numbered_only_by_the_rank_variable():
+    sketch = Sketch()
+    bare = Team.of(sketch.worker("a", 3, host="pod"))
+    assert (bare.claims, bare.seats, bare.numbered) == (set(), {("a", "pod", 3)}, False)
+    assert Team.of(sketch.worker(rank_variable=0)).numbered
+
+
+def test_a_team_that_absorbs_another_knows_what_both_did():
+    team = Team(["w"], {0}, {"s"}, {1: 2}, {1}, {"x"}, False, 10, 20)
+    team.absorb(Team(["v"], {1}, {"t"}, {2: 4}, {2}, {"y"}, True, 15, 30))
+    expected = Team(["w", "v"], {0, 1}, {"s", "t"}, {1: 2, 2: 4}, {1, 2}, {"x", "y"}, False, 10, 30)
+    assert vars(team) == vars(expected)
+
+
+def trial(first, second, scatter_ns=0, shared=3):
+    fit = Fit(scatter_ns=scatter_ns, shared=shared, measured=True)
+    return Trial(track_of(first), track_of(second), fit)
+
+
+def jobs_of(sketch, bonds=(), refusals=()):
+    """Each job as the numbers of its workers, with its doubt."""
+    teams = find_jobs(sketch.workers, Evidence(list(bonds), list(refusals)))
+    return {tuple(sorted(map(sketch.workers.index, team.workers))): team.doubt for team in teams}
+
+
+def test_the_better_bond_is_followed_first_and_a_confirmed_one_before_any_other():
+    sketch = Sketch()
+    first, rival, partner = (sketch.rank(rank) for rank in (0, 0, 1))
+    worse = trial(partner, first, scatter_ns=9)
+    assert jobs_of(sketch, [worse, trial(partner, rival)]) == {(0,): None, (1, 2): None}
+    assert jobs_of(sketch, [trial(partner, rival, shared=2), worse]) == {(0, 2): None, (1,): None}
+
+
+def test_the_devices_of_one_run_are_one_job():
+    sketch = Sketch()
+    first, second, _ = (sketch.join(sketch.worker(), group=group).worker for group in range(3))
+    second.run = first.run
+    assert jobs_of(sketch) == {(0, 1): None, (2,): None}
+
+
+def test_a_refusal_parts_two_teams_whichever_way_it_was_tried():
+    sketch = Sketch()
+    members = [sketch.rank(rank) for rank in range(4)]
+    bonds = [trial(*members[:2]), trial(*members[2:])]
+    assert jobs_of(sketch, bonds) == {(0, 1, 2, 3): None}
+    for refusal in (trial(members[0], members[3]), trial(members[3], members[0])):
+        assert jobs_of(sketch, bonds, [refusal]) == {(0, 1): None, (2, 3): None}
+
+
+def test_teams_that_state_the_same_size_or_none_do_not_contradict_each_other():
+    for sizes in ((4, 4), (4, None), (None, 4)):
+        sketch = Sketch()
+        members = [sketch.rank(rank, size=sizes[rank // 2]) for rank in range(4)]
+        assert jobs_of(sketch, [trial(*members[:2]), trial(*members[2:])]) == {(0, 1, 2, 3): None}
+
+
+def test_a_piece_that_two_jobs_would_take_goes_to_the_one_whose_group_it_shares():
+    sketch = Sketch()
+    for rank, group in ((0, 1), (0, 2), (1, 2)):
+        sketch.rank(rank, group=group)
+    assert jobs_of(sketch) == {(0,): None, (1, 2): None}
+
+
+def test_a_piece_of_inseparable_jobs_goes_to_the_one_on_its_node():
+    sketch = sketch_of((0, ENDS, "a"), (0, ENDS, "b"), (1, ENDS, "b"))
+    assert jobs_of(sketch) == {(0,): INSEPARABLE, (1, 2): INSEPARABLE}
+
+
+def test_a_run_that_merely_touches_a_job_in_time_belongs_to_it():
+    for started_ns, expected in ((150, {(0, 2): None, (1,): None}), (490, {(0,): None, (1, 2): None})):
+        sketch = Sketch()
+        sketch.worker(device=0, started_ns=100, ended_ns=150)
+        sketch.worker(device=0, started_ns=500, ended_ns=550)
+        sketch.worker(device=1, started_ns=started_ns, ended_ns=started_ns + 10)
+        assert jobs_of(sketch) == expected
+
+
+def test_a_run_at_another_time_than_any_job_is_a_job_beyond_doubt():
+    sketch = Sketch()
+    for device, started_ns in ((0, 100), (0, 200), (1, 300)):
+        sketch.worker(device=device, started_ns=started_ns)
+    assert jobs_of(sketch) == {(0,): None, (1,): None, (2,): None}
+
+
+def test_a_piece_can_join_through_one_that_joined_after_it_was_tried():
+    sketch = Sketch()
+    for groups in ([1], [2], [1, 2]):
+        worker = sketch.worker()
+        for group in groups:
+            sketch.join(worker, group=group)
+    assert jobs_of(sketch) == {(0, 1, 2): None}
+
+
+def test_a_jobs_workers_stand_in_the_order_of_their_nodes():
+    sketch = sketch_of((0, ENDS, "n10"), (1, ENDS, "n2"))
+    [team] = find_jobs(sketch.workers, Evidence([], []))
+    assert [worker.node for worker in team.workers] == ["n2", "n10"]
+
+
+def test_no_workers_make_no_jobs():
+    assert jobs_of(Sketch()) == {}

@@ -15,6 +15,8 @@ from tests.support.needs import shared
 from tests.support.stores import Imported, simulated
 from tests.support.traces import facts_of, rows_of, write_trace
 
+pytestmark = pytest.mark.whole_job
+
 BASE = Job(nodes=1, devices=4, steps=10, layers=2, kernels=2, group_prefix="group_name_")
 SLOW = replace(BASE, slow_ranks=(SlowRank(2, 1.3),), seed=1)
 PARTS_OF_PAIRS = """

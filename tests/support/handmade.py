@@ -4,45 +4,62 @@ import numpy as np
 
 from msprof_agent.analysis.job_work import job_work
 from msprof_agent.analysis.rank_work import StepRows
+from msprof_agent.arrays import NONE
 from msprof_agent.job.traces import CommOps, Kernels, OperatorRoles, RankTrace
 
 MS = 1_000_000
 OPS_PER_RANK = 100
 
 
-def trace(rank, kernels, collectives=(), launches=None, p2p=False):
+def trace(rank, kernels, collectives=(), launches=None, p2p=False, operators=None, **columns):
     """The n-th collective of every rank is the same one. With `p2p` they are sends and receives instead."""
-    start, end = _times(kernels)
-    launch = start if launches is None else np.array(launches) * MS
-    comm_start, comm_end = _times(collectives)
-    numbers = np.arange(len(comm_start))
-    op_ids = rank * OPS_PER_RANK + numbers
-    comm = CommOps(
-        start=comm_start,
-        end=comm_end,
-        launch=comm_start,
-        op_id=op_ids,
-        pair_id=op_ids if p2p else numbers,
-        label=np.zeros_like(numbers),
-        lane=numbers if p2p else np.zeros_like(numbers),
-        p2p=np.full(len(numbers), p2p),
-        needs_all=np.full(len(numbers), not p2p),
-        judged=np.ones(len(numbers), bool),
-        bytes=np.zeros_like(numbers),
-    )
-    return RankTrace(rank, Kernels(start, end, np.ones(len(start), np.int64), launch), comm)
+    start, end = times(kernels)
+    launch = start if launches is None else nanoseconds(launches)
+    operators = np.ones(len(start), np.int64) if operators is None else np.array(operators, np.int64)
+    comm = operations(collectives, p2p, first_op_id=rank * OPS_PER_RANK, **columns)
+    return RankTrace(rank, Kernels(start, end, operators, launch), comm)
 
 
-def one_step(*traces, p2p_pairs=()):
+def operations(spans, p2p=False, first_op_id=0, **columns):
+    """Each of `columns` gives one of `CommOps`, as a list or as one value for all."""
+    start, end = times(spans)
+    numbers = np.arange(len(start))
+    op_ids = first_op_id + numbers
+    usual = {
+        "launch": start,
+        "op_id": op_ids,
+        "pair_id": np.where(p2p, op_ids, numbers),
+        "label": 0,
+        "lane": np.where(p2p, numbers, 0),
+        "p2p": p2p,
+        "needs_all": np.logical_not(p2p),
+        "judged": True,
+        "bytes": 0,
+    }
+    columns = {name: np.broadcast_to(value, len(start)).copy() for name, value in (usual | columns).items()}
+    return CommOps(start, end, **columns)
+
+
+def one_step(*traces, p2p_pairs=(), stages=None):
     """The work of a job with these ranks, all of it in one step."""
     steps = {}
     for own in traces:
-        start = min(own.kernels.start.min(), own.comm.start.min())
-        end = max(own.kernels.end.max(), own.comm.end.max())
-        steps[own.rank] = StepRows(*np.array([[start], [end], [0], [0], [0], [0]]))
+        start = min([*own.kernels.start, *own.comm.start])
+        end = max([*own.kernels.end, *own.comm.end])
+        steps[own.rank] = StepRows(*np.array([[start], [end], [0], [NONE], [NONE], [NONE]]))
     pairs = np.array([*p2p_pairs, *(pair[::-1] for pair in p2p_pairs)], np.int64).reshape(-1, 2)
-    return job_work(steps, traces, dict.fromkeys(steps, 0), pairs, OperatorRoles(*np.zeros((2, 0), np.int64)))
+    stages = dict(zip(steps, stages or [0] * len(steps), strict=True))
+    return job_work(steps, traces, stages, pairs, OperatorRoles(*np.zeros((2, 0), np.int64)))
 
 
-def _times(spans):
-    return (np.array(spans, float).reshape(-1, 2).T * MS).round().astype(np.int64)
+def times(spans):
+    """The starts and the ends of these spans, in nanoseconds."""
+    return nanoseconds(spans).reshape(-1, 2).T
+
+
+def nanoseconds(milliseconds):
+    return (np.array(milliseconds, float) * MS).round().astype(np.int64)
+
+
+def milliseconds(nanoseconds):
+    return (np.asarray(nanoseconds) / MS).tolist()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from msprof_agent.job.merge import merge_workers
-from msprof_agent.job.tracks import collective_families
+from msprof_agent.job.tracks import Track, collective_families
 from msprof_agent.job.workers import Member, Operations, OpKind, Worker, natural_order
 from msprof_agent.model.runs import RunInfo
 
@@ -15,6 +15,12 @@ OTHER_ENDS = [10, 27, 33, 49, 54, 70, 79, 85, 103, 109, 127, 131]
 
 def later(times, milliseconds):
     return [time + milliseconds for time in times]
+
+
+def track_of(member, role=None, length=0):
+    """A track with no known times, for a test that states the fit itself."""
+    unknown = np.full(length, np.nan)
+    return Track(member, role, np.arange(length), unknown, unknown, unknown, np.zeros(length, np.int64))
 
 
 class Sketch:

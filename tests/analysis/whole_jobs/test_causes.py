@@ -11,6 +11,8 @@ from msprof_agent.simulate.job import HeavyStage, HotExperts, Job, Pauses, SlowL
 from msprof_agent.store.layout import Store
 from tests.support.stores import simulated
 
+pytestmark = pytest.mark.whole_job
+
 PIPELINE = {"shape": "pipeline", "nodes": 4, "devices": 2, "stages": 2, "layers": 1}
 
 FAULTS = {
