@@ -6,9 +6,9 @@ from statistics import median
 
 from benchmarks.measure import row, scratch
 from msprof_agent.protocol.ledger import Ledger
+from msprof_agent.rank.decoding import decode_and_reduce
 from msprof_agent.simulate.job import Job
 from msprof_agent.store.layout import Store
-from msprof_agent.store.tables import decode_node
 from tests.readers.following import simulate_live
 
 WRITES_PER_SECOND = 4
@@ -49,7 +49,7 @@ class GrowingCapture:
         summary.total.bytes = self._writes  # Any change marks the tables as behind.
         self._store.disk.save(self.node.summary_file, summary, durable=False)
         began = time.process_time()
-        decode_node(self._store.root, "c", "node0")
+        decode_and_reduce(self._store.root, "c", "node0")
         return time.process_time() - began
 
 

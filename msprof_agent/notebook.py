@@ -81,8 +81,7 @@ class Capture:
         self.status()
         tables = CaptureTables(self._store, self.name)
         try:
-            tables.need(sql)
-            return tables.connection.sql(sql).to_arrow_table()
+            return tables.arrow(sql)
         except duckdb.Error as error:
             raise UsageError(str(error)) from None
         finally:

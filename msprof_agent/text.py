@@ -150,6 +150,8 @@ def count(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Return the text with escapes for whatever could move a terminal's cursor or start a new log line."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -8,7 +8,19 @@ from tests.support.needs import PROJECT
 PACKAGE = PROJECT / "msprof_agent"
 PURE = {"errors", "text", "records", "protocol", "watch"}
 GROUND = PURE | {"clock", "disk", "net", "settings", "mqtt", "service", "logs", "http_client", "__version__"}
-STOREYS = ["arrays", "model", "readers", "store", "job", "analysis", "reports", "web", "aggregator"]
+STOREYS = [
+    "arrays",
+    "model",
+    "readers",
+    "store",
+    "rank",
+    "local",
+    "job",
+    "analysis",
+    "reports",
+    "web",
+    "aggregator",
+]
 MAY_IMPORT = {
     **dict.fromkeys((*GROUND, "agent", "remote", "__init__"), GROUND),
     **dict.fromkeys(PURE, PURE),

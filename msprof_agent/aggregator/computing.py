@@ -9,7 +9,7 @@ from typing import TypeVar
 import duckdb
 
 from msprof_agent.aggregator.decoding import Decoding
-from msprof_agent.store.local import LocalStore
+from msprof_agent.local import LocalStore
 from msprof_agent.store.workers import Limits, isolated
 
 T = TypeVar("T")

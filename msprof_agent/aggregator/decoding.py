@@ -7,11 +7,11 @@ from concurrent.futures import BrokenExecutor
 import structlog
 
 from msprof_agent.errors import Error
+from msprof_agent.rank.decoding import decode_and_reduce
 from msprof_agent.service import Background, Wakeup, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
-from msprof_agent.store.tables import decode_node
 from msprof_agent.store.workers import pool
 
 log = structlog.get_logger()
@@ -110,7 +110,9 @@ class Decoding:
         try:
             if key[0] not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
                 cores = max(self._settings.decode_workers // len(self._running), 1)
-                await asyncio.wrap_future(workers.submit(decode_node, self._store.root, *key, rebuild, cores))
+                await asyncio.wrap_future(
+                    workers.submit(decode_and_reduce, self._store.root, *key, rebuild, cores)
+                )
             self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:

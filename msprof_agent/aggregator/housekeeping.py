@@ -12,8 +12,8 @@ from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.retention import Retention
 from msprof_agent.aggregator.sharing import Sharing
 from msprof_agent.errors import Error
+from msprof_agent.local import LocalStore
 from msprof_agent.settings import AggregatorSettings
-from msprof_agent.store.local import LocalStore
 from msprof_agent.store.mirror import Key
 from msprof_agent.store.tables import RETIRED_SECONDS, sweep_later
 

@@ -1,6 +1,7 @@
 """The exchange with a shared store. That may be away for a while: collection goes on, on the local disk."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
 from msprof_agent.store.shared import SharedStore
+from msprof_agent.store.tables import RETIRED_SECONDS
 
 log = structlog.get_logger()
 
@@ -37,6 +39,8 @@ class Sharing:
         self._delete_here = delete_here
         self._exchanging = asyncio.Lock()
         self._unpublished: set[Key] = set()
+        self._untidy: dict[Key, float] = {}
+        """The nodes whose uploads include retired tables, each with the time at which those may go."""
         self._shared: SharedStore | None = None
         if settings.shared_store:
             self._shared = SharedStore(store, settings.shared_store, settings.name)
@@ -82,12 +86,21 @@ class Sharing:
                     await self._delete_here(capture)
         while self._plans.changed:
             self.publish_plan(self._plans.changed.pop())
+        for key in [key for key, due_at in self._untidy.items() if due_at < time.monotonic()]:
+            del self._untidy[key]
+            self._unpublished.add(key)
         for key in sorted(self._unpublished):
             self._unpublished.discard(key)
             try:
-                await asyncio.to_thread(shared.push, *key)
+                await self._push(shared, *key)
             except OSError:
                 self._unpublished.add(key)
                 raise
         for capture in await asyncio.to_thread(shared.pull):
             self._retention.outdate(capture)
+
+    async def _push(self, shared: SharedStore, capture: str, node: str) -> None:
+        if node == EVERY_NODE:
+            await asyncio.to_thread(shared.push_plan, capture)
+        elif await asyncio.to_thread(shared.push_node, capture, node):
+            self._untidy[capture, node] = time.monotonic() + RETIRED_SECONDS

@@ -26,10 +26,9 @@ _LONE_LINKS = f"""
       AND bytes >= {_BULK_BYTES} * coalesce(transfers, 1)
     GROUP BY link HAVING count(DISTINCT (least(src_rank, dst_rank), greatest(src_rank, dst_rank))) = 1
     ORDER BY link"""
-_TIMED = """
-    SELECT rank, bool_or(timed) FROM members
-    JOIN (SELECT member, count(start_ns) > 0 AS timed FROM stored_rank_ops GROUP BY member) USING (member)
-    WHERE job = ? GROUP BY rank"""
+_TIMED = (
+    "SELECT rank, sum(timed) > 0 FROM members JOIN member_sums USING (member) WHERE job = ? GROUP BY rank"
+)
 _UNPAIRED = "SELECT rank, group_hash FROM members WHERE job = ? AND NOT judged"
 _LONGEST_WAIT_FOR_UNCAPTURED = """
     SELECT waited_for, op_name, seq, max(longest_wait_ns) AS wait_ns, list(rank ORDER BY rank) AS ranks

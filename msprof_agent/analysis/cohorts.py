@@ -11,9 +11,9 @@ import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.chance import SIGMA_PER_MEAN_DEVIATION, SIGMA_PER_MEDIAN_DEVIATION
-from msprof_agent.analysis.rank_work import Basis, KernelTimes, RankWork
 from msprof_agent.arrays import Array, ordinals, starts_of
-from msprof_agent.job.traces import OperatorRoles
+from msprof_agent.rank.traces import OperatorRoles
+from msprof_agent.rank.work import Basis, KernelTimes, RankWork
 
 _MOST_SAMPLED = 64
 """This many ranks are enough to say what is usual."""

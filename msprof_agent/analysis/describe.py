@@ -14,6 +14,7 @@ from msprof_agent.analysis.summaries import (
 )
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
+from msprof_agent.store.database import name_sql
 
 MAX_STEPS = 1000
 """A report lists this many of a job's steps. The table `step_times` has them all."""
@@ -31,33 +32,40 @@ _BY_STEP = f"""
     {_MEASURED} GROUP BY step ORDER BY step LIMIT {MAX_STEPS}"""
 _FOUND_BY = "SELECT mode(found_by) FROM step_times WHERE job = ?"
 
-_GROUPS = """
-    WITH by_group AS (
-        SELECT group_id, count(DISTINCT rank) AS members, count(*) AS calls,
-               sum(end_ns - start_ns) AS total_ns, sum(bytes) AS bytes, list(DISTINCT op_name) AS operations
-        FROM aligned_ops WHERE job = $1 GROUP BY group_id
+_GROUPS = f"""
+    WITH sums AS (
+        FROM member_sums JOIN members USING (member) WHERE job = $1
+    ), by_group AS (
+        SELECT group_id, count(DISTINCT rank) AS members, sum(calls) AS calls, sum(total_ns) AS total_ns,
+               sum(bytes) AS bytes
+        FROM sums GROUP BY group_id
+    ), kinds AS (
+        SELECT group_id, list(DISTINCT {name_sql("key", "n")}) AS operations
+        FROM (SELECT DISTINCT group_id, unnest(op_name_hashes) AS key FROM sums)
+        LEFT JOIN names n ON n.hash = key GROUP BY group_id
     )
     SELECT role, coalesce(size, captured) AS size, list(group_id ORDER BY ranks, group_id) AS group_ids,
            list_sort(list_distinct(flatten(list(operations)))) AS operations,
            (sum(calls) / sum(members))::BIGINT AS calls,
            coalesce(sum(total_ns) / sum(members), 0)::BIGINT AS total_ns,
            (sum(bytes) / sum(members))::BIGINT AS bytes
-    FROM groups JOIN by_group USING (group_id) WHERE job = $1 GROUP BY ALL ORDER BY total_ns DESC, size"""
+    FROM groups JOIN by_group USING (group_id) LEFT JOIN kinds USING (group_id)
+    WHERE job = $1 GROUP BY ALL ORDER BY total_ns DESC, size"""
 
 _COMMUNICATION = """
-    SELECT rank, count(*) AS collectives, sum(own_ns)::BIGINT AS own_ns,
-           sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns,
-           sum(late_ns)::BIGINT AS late_ns
-    FROM (
-        SELECT rank, transit_ns, wait_ns,
-               CASE WHEN judged AND NOT p2p THEN start_ns - first_ns END AS late_ns,
-               CASE WHEN start_ns IS NOT NULL THEN greatest(start_ns - max(greatest(end_ns, start_ns)) OVER (
-                   PARTITION BY rank ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-               ), 0) END AS own_ns
-        FROM aligned_ops
-        JOIN (SELECT pair_id, min(start_ns) AS first_ns FROM aligned_ops WHERE job = $1 GROUP BY pair_id)
-        USING (pair_id) WHERE job = $1
-    ) GROUP BY rank"""
+    WITH sums AS (
+        SELECT rank, sum(calls)::BIGINT AS collectives, sum(own_ns)::BIGINT AS own_ns,
+               sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
+        FROM member_sums JOIN members USING (member) WHERE job = $1 GROUP BY rank
+    ), entries AS MATERIALIZED (
+        SELECT rank, first_pair_id + shift + own_seq AS pair_id, start_ns - clock_offset_ns AS entry_ns
+        FROM stored_rank_ops JOIN members USING (member) WHERE job = $1 AND first_pair_id NOT NULL
+    ), lateness AS (
+        SELECT rank, sum(entry_ns - first_ns)::BIGINT AS late_ns
+        FROM entries JOIN (SELECT pair_id, min(entry_ns) AS first_ns FROM entries GROUP BY pair_id)
+        USING (pair_id) GROUP BY rank
+    )
+    FROM sums LEFT JOIN lateness USING (rank)"""
 
 
 def describe_job(tables: CaptureTables, job: JobInfo) -> JobSummary:

@@ -19,7 +19,6 @@ from msprof_agent.analysis.kept import kept
 from msprof_agent.analysis.link_costs import price_links
 from msprof_agent.analysis.missing import find_missing_ranks
 from msprof_agent.analysis.pauses import find_pauses
-from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.slow_links import find_slow_links
 from msprof_agent.analysis.slow_ranks import find_slow_ranks
 from msprof_agent.analysis.stage_imbalance import find_stage_imbalance
@@ -28,6 +27,7 @@ from msprof_agent.analysis.whatif import why_no_price
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.rank.work import Basis
 from msprof_agent.text import count
 
 

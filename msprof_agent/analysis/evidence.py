@@ -9,9 +9,9 @@ from msprof_agent.analysis.case import Case
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.replay import Replay
-from msprof_agent.analysis.waits import step_of
 from msprof_agent.arrays import NEVER, NONE, Array, reduce_by
-from msprof_agent.job.traces import CommOps
+from msprof_agent.job.ranks import PairedOps
+from msprof_agent.rank.waits import step_of
 
 Row = dict[str, Any]
 
@@ -19,7 +19,7 @@ _WAITERS_SHOWN = 3
 """A timeline opens with the late rank and this many of those that waited for it."""
 
 _DESCRIPTIONS = """
-    SELECT op_id, group_id, coalesce(op_name, '') AS op_name, seq, member, own_seq
+    SELECT op_id, group_id, coalesce(op_name, '') AS op_name, seq, member, own_seq, run_id
     FROM aligned_ops WHERE job = ? AND op_id IN ?"""
 _PLANES = """
     SELECT member, own_seq, plane_id, wait_ns + transit_ns AS busy_ns FROM stored_rank_planes
@@ -61,7 +61,8 @@ def add_evidence(case: Case, *accusations: Accusation) -> None:
     described = {row["op_id"]: row for row in case.tables.rows(_DESCRIPTIONS, case.job.name, op_ids)}
     members = [row["member"] for row in described.values()]
     own_seqs = [row["own_seq"] for row in described.values()]
-    planes = case.tables.rows(_PLANES, members, own_seqs)
+    their_nodes = case.tables.of_runs([row["run_id"] for row in described.values()])
+    planes = their_nodes.rows(_PLANES, members, own_seqs)
     for finding, wait in found:
         finding.evidence.append(_evidence(case.work, replay, wait, described, planes))
 
@@ -91,7 +92,7 @@ def _evidence(
     )
 
 
-def _longest_waits(comm: CommOps, own: Array, of_others: Array) -> list[_Wait]:
+def _longest_waits(comm: PairedOps, own: Array, of_others: Array) -> list[_Wait]:
     """Return the latest of the operations `own`, each with those of other ranks that had waited for it."""
     pair_ids, own_pairs = np.unique(comm.pair_id[own], return_inverse=True)
     others = np.flatnonzero(of_others & np.isin(comm.pair_id, pair_ids))

@@ -2,20 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.cohorts import Cohort
 from msprof_agent.analysis.longest_path import CycleError
-from msprof_agent.analysis.rank_work import Basis, RankReduction, RankWork, StepRows
 from msprof_agent.analysis.replay import Replay
 from msprof_agent.arrays import NONE, Array
 from msprof_agent.job.catalog import JobInfo
+from msprof_agent.job.ranks import JobRanks, PairedOps
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.job.traces import OperatorRoles, RankTrace, operator_roles, read_by_rank, read_traces, take
+from msprof_agent.rank.reading import read_by_rank
+from msprof_agent.rank.steps import StepRows
+from msprof_agent.rank.traces import OperatorRoles, concatenate, take
+from msprof_agent.rank.work import Basis, RankWork, Reduction, reduce_trace
 
 _STEP_ROWS = f"""
     SELECT rank, start_ns AS start, end_ns AS "end", step, coalesce(compute_ns, {NONE}) AS compute,
@@ -83,65 +88,81 @@ class JobWork:
 
 def read_job_work(tables: CaptureTables, job: JobInfo) -> JobWork | None:
     """Return a job's work, or None if no step of it was measured."""
-    pairs = tables.execute("SELECT op_id, peer_op_id FROM p2p_pairs WHERE job = ?", job.name).fetchnumpy()
-    return job_work(
-        steps=read_by_rank(tables, StepRows, _STEP_ROWS, job.name),
-        traces=read_traces(tables, job.name),
-        stages={rank: worker.stage for rank, worker in job.workers.items()},
-        p2p_pairs=np.column_stack([pairs["op_id"], pairs["peer_op_id"]]).astype(np.int64),
-        roles=operator_roles(tables),
-    )
+    steps = read_by_rank(tables, StepRows, _STEP_ROWS, job.name)
+    stages = {rank: worker.stage for rank, worker in job.workers.items()}
+    return job_work(steps, tables.ranks_of(job.name), stages)
 
 
-def job_work(
-    steps: Mapping[int, StepRows],
-    traces: Iterable[RankTrace],
-    stages: Mapping[int, int],
-    p2p_pairs: Array,
-    roles: OperatorRoles,
-) -> JobWork | None:
+def job_work(steps: Mapping[int, StepRows], ranks: JobRanks, stages: Mapping[int, int]) -> JobWork | None:
     """Return the work of the ranks that share steps, or None if there are none."""
     shared = _shared_steps(steps)
-    reductions = [RankReduction(trace, shared[trace.rank]) for trace in traces if trace.rank in shared]
+    reductions = _reductions_over(shared, ranks)
     if not reductions:
         return None
-    comm = [reduction.comm for reduction in reductions]
-    ranks = []
-    graphs = []
-    for stalls_most in _stalls_most(reductions):
-        work, graph = reductions.pop(0).finish(stalls_most)
-        ranks.append(work)
-        graphs.append(graph)
-    try:
-        replay = Replay(graphs, comm, p2p_pairs) if any(len(graph.start) for graph in graphs) else None
-    except CycleError:
-        replay = None
+    comm = ranks.paired(concatenate([reduction.comm for reduction in reductions.values()]))
+    overruled = _overruled(reductions, comm)
+    for rank, trace in ranks.traces(overruled).items():
+        reductions[rank] = reduce_trace(trace, shared[rank], overruled[rank])
+    works = [reduction.work for reduction in reductions.values()]
+    graphs = [reduction.graph for reduction in reductions.values()]
+    # The replay needs the most memory of all, so what it does not need goes first.
+    ranks.forget_traces()
+    reductions.clear()
+
+    replay = None
+    if any(len(graph.start) for graph in graphs):
+        with suppress(CycleError):
+            replay = Replay(graphs, comm, ranks.p2p_pairs())
     left_out = sorted(steps.keys() - shared.keys())
-    return JobWork(shared[ranks[0].rank].step, ranks, _cohorts(ranks, stages, roles), replay, left_out)
+    return JobWork(shared[works[0].rank].step, works, _cohorts(works, stages, ranks.roles), replay, left_out)
 
 
 def _shared_steps(steps: Mapping[int, StepRows]) -> dict[int, StepRows]:
     """Return the steps that all ranks have. One with only a sliver of them is left out, to spare the rest."""
-    holders = Counter(number for rows in steps.values() for number in set(rows.step.tolist()))
+    numbers = {rank: frozenset(rows.step.tolist()) for rank, rows in steps.items()}
+    holders = Counter(chain.from_iterable(numbers.values()))
     common = {number for number, ranks in holders.items() if 2 * ranks >= len(steps)}
-    shared = set(common)
+    shared = common
     kept = []
-    for rank, rows in sorted(steps.items(), key=lambda item: -len(item[1])):
-        left = shared.intersection(rows.step.tolist())
+    for rank in sorted(steps, key=lambda rank: -len(steps[rank])):
+        left = shared & numbers[rank]
         if left and 2 * len(left) >= len(common):
             shared = left
             kept.append(rank)
-    numbers = np.array(sorted(shared))
-    return {rank: take(steps[rank], np.isin(steps[rank].step, numbers)) for rank in kept}
+    trimmed = {rank: steps[rank] for rank in kept}
+    for rank in kept:
+        if numbers[rank] != shared:
+            trimmed[rank] = take(steps[rank], np.isin(steps[rank].step, list(shared)))
+    return trimmed
 
 
-def _stalls_most(reductions: list[RankReduction]) -> list[Array]:
-    """Return for each rank's operations whether the kernels of most members stood still for them."""
-    pair_ids = np.concatenate([reduction.comm.pair_id for reduction in reductions])
-    stalled = np.concatenate([reduction.stalls.stalled for reduction in reductions])
-    _, pairs, members = np.unique(pair_ids, return_inverse=True, return_counts=True)
-    most = 2 * np.bincount(pairs, stalled) > members
-    return np.split(most[pairs], np.cumsum([len(reduction.comm) for reduction in reductions])[:-1])
+def _reductions_over(steps: Mapping[int, StepRows], ranks: JobRanks) -> dict[int, Reduction]:
+    """Return each rank's reduction over these steps, by rising rank. A stored one serves if it has them."""
+    reductions = {}
+    for stored in ranks.stored_reductions():
+        rank = stored.work.rank
+        if rank in steps and np.array_equal(stored.work.edges, steps[rank].edges):
+            reductions[rank] = stored
+    for rank, trace in ranks.traces(steps.keys() - reductions.keys()).items():
+        reductions[rank] = reduce_trace(trace, steps[rank])
+    return dict(sorted(reductions.items()))
+
+
+def _overruled(reductions: Mapping[int, Reduction], comm: PairedOps) -> dict[int, Array]:
+    """Return the ranks that stood still for an operation whose other members mostly did not.
+
+    Each has for all of its operations whether most members stood still. `comm` holds those of all ranks.
+    """
+    stalled = np.concatenate([reduction.stalled for reduction in reductions.values()])
+    stalls_most = (2 * np.bincount(comm.pair_id, stalled) > np.bincount(comm.pair_id))[comm.pair_id]
+    overruled = {}
+    first = 0
+    for rank, reduction in reductions.items():
+        own = stalls_most[first : first + len(reduction.comm)]
+        first += len(own)
+        if (reduction.needs_peers & ~own).any():
+            overruled[rank] = own
+    return overruled
 
 
 def _cohorts(ranks: list[RankWork], stages: Mapping[int, int], roles: OperatorRoles) -> list[Cohort]:

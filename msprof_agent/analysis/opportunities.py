@@ -1,5 +1,7 @@
 """What slows all ranks of a job alike. Each function returns at most one opportunity, however small."""
 
+from collections import Counter
+
 import numpy as np
 
 from msprof_agent.analysis import thresholds
@@ -7,17 +9,17 @@ from msprof_agent.analysis.case import Case, show_share
 from msprof_agent.analysis.explanations import MAX_OPERATORS, operator_names
 from msprof_agent.analysis.findings import Opportunity
 from msprof_agent.analysis.mending import even_out_everything
-from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array
+from msprof_agent.rank.sums import OPERATOR
+from msprof_agent.rank.work import Basis
 from msprof_agent.text import show_size, show_time
 
-_AI_CPU = """
-    SELECT coalesce(nullif(op_type_hash, 0), name_hash, 0) AS operator, sum(end_ns - start_ns) AS total_ns
-    FROM stored_tasks t JOIN ranks r ON r.run_id = t.run_id AND coalesce(r.device_id = t.device_id, true)
-    WHERE job = ? AND kind = 'kernel' AND core = 'AI_CPU' AND rank IN ?
-      AND start_ns - clock_offset_ns >= ? AND end_ns - clock_offset_ns <= ?
-    GROUP BY ALL ORDER BY total_ns DESC"""
+_USES_AI_CPU = "SELECT 1 FROM operator_sums WHERE on_ai_cpu LIMIT 1"
+_AI_CPU = f"""
+    SELECT {OPERATOR} AS operator, sum(end_ns - start_ns) AS total_ns FROM stored_tasks
+    WHERE run_id = ? AND coalesce(device_id = ?, true) AND kind = 'kernel' AND core = 'AI_CPU'
+      AND start_ns >= ? AND end_ns <= ? GROUP BY ALL"""
 
 
 def host_bound(case: Case) -> list[Opportunity]:
@@ -99,17 +101,20 @@ def ai_cpu_operators(case: Case) -> list[Opportunity]:
     sample = [
         case.work.ranks[cohort.rows[0]] for cohort in case.work.cohorts if cohort.basis is Basis.KERNELS
     ]
-    if not sample:
+    if not sample or not case.tables.rows(_USES_AI_CPU):
         return []
     since = int(min(work.edges[0] for work in sample))
     until = int(max(work.edges[-1] for work in sample))
-    totals = case.tables.execute(
-        _AI_CPU, case.job.name, [work.rank for work in sample], since, until
-    ).fetchall()
+    workers = [case.job.workers[work.rank] for work in sample]
+    their_nodes = case.tables.of_runs([worker.run.id for worker in workers])
+    totals: Counter[int] = Counter()
+    for worker in workers:
+        span = since + worker.clock_offset_ns, until + worker.clock_offset_ns
+        totals.update(dict(their_nodes.execute(_AI_CPU, worker.run.id, worker.device, *span).fetchall()))
     if not totals:
         return []
-    share = sum(total for _, total in totals) / len(sample) / case.work.elapsed_ns
-    longest = [operator for operator, _ in totals[:MAX_OPERATORS]]
+    share = totals.total() / len(sample) / case.work.elapsed_ns
+    longest = [operator for operator, _ in totals.most_common(MAX_OPERATORS)]
     names = operator_names(case.tables, longest)
     listed = ", ".join(names[operator] for operator in longest)
     summary = f"operators on the AI CPU take {show_share(share)} of the step: {listed}"

@@ -10,8 +10,9 @@ from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.cohorts import Cohort, lower_median
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import usual_by_step
-from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.arrays import Array
+from msprof_agent.rank.waits import SLACK_NS
+from msprof_agent.rank.work import Basis
 
 _CHANCE_SIGMAS = 2.5
 """The agreement of successive leads must be past the threshold by this many of its standard errors."""
@@ -31,7 +32,7 @@ def hides_compute(work: JobWork, cohort: Cohort) -> bool:
     later = operations[:, 1:]
     gaps = comm.start[later] - comm.end[operations[:, :-1]]
     # A collective that begins inside the one before it was issued by compute that went on meanwhile.
-    begins_inside = (gaps < -thresholds.SLACK_NS) & (comm.p2p[later] == 0)
+    begins_inside = (gaps < -SLACK_NS) & (comm.p2p[later] == 0)
     if begins_inside.any(axis=1).all():
         return True
     return leads_persist(np.insert(gaps, 0, 0, axis=1), len(work.steps))

@@ -35,7 +35,7 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
         statements = tables.connection.extract_statements(query.sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise UsageError("give one SELECT statement; tables cannot be changed")
-        tables.need(" ".join(reachable_from(query.sql)))
+        tables.define(reachable_from(query.sql, tables))
         tables.confine()
         result = _fetch(tables.connection.sql(query.sql).to_arrow_reader(_BATCH_ROWS), settings.query_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
@@ -43,11 +43,11 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
     return _RENDERERS[query.format](result)
 
 
-def reachable_from(sql: str) -> Sequence[str]:
+def reachable_from(sql: str, tables: CaptureTables) -> Sequence[str]:
     """Return the public tables that a statement may read. Only those are worked out."""
     if _CATALOGUE.search(sql):
         return TABLES
-    return [word for word in re.findall(r"\w+", sql.lower()) if word in TABLES]
+    return [name for name in tables.tables_in(sql) if name in TABLES]
 
 
 def _explain(error: Exception, limits: Limits) -> Error:

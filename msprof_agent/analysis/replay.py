@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.longest_path import EventGraph
-from msprof_agent.analysis.waits import RankGraph, find_batches
 from msprof_agent.arrays import NEVER, NONE, Array, Index, reduce_by
-from msprof_agent.job.traces import CommOps, concatenate
+from msprof_agent.job.ranks import PairedOps
+from msprof_agent.rank.traces import Spans
+from msprof_agent.rank.waits import SLACK_NS, RankGraph, released
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ class Durations:
 class Replay:
     """The dependency graph of a whole job. Its activities are those of each rank in turn."""
 
-    def __init__(self, graphs: list[RankGraph], comm: list[CommOps], p2p_pairs: Array) -> None:
+    def __init__(self, graphs: list[RankGraph], comm: PairedOps, p2p_pairs: Array) -> None:
         """Join the ranks' graphs, or raise CycleError.
 
+        `comm` has the operations of each graph in turn.
         `p2p_pairs` has the two `op_id`s of each send and its receive, in both directions.
         """
         self._first_activities = np.cumsum([0, *(len(graph.start) for graph in graphs)])
@@ -49,13 +50,15 @@ class Replay:
         self._piece_counts = [len(graph.busy) for graph in graphs]
         self.operations = np.flatnonzero(np.concatenate(is_operation))
         """The activity of each row of `comm`."""
-        self.comm = concatenate(comm)
-        self.comm_rows = np.repeat(np.arange(len(comm), dtype=np.int32), [len(own) for own in comm])
+        self.comm = comm
+        self.comm_rows = np.repeat(
+            np.arange(len(graphs), dtype=np.int32), [len(graph.start) - len(graph.busy) for graph in graphs]
+        )
         """For each row of `comm`, the place of its rank."""
 
         # Each activity's start is an event. So is each meeting, from which its operations' transfers count.
         size = len(self.start)
-        meetings, arriving, arrives_at = _meetings(comm, self.comm, p2p_pairs)
+        meetings, arriving, arrives_at = _meetings(comm, self.comm_rows, p2p_pairs)
         met = reduce_by(np.maximum, arrives_at, self.comm.start[arriving], meetings.max(initial=0) + 1, NONE)
         self._counts_from = np.arange(size)
         self._counts_from[self.operations] = size + meetings
@@ -111,13 +114,13 @@ class Replay:
         return float((moments[self._counts_from] + lengths).max())
 
 
-def _transfers(comm: CommOps, last_arrival: Array, p2p_pairs: Array) -> Array:
+def _transfers(comm: PairedOps, last_arrival: Array, p2p_pairs: Array) -> Array:
     """Return each operation's transfer time.
 
     One that has lost its peers would count its wait as transfer, and so hold the replay to the measured time
     whatever is mended. It gets the shortest time of its kind instead.
     """
-    transfers = np.maximum(comm.end - last_arrival, -thresholds.SLACK_NS)
+    transfers = np.maximum(comm.end - last_arrival, -SLACK_NS)
     alone = (comm.judged == 0) | ((comm.p2p != 0) & ~np.isin(comm.op_id, p2p_pairs))
     if alone.any():
         labels, kind = np.unique(comm.label, return_inverse=True)
@@ -125,19 +128,33 @@ def _transfers(comm: CommOps, last_arrival: Array, p2p_pairs: Array) -> Array:
     return np.asarray(transfers)
 
 
-def _meetings(by_rank: list[CommOps], comm: CommOps, p2p_pairs: Array) -> tuple[Array, Array, Array]:
+def find_batches(comm: PairedOps, comm_rows: Array) -> Array:
+    """Return for each operation the first of its batch: one rank's sends and receives that end together."""
+    first = np.arange(len(comm))
+    rows = np.flatnonzero(comm.p2p)
+    sends = Spans(comm.start[rows], comm.end[rows])
+    joins_previous = np.zeros(len(rows), bool)
+    joins_previous[1:] = (
+        (np.diff(comm_rows[rows]) == 0)
+        & (sends.start[1:] < released(sends)[:-1])
+        & (np.abs(np.diff(sends.end)) <= SLACK_NS)
+    )
+    first[rows] = np.maximum.accumulate(np.where(joins_previous, 0, rows))
+    return first
+
+
+def _meetings(comm: PairedOps, comm_rows: Array, p2p_pairs: Array) -> tuple[Array, Array, Array]:
     """Return each operation's meeting, and which operations must arrive at which meetings.
 
     All members of a collective share one meeting. A batch of sends and receives has its own, at which its
     peers arrive too. So has an operation that was seen to end before its peers came, where that is possible.
     """
     rows = np.arange(len(comm))
-    firsts = np.cumsum([0, *map(len, by_rank)])
-    batches = np.concatenate([find_batches(own) + first for own, first in zip(by_rank, firsts, strict=False)])
+    batches = find_batches(comm, comm_rows)
     _, first_members, collectives = np.unique(comm.pair_id, return_index=True, return_inverse=True)
     last_arrival = reduce_by(np.maximum, collectives, comm.start, len(first_members), NONE)[collectives]
     is_collective = comm.p2p == 0
-    leaves_early = is_collective & (comm.needs_all == 0) & (comm.end + thresholds.SLACK_NS < last_arrival)
+    leaves_early = is_collective & (comm.needs_all == 0) & (comm.end + SLACK_NS < last_arrival)
     shared = len(comm) + collectives
     keys = np.where(is_collective & ~leaves_early, shared, batches)
 
@@ -145,7 +162,7 @@ def _meetings(by_rank: list[CommOps], comm: CommOps, p2p_pairs: Array) -> tuple[
     captured = (own != NONE) & (peer != NONE)
     own = own[captured]
     peer = peer[captured]
-    awaited = comm.start[peer] <= comm.end[own] + thresholds.SLACK_NS
+    awaited = comm.start[peer] <= comm.end[own] + SLACK_NS
 
     arriving = np.concatenate([rows, rows[leaves_early], peer[awaited]])
     _, arrives_at = np.unique(

@@ -3,8 +3,8 @@
 import numpy as np
 
 from msprof_agent.analysis.job_work import JobWork
-from msprof_agent.analysis.waits import step_of
 from msprof_agent.arrays import Array
+from msprof_agent.rank.waits import step_of
 
 
 class Scenario:

@@ -44,7 +44,6 @@ _LARGE = f"""
 # this one lasts, it may have been busy inside its node until then. Where the peer was not captured, nothing
 # can be said. `until_last_ns` is how far into the transfer the group's last member came.
 _HANDSHAKES = f"""
-    CREATE OR REPLACE TEMP TABLE link_handshakes AS
     WITH sends AS MATERIALIZED (
         SELECT large.*, first_pair_id + shift + own_seq AS pair_id, place
         FROM ({_LARGE}) large JOIN members USING (member) WHERE shakes_hands
@@ -73,7 +72,6 @@ _SAMPLES = f"""
 # `spread` is how much the links of a class differ for good, and `noise` how much one link varies.
 # `recorded` is materialised, or the planner joins by place alone first, which is quadratic in the ranks.
 _CANDIDATES = f"""
-    CREATE OR REPLACE TEMP TABLE link_candidates AS
     WITH sums AS (
         SELECT class, member, peer, pulled, avg(transit_ns / bytes) AS with_waits, max(pace) AS worst,
                avg(if(clean, pace, NULL)) AS mean, stddev(if(clean, pace, NULL)) AS deviation
@@ -126,9 +124,8 @@ def find_slow_links(tables: CaptureTables, job: JobInfo) -> list[Finding]:
     """Return a finding for each slow link, the costliest first. The two directions of a link are one."""
     if not job.judged or not tables.files["rank_links"]:
         return []
-    tables.execute(_HANDSHAKES, job.name)
-    [(candidates,)] = tables.execute(_CANDIDATES, job.name).fetchall()
-    if not candidates:
+    tables.save_as("link_handshakes", _HANDSHAKES, [job.name])
+    if not tables.save_as("link_candidates", _CANDIDATES, [job.name]):
         return []
     # The rows come costliest first, so each link keeps its worse direction.
     links: dict[frozenset[int], dict[str, Any]] = {}

@@ -14,9 +14,9 @@ from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
 from msprof_agent.analysis.outliers import Comparison, Outlier
 from msprof_agent.analysis.overlap import hides_compute
-from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array
+from msprof_agent.rank.work import Basis
 
 _MOST_PEERS = 8
 """A suspect is held against this many healthy peers, kernel by kernel."""

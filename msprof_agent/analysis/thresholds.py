@@ -1,15 +1,7 @@
 """Every threshold of the diagnosis of steps, with its reason. `make accuracy` shows what they achieve."""
 
-# What counts as waiting for something.
+# What the waits can be trusted for. `rank/waits.py` says what counts as a wait.
 
-SLACK_NS = 100_000
-"""An operation may seem to start this long before the one that it waited for ends. Real traces show 60 µs."""
-SLACK_SHARE = 0.005
-"""After a long operation the overlap can be longer: this share of its time."""
-PROMPT_NS = 200_000
-"""A kernel that starts within this time after a collective's end was released by it."""
-LONG_GAP = 3.0
-"""A gap between kernels can be a wait for a collective if it is this many times a rank's usual gap."""
 PERSISTENCE = 0.1
 """Where compute stops for collectives, the signs of successive chance leads correlate less than this."""
 REPLAY_ERROR = 0.05
@@ -41,8 +33,6 @@ FREQUENCY_FALL = 0.03
 """A mean frequency this much below that of the peers is throttling, whichever kernels it lengthens."""
 LAUNCH_BOUND = 0.5
 """A device waits for launches if this share of its gaps ends with one that came late."""
-STOP_LAUNCHES = 3
-"""A gap as long as this many launches is a stop of the host, and no longer a matter of its pace."""
 LEAST_RANK_COST = 0.005
 """A rank that costs the job less than this share held nobody up, and is not named."""
 IDLE_PEERS = 0.03

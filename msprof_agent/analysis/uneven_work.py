@@ -13,9 +13,9 @@ from msprof_agent.analysis.explanations import MAX_OPERATORS, longer_kernels, op
 from msprof_agent.analysis.findings import Finding, who
 from msprof_agent.analysis.mending import even_out_work
 from msprof_agent.analysis.outliers import Outlier
-from msprof_agent.analysis.rank_work import Basis
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array, groups_of
+from msprof_agent.rank.work import Basis
 
 _LEAST_UNEVEN_SHARE = 0.05
 """Kernels that take less than this share of the compute time look uneven by chance."""

@@ -17,7 +17,7 @@ from msprof_agent.settings import ENVIRONMENT_PREFIX, AggregatorSettings, load, 
 from msprof_agent.text import parse_duration, parse_size
 
 if TYPE_CHECKING:
-    from msprof_agent.store.local import LocalStore
+    from msprof_agent.local import LocalStore
     from msprof_agent.web.service import PageService
 
 Holder: TypeAlias = "Remote | LocalStore"
@@ -75,7 +75,7 @@ def with_server(function: Function) -> Function:
 
 def with_holder(function: Function) -> Function:
     """The command gets an aggregator, or a store without the query engine, which is slow to load."""
-    return _with_either(function, "msprof_agent.store.local:LocalStore")
+    return _with_either(function, "msprof_agent.local:LocalStore")
 
 
 def with_backend(function: Function) -> Function:

@@ -19,15 +19,15 @@ from msprof_agent import __version__
 from msprof_agent.store.database import Database
 
 FOLDER = "merged"
-MERGE_VERSION = 2
+MERGE_VERSION = 3
 """Raise it when the same tables of single runs would give another result."""
 
 
 class Cache:
     """The kept results for one state of one capture."""
 
-    def __init__(self, database: Database) -> None:
-        self._folder = database.store.folder(database.capture) / FOLDER
+    def __init__(self, capture_folder: Path, database: Database) -> None:
+        self._folder = capture_folder / FOLDER
         # A Parquet file's name is random, and its content never changes.
         files = [os.path.basename(file) for files in database.files.values() for file in files]
         runs = [(node, run.id, run.size, run.rank, run.ended_ns) for node, run in database.runs]

@@ -9,11 +9,14 @@ import pyarrow as pa
 from msprof_agent.job import schemas
 from msprof_agent.job.cache import Cache
 from msprof_agent.job.merged_tables import merge
-from msprof_agent.job.steps import step_times
+from msprof_agent.job.ranks import JobRanks
+from msprof_agent.job.steps import STEP_TIMES, step_times
 from msprof_agent.job.views import VIEWS
+from msprof_agent.rank.sums import SUMS, Sum
 from msprof_agent.store import database
 from msprof_agent.store.database import Database
 from msprof_agent.store.layout import Store
+from msprof_agent.store.node_tables import read_node_tables
 
 COMMON = ("ranks", "api_calls", "tasks", "hccl_tasks", "planes", "collectives", "links", "kernel_marks")
 """The tables that an export always writes, and that a message about an unknown table lists."""
@@ -21,36 +24,60 @@ TABLES = tuple(dict.fromkeys((*COMMON, "jobs", "groups", "step_times", *database
 """The public tables."""
 
 
-def _names(tables: Database) -> pa.Table:
-    tables.need("all_names")
-    return tables.connection.table("all_names").to_arrow_table()
-
-
 class CaptureTables(Database):
     """A connection to one state of a capture. A table is worked out when a statement first names it."""
 
     def __init__(self, store: Store, capture: str, **config: Any) -> None:
-        super().__init__(store, capture, **config)
-        self.undefined.update(VIEWS, step_times=partial(self.kept, "step_times", step_times))
-        # Many statements read the same files, and most of them look names up.
-        self.connection.execute("SET parquet_metadata_cache = true")
+        super().__init__(read_node_tables(store, capture), **config)
+        self.store = store
+        self.capture = capture
+        self._job_ranks: dict[str, JobRanks] = {}
+        self.undefined.update(VIEWS)
+        self.undefined["step_times"] = partial(self.kept, "step_times", self._step_times)
+        # Most statements look names up, so these are gathered from all nodes only once.
         self.undefined["all_names"] = self.undefined["names"]
-        self.undefined["names"] = partial(self.kept, "names", _names)
+        self.undefined["names"] = partial(self.kept, "names", partial(self.arrow, "FROM all_names"))
         for name in schemas.TABLES:
             self.undefined[name] = partial(self._merged_table, name)
+        for one in SUMS:
+            self.undefined[one.table.name] = partial(self._sum_of_all_nodes, one)
 
     @cached_property
     def cache(self) -> Cache:
         """The results that are kept for this state of the capture."""
-        return Cache(self)
+        return Cache(self.store.folder(self.capture), self)
 
-    def kept(self, name: str, make: Callable[["CaptureTables"], pa.Table]) -> pa.Table:
+    def kept(self, name: str, make: Callable[[], pa.Table]) -> pa.Table:
         """Return the table that is kept under this name. If there is none, make it and keep it."""
         table = self.cache.load_table(name)
         if table is None:
-            table = make(self)
+            table = make()
             self.cache.save_table(name, table)
         return table
+
+    def ranks_of(self, job: str) -> JobRanks:
+        """Return a job's ranks. They are shared, so that a first report reads a live rank's trace once."""
+        if job not in self._job_ranks:
+            self._job_ranks[job] = JobRanks(self, job)
+        return self._job_ranks[job]
+
+    def _step_times(self) -> pa.Table:
+        jobs = self.execute("SELECT job FROM jobs ORDER BY job").fetchall()
+        rows = [step_times(self, job, self.ranks_of(job)) for (job,) in jobs]
+        return pa.concat_tables([STEP_TIMES.schema.empty_table(), *rows])
+
+    def _sum_of_all_nodes(self, one: Sum) -> str:
+        """Return the SQL of a reduced table: its stored rows, and those of the nodes that have none."""
+        name = one.table.name
+        if self._unreduced is None:
+            return f"FROM stored_{name}"
+        self.undefined[f"unreduced_{name}"] = partial(self.kept, name, partial(one.of, self._unreduced))
+        return f"FROM stored_{name} UNION ALL FROM unreduced_{name}"
+
+    @cached_property
+    def _unreduced(self) -> Database | None:
+        nodes = [node for node in self.nodes if not node.is_reduced]
+        return self.of_nodes(nodes) if nodes else None
 
     def _merged_table(self, name: str) -> pa.Table:
         table = self.cache.load_table(name)

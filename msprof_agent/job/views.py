@@ -62,18 +62,21 @@ _HCCL_TASKS = f"""
 _PLANES = f"""
     SELECT {_KEY}, plane_id, tasks, bytes, transit_ns, wait_ns, m.job FROM stored_rank_planes {_JOINS}"""
 
+_ENDS = """
+    CASE WHEN pulled THEN p.rank ELSE m.rank END AS src_rank,
+    CASE WHEN pulled THEN m.rank ELSE p.rank END AS dst_rank,
+    CASE WHEN p.rank IS NULL THEN m.group_id || '/' || peer END AS unmapped_peer"""
+
 _TRANSFERS = f"""
-    SELECT t.*, m.* EXCLUDE (member), own_seq + shift AS seq, p.rank AS peer_rank,
-           CASE WHEN pulled THEN p.rank ELSE m.rank END AS src_rank,
-           CASE WHEN pulled THEN m.rank ELSE p.rank END AS dst_rank,
-           CASE WHEN p.rank IS NULL THEN m.group_id || '/' || peer END AS unmapped_peer
+    SELECT t.*, m.* EXCLUDE (member), own_seq + shift AS seq, p.rank AS peer_rank, {_ENDS}
     FROM stored_rank_links t JOIN members m USING (member)
     {_peer_at("peer")}"""
 
-_LINKS = """
+_LINKS = f"""
     SELECT src_rank, dst_rank, link, sum(bytes)::BIGINT AS bytes, sum(transit_ns)::BIGINT AS transit_ns,
-           sum(bytes) FILTER (transit_ns IS NOT NULL) / nullif(sum(transit_ns), 0) AS gbps, unmapped_peer, job
-    FROM transfers GROUP BY ALL"""
+           sum(timed_bytes) / nullif(sum(transit_ns), 0) AS gbps, unmapped_peer, job
+    FROM (SELECT t.*, m.job, {_ENDS} FROM link_sums t JOIN members m USING (member) {_peer_at("peer")})
+    GROUP BY ALL"""
 
 VIEWS = {
     "op_kinds": OP_KINDS,

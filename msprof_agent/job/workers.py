@@ -106,14 +106,7 @@ _OPERATIONS = f"""
            coalesce(launch_ns, {NONE}) AS launch, coalesce(op_name_hash, 0) AS name,
            coalesce(kind, {OpKind.COLLECTIVE.value})::TINYINT AS kind
     FROM stored_rank_ops LEFT JOIN op_kinds ON hash = op_name_hash"""
-_PEERS = """
-    SELECT member, peer, list(DISTINCT own_seq) AS own_seqs
-    FROM (SELECT member, own_seq, waited_for AS peer FROM stored_rank_ops
-          UNION ALL SELECT member, own_seq, peer FROM stored_rank_links
-          UNION ALL SELECT member, own_seq, peer FROM stored_rank_tasks)
-    WHERE peer IS NOT NULL AND own_seq IS NOT NULL
-      AND member IN (SELECT member FROM stored_rank_members WHERE p2p)
-    GROUP BY ALL ORDER BY member, peer"""
+_PEERS = "SELECT member, peer, own_seqs FROM p2p_peers ORDER BY member, peer"
 
 
 def read_workers(database: Database) -> tuple[list[Worker], Operations]:

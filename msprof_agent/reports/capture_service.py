@@ -10,12 +10,12 @@ from msprof_agent.analysis.query import run_query
 from msprof_agent.analysis.whatif import what_if
 from msprof_agent.disk.listing import files_below
 from msprof_agent.job.tables import CaptureTables
+from msprof_agent.local import LocalStore
 from msprof_agent.protocol.requests import Export, Exported, Query, WhatIf
 from msprof_agent.reports.ascend import export_ascend
 from msprof_agent.reports.folders import export_parquet, export_raw
 from msprof_agent.reports.report import Report, build_report
 from msprof_agent.reports.trace import export_trace
-from msprof_agent.store.local import LocalStore
 from msprof_agent.store.status import read_status
 from msprof_agent.store.workers import Limits, isolated
 

@@ -25,9 +25,10 @@ def export_raw(
                 shutil.copyfile(folder.raw / kept, out / node / shown)
         elif shared_store:
             shared = SharedStore(store, shared_store, "")
-            places = dict(shared.fetch_raw(capture, folder))
+            places = shared.raw_files(capture, node, folder.peer)
             for shown, kept in latest_first(places).items():
-                shared.download(places[kept], out / node / shown)
+                (out / node / shown).parent.mkdir(parents=True, exist_ok=True)
+                shared.bucket.download(places[kept], out / node / shown)
         else:
             raise Error(f"{node}'s files are with the aggregator {folder.peer}; export with --server")
 
@@ -42,14 +43,15 @@ def export_parquet(
         progress(f"writing {table}")
         rows = f"SELECT * FROM {table} WHERE {_belongs_to(job, tables, table)}"
         if table in COMMON or tables.rows(f"{rows} LIMIT 1"):
-            tables.execute(f"COPY ({rows}) TO ? (COMPRESSION zstd)", str(out / f"{table}.parquet"))
+            tables.prepare_for(rows)
+            tables.connection.sql(rows).write_parquet(str(out / f"{table}.parquet"), compression="zstd")
 
 
 def _belongs_to(job: str | None, tables: CaptureTables, table: str) -> str:
     """Return the SQL condition for a job's rows. A table of single runs names no job, only its run."""
     if job is None:
         return "true"
-    tables.execute("SET VARIABLE exported_job = ?", job)
+    tables.connection.execute("SET VARIABLE exported_job = ?", [job])
     is_the_job = "job = getvariable('exported_job')"
     columns = [column[0] for column in tables.execute(f"SELECT * FROM {table} LIMIT 0").description]
     if "job" in columns:

@@ -21,7 +21,7 @@ from msprof_agent.analysis.summaries import (
 )
 from msprof_agent.job.catalog import JobInfo, select_jobs
 from msprof_agent.job.tables import CaptureTables
-from msprof_agent.model.bounds import PIPE_TIMES, bound_of
+from msprof_agent.model.bounds import bound_of
 from msprof_agent.protocol.problems import Problem
 from msprof_agent.protocol.verdict import CaptureStatus, nodes_that_gave_data
 from msprof_agent.store.database import name_sql
@@ -33,33 +33,22 @@ MAX_MEMORY_HOLDERS = 10
 _CHOSEN = "($1::VARCHAR IS NULL OR job = $1)"
 _IN_CHOSEN_RUN = f"($1::VARCHAR IS NULL OR run_id IN (SELECT run_id FROM ranks WHERE {_CHOSEN}))"
 
-_MEASURED = f"""
-    SELECT count(start_ns) > 0 FROM stored_rank_ops JOIN members USING (member) WHERE {_CHOSEN}"""
+_MEASURED = f"SELECT count(*) > 0 FROM member_sums JOIN members USING (member) WHERE timed > 0 AND {_CHOSEN}"
+_OPERATOR_NAME = f"coalesce({name_sql('operator', 'n')}, 'unnamed') AS name"
 _OPERATORS = f"""
-    SELECT coalesce({name_sql("key", "n")}, 'unnamed') AS name, sum(calls)::BIGINT AS calls,
-           sum(total)::BIGINT AS total_ns, max(longest) AS longest_ns
-    FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, count(*) AS calls,
-                 sum(end_ns - start_ns) AS total, max(end_ns - start_ns) AS longest
-          FROM stored_tasks WHERE kind = 'kernel' AND {_IN_CHOSEN_RUN}
-          GROUP BY ALL) LEFT JOIN names n ON hash = key
+    SELECT {_OPERATOR_NAME}, sum(calls)::BIGINT AS calls, sum(total_ns)::BIGINT AS total_ns,
+           max(longest_ns) AS longest_ns
+    FROM operator_sums LEFT JOIN names n ON hash = operator WHERE {_IN_CHOSEN_RUN}
     GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, calls DESC, name LIMIT {MAX_OPERATORS}"""
 _PIPE_TIMES = f"""
     SELECT name, map(list(counter), list(value)) AS counters, max(duration_ns) AS duration_ns FROM (
-        SELECT coalesce({name_sql("key", "n")}, 'unnamed') AS name, counter, sum(value) AS value,
-               sum(duration_ns) AS duration_ns
-        FROM (SELECT coalesce(nullif(op_type_hash, 0), name_hash) AS key, counter, value,
-                     end_ns - start_ns AS duration_ns
-              FROM stored_task_counters
-              JOIN stored_tasks USING (run_id, device_id, stream_id, task_id, start_ns)
-              WHERE counter LIKE '{PIPE_TIMES}' AND value NOT NULL AND end_ns NOT NULL AND {_IN_CHOSEN_RUN})
-        LEFT JOIN names n ON hash = key GROUP BY ALL
+        SELECT {_OPERATOR_NAME}, counter, sum(value) AS value, sum(duration_ns) AS duration_ns
+        FROM pipe_sums LEFT JOIN names n ON hash = operator WHERE {_IN_CHOSEN_RUN} GROUP BY ALL
     ) GROUP BY name"""
 _PLANES = f"""
     SELECT plane_id, count(DISTINCT (job, rank)) AS ranks, sum(tasks)::BIGINT AS tasks,
            sum(bytes)::BIGINT AS bytes, sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
-    FROM (SELECT member, plane_id, sum(tasks) AS tasks, sum(bytes) AS bytes, sum(transit_ns) AS transit_ns,
-                 sum(wait_ns) AS wait_ns FROM stored_rank_planes GROUP BY ALL) JOIN members USING (member)
-    WHERE {_CHOSEN} GROUP BY ALL ORDER BY plane_id"""
+    FROM plane_sums JOIN members USING (member) WHERE {_CHOSEN} GROUP BY ALL ORDER BY plane_id"""
 _LINKS = f"SELECT * FROM links WHERE {_CHOSEN} ORDER BY job, src_rank, dst_rank, link, unmapped_peer"
 _MARKED_STEPS = f"""
     SELECT step::VARCHAR AS step, count(*) AS runs, avg(end_ns - start_ns)::BIGINT AS mean_ns,
@@ -70,7 +59,7 @@ _MARKED_STEPS = f"""
     GROUP BY s.step ORDER BY s.step LIMIT {MAX_STEPS}"""
 _MEMORY_PEAKS = f"""
     SELECT job, rank, allocated_bytes, reserved_bytes, time_ns - clock_offset_ns AS time_ns
-    FROM memory_peaks m JOIN ranks r ON r.run_id = m.run_id AND coalesce(r.device_id = m.device_id, true)
+    FROM memory_sums m JOIN ranks r ON r.run_id = m.run_id AND coalesce(r.device_id = m.device_id, true)
     WHERE {_CHOSEN} AND time_ns IS NOT NULL ORDER BY allocated_bytes DESC NULLS LAST, job, rank"""
 _MEMORY_HOLDERS = f"""
     SELECT coalesce(operator, 'unnamed') AS name, bytes::BIGINT AS bytes, blocks AS tensors
@@ -168,9 +157,10 @@ def _operators(tables: CaptureTables, chosen: str | None) -> list[OperatorSummar
 
 
 def _memory(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> MemoryUse:
-    peaks = msgspec.convert(tables.rows(_MEMORY_PEAKS, chosen), list[MemoryPeak])
+    rows = tables.rows(_MEMORY_PEAKS, chosen) if tables.files["memory"] else []
+    peaks = msgspec.convert(rows, list[MemoryPeak])
     if not peaks:
         return MemoryUse([], [])
     highest = next(job for job in jobs if job.name == peaks[0].job).workers[peaks[0].rank]
-    holders = tables.rows(_MEMORY_HOLDERS, highest.run.id, highest.device)
+    holders = tables.of_runs([highest.run.id]).rows(_MEMORY_HOLDERS, highest.run.id, highest.device)
     return MemoryUse(peaks, msgspec.convert(holders, list[MemoryHolder]))

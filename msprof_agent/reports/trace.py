@@ -55,7 +55,6 @@ _LEAST_EVENT_BYTES = 50
 _END = b"\n]}\n"
 
 _SPANS = f"""
-    CREATE OR REPLACE TEMP VIEW trace_spans AS
     WITH own_clock AS (
         SELECT job, rank, {Track.HOST:d} AS track, thread_id AS number, n.name, start_ns, end_ns, input_shapes
         FROM stored_host_ops JOIN ranks USING (run_id) LEFT JOIN names n ON hash = name_hash
@@ -110,7 +109,7 @@ def export_trace(tables: CaptureTables, request: Export, out: Path) -> str:
     """
     jobs = select_jobs(tables, request.job)
     names = [job.name for job in jobs]
-    tables.execute(_SPANS)
+    tables.undefined["trace_spans"] = _SPANS
     [(origin, last, measured)] = tables.execute(_EXTENT, names).fetchall()
     if not measured:
         raise Error(f"{tables.capture} has no measured tasks to draw; capture with the switch task-time")

@@ -9,19 +9,27 @@ from pathlib import Path
 
 from msprof_agent.disk.files import Damaged, checksum_of
 from msprof_agent.protocol.problems import MAX_LISTED, Problem
+from msprof_agent.store.manifest import Part
 from msprof_agent.store.node_folder import NodeFolder
 
 
 def has_damaged_tables(folder: NodeFolder) -> bool:
+    return bool(damaged_tables(folder))
+
+
+def damaged_tables(folder: NodeFolder) -> list[Part]:
+    """Return the listed files that are absent or have changed."""
     manifest = folder.manifest()
     if manifest is None:
-        return False
+        return []
     listed_at = _modified_at(folder.manifest_file)
-    return not all(
-        part.file.startswith(f"{part.table}.")
-        and _is_intact(f"{folder.tables}/{part.file}", part.size, part.crc, listed_at)
+    tables = os.fspath(folder.tables)
+    return [
+        part
         for part in manifest.parts
-    )
+        if not part.file.startswith(f"{part.table}.")
+        or not _is_intact(f"{tables}/{part.file}", part.size, part.crc, listed_at)
+    ]
 
 
 def damaged_raw_files(folder: NodeFolder, *, thorough: bool) -> list[Problem]:

@@ -1,27 +1,30 @@
-"""DuckDB in memory over one state of a capture's Parquet files.
+"""DuckDB in memory over one state of some nodes' Parquet files.
 
 A table is defined when a statement first names it, so a query pays only for what it reads.
 """
 
+import glob
 import os
-import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from msprof_agent.errors import Error
+from msprof_agent.model import reduced
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.catalog import record_schemas, stored_schemas
+from msprof_agent.store.fetching import fetch_tables
 from msprof_agent.store.framework_views import HELPER_VIEWS
-from msprof_agent.store.layout import Store
+from msprof_agent.store.node_tables import NodeTables
 from msprof_agent.store.views import PUBLIC, VIEWS, name_sql, record_view
 
 __all__ = ["PUBLIC", "Database", "Definition", "name_sql"]
 
 Definition = str | Callable[[], pa.Table | str]
+"""A table is the SQL of a view, or a function that gives such SQL or the table's rows."""
 
 _ROWS_AT_ONCE = 10_000
 _CONFIG: dict[str, Any] = {
@@ -30,31 +33,29 @@ _CONFIG: dict[str, Any] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
+_TABLES_IN_STATEMENT = "SELECT json_serialize_sql(?::VARCHAR) ->> '$..table_name'"
 
 
 class Database:
-    """One connection. Every table that a reader writes is there as `stored_<name>`, beside the views."""
+    """One connection. Every table that the nodes hold is there as `stored_<name>`, beside the views."""
 
-    def __init__(self, store: Store, capture: str, **config: Any) -> None:
-        store.require(capture)
-        self.store = store
-        self.capture = capture
+    def __init__(self, nodes: Sequence[NodeTables], **config: Any) -> None:
+        self.nodes = nodes
+        self._config = config
         self.connection = duckdb.connect(config=_CONFIG | config)
-        self.connection.execute("SET enable_progress_bar = false")
+        # Many statements read the same files, and a file's content never changes.
+        self.connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
+
         self.runs: list[tuple[str, RunInfo]] = []
         """Each run's node and description."""
-        self.open_nodes: set[str] = set()
-        self.files: dict[str, list[str]] = {table: [] for table in stored_schemas()}
-        self._model_id: int | None = None
-        for node, (folder, summary) in store.nodes(capture).items():
-            if summary.opening and summary.opening.command.model_id is not None:
-                self._model_id = summary.opening.command.model_id
-            if manifest := folder.manifest():
-                self.runs += ((run.node or node, run) for _, run in sorted(manifest.runs.items()))
-                if not manifest.stamp.closed:
-                    self.open_nodes.add(node)
-                for part in manifest.parts:
-                    self.files[part.table].append(str(folder.tables / part.file))
+        self.files: dict[str, list[str]] = {table: [] for table in _schemas()}
+        """The paths of each stored table's files. A peer's file may have yet to be fetched."""
+        self.open_nodes = {node.name for node in nodes if not node.manifest.stamp.closed}
+        for node in nodes:
+            self.runs += ((run.node or node.name, run) for _, run in sorted(node.manifest.runs.items()))
+            for part, path in node.paths():
+                self.files[part.table].append(path)
+
         self.undefined: dict[str, Definition] = {
             **{f"stored_{table}": partial(self._stored, table) for table in self.files},
             **{table: partial(record_view, table) for table in record_schemas()},
@@ -62,25 +63,59 @@ class Database:
             **HELPER_VIEWS,
         }
 
-    def need(self, text: str) -> None:
-        """Define every table whose name is a word of `text`."""
-        for name in re.findall(r"\w+", text.lower()):
-            if (definition := self.undefined.pop(name, None)) is None:
+    def of_nodes(self, nodes: Sequence[NodeTables]) -> "Database":
+        """Return a connection to these nodes alone, which reads and fetches no other's files."""
+        return Database(nodes, **self._config)
+
+    def of_runs(self, run_ids: Collection[int]) -> "Database":
+        """Return a connection to the nodes that hold these runs."""
+        wanted = set(run_ids)
+        return self.of_nodes(
+            [node for node in self.nodes if any(run.id in wanted for run in node.manifest.runs.values())]
+        )
+
+    def tables_in(self, sql: str) -> list[str]:
+        """Return the names that a SELECT statement reads from, as DuckDB's parser finds them."""
+        [(names,)] = self.connection.execute(_TABLES_IN_STATEMENT, [sql]).fetchall()
+        return [name.lower() for name in names]
+
+    def define(self, names: Iterable[str]) -> None:
+        """Define these tables, and those that they build on. A name that is no table's is passed over."""
+        for name in names:
+            if name not in self.undefined:
                 continue
+            definition = self.undefined.pop(name)
             made = definition if isinstance(definition, str) else definition()
             if isinstance(made, str):
-                self.need(_sources_in(made))
+                self.prepare_for(made)
                 self.connection.execute(f"CREATE VIEW {name} AS {made}")
             else:
                 self.connection.from_arrow(made).create(name)
 
+    def prepare_for(self, sql: str) -> None:
+        """Define the tables that a SELECT statement reads."""
+        self.define(self.tables_in(sql))
+
     def execute(self, sql: str, *parameters: object) -> duckdb.DuckDBPyConnection:
-        self.need(_sources_in(sql))
+        """Run a SELECT statement."""
+        self.prepare_for(sql)
         return self.connection.execute(sql, parameters)
+
+    def save_as(self, name: str, sql: str, parameters: object = ()) -> int:
+        """Keep the result of a SELECT statement as a table of this connection, and return its length."""
+        self.prepare_for(sql)
+        creation = f"CREATE OR REPLACE TEMPORARY TABLE {name} AS {sql}"
+        [(length,)] = self.connection.execute(creation, parameters).fetchall()
+        return int(length)
+
+    def arrow(self, sql: str, *parameters: object) -> pa.Table:
+        """Return a query's result as an Arrow table."""
+        self.prepare_for(sql)
+        return self.connection.sql(sql, params=parameters).to_arrow_table()
 
     def batches(self, sql: str, *parameters: object, rows: int) -> pa.RecordBatchReader:
         """Return a query's result as Arrow batches of this many rows."""
-        self.need(_sources_in(sql))
+        self.prepare_for(sql)
         return self.connection.sql(sql, params=parameters).to_arrow_reader(rows)
 
     def rows(self, sql: str, *parameters: object) -> list[dict[str, Any]]:
@@ -95,29 +130,30 @@ class Database:
     def confine(self) -> None:
         """From here on, let the connection open these tables' files and no others."""
         files = [file for files in self.files.values() for file in files]
-        self.connection.execute("SET allowed_paths = ?", [[*files, *map(_pattern, files)]])
+        self.connection.execute("SET allowed_paths = ?", [[*files, *map(glob.escape, files)]])
         self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
     def _stored(self, table: str) -> pa.Table | str:
+        schema = _schemas()[table]
         if not self.files[table]:
-            return stored_schemas()[table].empty_table()
+            return schema.empty_table()
+        fetch_tables(self.nodes, {table})
         if gone := next((file for file in self.files[table] if not os.path.exists(file)), None):
-            raise Error(f"{gone} is gone; run `msprof-agent rebuild {self.capture}`")
-        patterns = (_pattern(file).replace("'", "''") for file in self.files[table])
+            raise Error(f"{gone} is gone; run `msprof-agent rebuild {self.nodes[0].capture}`")
+
+        # DuckDB takes a path for a pattern.
+        patterns = (glob.escape(file).replace("'", "''") for file in self.files[table])
         listed = ", ".join(f"'{pattern}'" for pattern in patterns)
-        rows = f"read_parquet([{listed}], hive_partitioning = false)"
-        if self._model_id is None or "model_id" not in stored_schemas()[table].names:
-            return f"SELECT * FROM {rows}"
+        rows = f"SELECT * FROM read_parquet([{listed}], hive_partitioning = false)"
+        model_ids = [node.model_id for node in self.nodes if node.model_id is not None]
+        if not model_ids or "model_id" not in schema.names:
+            return rows
         # A subscription shows one model. An eager run has no models to choose from, and is shown whole.
-        return f"""
-            SELECT * FROM {rows}
-            QUALIFY model_id = {self._model_id} OR count(model_id) OVER (PARTITION BY node, run) = 0"""
+        return (
+            f"{rows} QUALIFY model_id = {model_ids[0]} OR count(model_id) OVER (PARTITION BY node, run) = 0"
+        )
 
 
-def _sources_in(sql: str) -> str:
-    return " ".join(re.findall(r"(?:FROM|JOIN) (\w+)", sql))
-
-
-def _pattern(path: str) -> str:
-    """DuckDB takes a path for a pattern, so each wildcard is put in a class of its own."""
-    return re.sub(r"[*?[]", r"[\g<0>]", path)
+@cache
+def _schemas() -> dict[str, pa.Schema]:
+    return {**stored_schemas(), **{name: table.schema for name, table in reduced.TABLES.items()}}

@@ -1,35 +1,35 @@
-"""A store that several aggregators share, on S3 or a shared file system.
+"""One aggregator's exchange with the others, through the store that they share.
 
-Each keeps its own disk, uploads its own nodes, and copies the others' tables. No two write one object.
-
-    format.json
-    captures/<capture>/<node>/<aggregator>/{raw,tables}/...
-    index/<capture>/<node>/<aggregator>@<serial>     what is there; written last. Node `all` is the plan.
-    deleted/<capture>@<serial>
+Each keeps its own disk, and uploads its own nodes. No two write one object. Of the others' nodes it copies
+the manifests and the tables that every report reads; `fetching.py` brings the rest when they are asked for.
 """
 
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from pyarrow import fs
 
 from msprof_agent.disk.files import Damaged
 from msprof_agent.disk.folders import FORMAT_FILE, VERSIONS, Format
 from msprof_agent.errors import Error, UsageError
+from msprof_agent.model.reduced import READ_ACROSS_RANKS
 from msprof_agent.protocol.ledger import Ledger, Summary
-from msprof_agent.protocol.names import EVERY_NODE, check_name, is_name, is_source_name
-from msprof_agent.protocol.verdict import Plan
+from msprof_agent.protocol.names import EVERY_NODE, is_name, is_source_name
+from msprof_agent.protocol.plan import Plan
+from msprof_agent.store.bucket import Bucket, folder_of
 from msprof_agent.store.checking import has_damaged_tables
+from msprof_agent.store.fetching import copy_tables, remember_url
 from msprof_agent.store.layout import PLAN_FILE, NodeFolder, Store
 from msprof_agent.store.manifest import DecoderState, Manifest
+from msprof_agent.store.node_tables import NodeTables
 from msprof_agent.store.tables import RETIRED_SECONDS, sweep
 
-_ANNOUNCEMENT = re.compile(r"index/([^/]+)/([^/]+)/([^/]+)@[0-9]{1,20}")
-_DELETION = re.compile(r"deleted/([^/]+)@([0-9]{1,20})")
+_ANNOUNCEMENT = re.compile(r"index/(?P<capture>[^/]+)/(?P<node>[^/]+)/(?P<aggregator>[^/]+)@[0-9]{1,20}")
+_DELETION = re.compile(r"deleted/(?P<capture>[^/]+)@(?P<time_ns>[0-9]{1,20})")
+_UNSEALED = -1
+"""It stands for the checksum of a file that was uploaded without matching a seal."""
 
 
 class Published(msgspec.Struct):
@@ -41,181 +41,158 @@ class Published(msgspec.Struct):
     raw: dict[str, tuple[int, int]] = {}
     """The length and checksum of each uploaded file."""
     retired: dict[str, float] = {}
+    """The uploaded tables that are no longer listed, and since when. Another's query may still fetch them."""
     addressed: list[str] = []
     """The nodes that the start named. They are passed on only where no aggregator saw the start."""
+
+    @property
+    def table_files(self) -> set[str]:
+        return self.manifest.files if self.manifest else set()
 
 
 class SharedStore:
     """One aggregator's dealings with the shared store. Files there that it does not know are ignored."""
 
     def __init__(self, store: Store, url: str, name: str) -> None:
+        self.bucket = Bucket(url)
         self._store = store
+        self._url = url
         self._name = name
-        try:
-            self._files, self._root = fs.FileSystem.from_uri(url)
-        except ValueError as error:
-            raise UsageError(f"shared_store: {error}; give an absolute path or an s3:// URL") from None
-        self._local = fs.LocalFileSystem()
         self._copied: dict[str, Path] = {}
         """The files of the index that have been acted on, each with a local file that resulted."""
 
     def claim(self) -> None:
-        if self._files.get_file_info(f"{self._root}/{FORMAT_FILE}").type == fs.FileType.NotFound:
-            self._put(FORMAT_FILE, Format("shared", VERSIONS["shared"]))
+        """Mark an empty shared store with its format, and refuse one that a later release wrote."""
+        if not self.bucket.has(FORMAT_FILE):
+            self.bucket.write(FORMAT_FILE, msgspec.json.encode(Format("shared", VERSIONS["shared"])))
         try:
-            found = msgspec.json.decode(self._get(FORMAT_FILE), type=Format)
+            found = msgspec.json.decode(self.bucket.read(FORMAT_FILE), type=Format)
         except ValueError as error:
-            raise Damaged(Path(self._root, FORMAT_FILE), str(error)) from None
+            raise Damaged(Path(self.bucket.root, FORMAT_FILE), str(error)) from None
         if found.kind != "shared" or found.version > VERSIONS["shared"]:
-            raise Error(f"{self._root} has {found.kind} format {found.version}; upgrade, or choose another")
+            raise Error(
+                f"{self.bucket.root} has {found.kind} format {found.version}; upgrade, or choose another"
+            )
+        remember_url(self._store.disk, self._url)
 
-    def push(self, capture: str, node: str) -> None:
-        """A node shows as closed to the others only when all its files are there."""
-        if node == EVERY_NODE:
-            if plan := self._store.own_plan(capture):
-                self._announce(capture, node, Published(plan=plan))
-            return
+    def push_plan(self, capture: str) -> None:
+        if plan := self._store.own_plan(capture):
+            self._announce(capture, EVERY_NODE, Published(plan=plan))
+
+    def push_node(self, capture: str, node: str) -> bool:
+        """Upload what is new of a node, and return whether retired tables remain for a later push to delete.
+
+        The announcement is written last, so a node shows as closed only when all its files are there.
+        """
         folder = self._store.node(capture, node)
-        remote = f"captures/{capture}/{node}/{self._name}"
-        summary = folder.summary()
-        manifest = folder.manifest()
-        ledger = folder.disk.load(folder.ledger_file, Ledger, disposable=True)
         old = self._published(capture, node, self._name)
-        if summary is None or (old.summary, old.manifest) == (summary, manifest):
-            return
-        new = Published(None, summary, manifest, dict(old.raw))
+        new = Published(summary=folder.summary(), manifest=folder.manifest(), raw=dict(old.raw))
+        now = time.time()
+        retired = old.retired | dict.fromkeys(old.table_files - new.table_files, now)
+        new.retired = {file: since for file, since in retired.items() if now - since < RETIRED_SECONDS}
+        is_unchanged = (old.summary, old.manifest, old.retired) == (new.summary, new.manifest, new.retired)
+        if new.summary is None or is_unchanged:
+            return bool(old.retired)
+
+        remote = folder_of(capture, node, self._name)
+        self._upload_raw(folder, remote, new.raw, is_closed=new.summary.closed)
+        if has_damaged_tables(folder):
+            return False  # The next query makes them again.
+        for file in new.table_files - old.table_files:
+            self.bucket.upload(folder.tables / file, f"{remote}/tables/{file}")
         if self._store.own_plan(capture) is None:
             new.addressed = self._store.addressed(capture)
-        for name, source in ledger.sources.items() if ledger else ():
-            state = source.size, source.crc if source.intact else -1
-            is_due = (source.intact or summary.closed) and new.raw.get(name) != state
-            if is_due and (folder.raw / name).exists():
-                self._upload(folder.raw / name, f"{remote}/raw/{name}")
-                new.raw[name] = state
-        if has_damaged_tables(folder):
-            return  # The next query makes them again.
-        before = _files_of(old.manifest)
-        after = _files_of(manifest)
-        for file in after - before:
-            self._upload(folder.tables / file, f"{remote}/tables/{file}")
-        retired = old.retired | dict.fromkeys(before - after, time.time())
-        new.retired = {
-            file: since
-            for file, since in retired.items()
-            if time.time() - since < RETIRED_SECONDS and not summary.closed
-        }
         self._announce(capture, node, new)
         for file in retired.keys() - new.retired.keys():
-            self._remove(f"{remote}/tables/{file}")
+            self.bucket.remove(f"{remote}/tables/{file}")
+        return bool(new.retired)
 
     def pull(self) -> set[str]:
-        """Copy what the others have announced since the last time. The answer is the captures changed."""
-        listed = [match for path in self._list("index") if (match := _ANNOUNCEMENT.fullmatch(path))]
-        latest = {match.groups(): match[0] for match in listed if all(map(is_name, match.groups()))}
+        """Copy what the others have announced since the last time, and return the captures that changed."""
+        listed = filter(None, map(_ANNOUNCEMENT.fullmatch, self.bucket.files_below("index")))
+        latest = {match.groups(): match.string for match in listed if all(map(is_name, match.groups()))}
         self._copied = {path: self._copied[path] for path in latest.values() if path in self._copied}
         changed = set()
         for (capture, node, peer), path in latest.items():
-            if peer == self._name or (path in self._copied and self._copied[path].exists()):
+            is_copied = path in self._copied and self._copied[path].exists()
+            if peer == self._name or is_copied:
                 continue
             # One that is being written, or was replaced just now, is read the next time.
-            with suppress(FileNotFoundError, ValueError, UsageError):
-                published = msgspec.json.decode(self._get(path), type=Published)
-                if published.plan or published.summary:
-                    self._copied[path] = self._copy(capture, node, peer, published)
-                    changed.add(capture)
+            with suppress(FileNotFoundError, ValueError, UsageError, Damaged):
+                published = msgspec.json.decode(self.bucket.read(path), type=Published)
+                if published.plan:
+                    self._copied[path] = self._copy_plan(capture, peer, published.plan)
+                elif published.summary:
+                    self._copied[path] = self._copy_node(capture, node, peer, published, published.summary)
+                changed.add(capture)
         return changed
 
-    def fetch_raw(self, capture: str, folder: NodeFolder) -> Iterator[tuple[str, str]]:
-        """The name of each raw file that a peer holds for a node, and where `download` finds it."""
-        node = folder.path.name
-        peer = str(folder.peer)
-        for name in filter(is_source_name, self._published(capture, node, peer).raw):
-            yield name, f"captures/{capture}/{node}/{peer}/raw/{name}"
-
-    def download(self, remote: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        fs.copy_files(
-            f"{self._root}/{remote}",
-            str(target),
-            source_filesystem=self._files,
-            destination_filesystem=self._local,
-        )
+    def raw_files(self, capture: str, node: str, peer: str) -> dict[str, str]:
+        """Return the path in the bucket of each raw file that a peer has uploaded for a node, by its name."""
+        names = filter(is_source_name, self._published(capture, node, peer).raw)
+        return {name: f"{folder_of(capture, node, peer)}/raw/{name}" for name in names}
 
     def delete(self, capture: str) -> None:
-        self._put(f"deleted/{capture}@{time.time_ns()}", {})
-        for folder in ("index", "captures"):
-            with suppress(FileNotFoundError):
-                self._files.delete_dir(f"{self._root}/{folder}/{capture}")
+        """Delete a capture's files, and leave word for the others to delete theirs."""
+        self.bucket.write(f"deleted/{capture}@{time.time_ns()}", b"{}")
+        self.bucket.remove_folder(f"index/{capture}")
+        self.bucket.remove_folder(f"captures/{capture}")
 
     def deleted(self) -> dict[str, float]:
-        """When each capture was last deleted."""
-        matches = filter(None, map(_DELETION.fullmatch, self._list("deleted")))
-        return {match[1]: int(match[2]) / 1e9 for match in matches}
+        """Return when each capture was last deleted."""
+        matches = filter(None, map(_DELETION.fullmatch, self.bucket.files_below("deleted")))
+        return {match["capture"]: int(match["time_ns"]) / 1e9 for match in matches}
 
-    def _copy(self, capture: str, node: str, peer: str, published: Published) -> Path:
-        """Copy what an announcement lists. The answer is a file whose loss means copying it again."""
+    def _upload_raw(
+        self, folder: NodeFolder, remote: str, uploaded: dict[str, tuple[int, int]], *, is_closed: bool
+    ) -> None:
+        """Upload the files that will not change any more, and note them in `uploaded`."""
+        ledger = folder.disk.load(folder.ledger_file, Ledger, disposable=True)
+        if ledger is None:
+            return
+        for name, source in ledger.sources.items():
+            state = source.size, source.crc if source.intact else _UNSEALED
+            is_due = (source.intact or is_closed) and uploaded.get(name) != state
+            if is_due and (folder.raw / name).exists():
+                self.bucket.upload(folder.raw / name, f"{remote}/raw/{name}")
+                uploaded[name] = state
+
+    def _copy_plan(self, capture: str, peer: str, plan: Plan) -> Path:
+        """Save a peer's plan, and return the file whose loss means copying it again."""
+        self._store.save_plan(capture, plan, peer)
+        return self._store.folder(capture, peer) / PLAN_FILE
+
+    def _copy_node(self, capture: str, node: str, peer: str, published: Published, summary: Summary) -> Path:
+        """Save what a peer says of a node, and return the file whose loss means copying it again."""
         if published.addressed:
             self._store.save_addressed(capture, published.addressed, peer)
-        if published.plan:
-            self._store.save_plan(capture, published.plan, peer)
-            return self._store.folder(capture, peer) / PLAN_FILE
         folder = self._store.node(capture, node, peer)
-        old = folder.disk.load(folder.manifest_file, DecoderState, disposable=True)
-        listed = _files_of(published.manifest)
-        new = listed - _files_of(old)
-        for file in map(check_name, new):
-            self.download(f"captures/{capture}/{node}/{peer}/tables/{file}", folder.tables / file)
-        folder.disk.sync(folder.tables / file for file in new)
-        if published.manifest:
-            retired = sweep(folder, listed, old.retired if old else {})
-            state = DecoderState(**msgspec.structs.asdict(published.manifest), retired=retired)
+        manifest = published.manifest
+        if manifest:
+            folder.tables.mkdir(parents=True, exist_ok=True)
+            copy_tables(self.bucket, NodeTables(capture, folder, summary, manifest), READ_ACROSS_RANKS)
+            old = folder.disk.load(folder.manifest_file, DecoderState, disposable=True) or DecoderState()
+            retired = sweep(folder, manifest.files, old.retired)
+            state = DecoderState(**msgspec.structs.asdict(manifest), retired=retired)
             folder.disk.save(folder.manifest_file, state)
-        folder.disk.save(folder.summary_file, published.summary)
-        return folder.manifest_file if published.manifest else folder.summary_file
+        folder.disk.save(folder.summary_file, summary)
+        return folder.manifest_file if manifest else folder.summary_file
 
     def _announcements(self, capture: str, node: str, aggregator: str) -> list[str]:
-        matches = filter(None, map(_ANNOUNCEMENT.fullmatch, self._list(f"index/{capture}/{node}")))
-        return [match[0] for match in matches if match[3] == aggregator]
+        """Return the paths of what one aggregator has announced of one node, the latest last."""
+        matches = map(_ANNOUNCEMENT.fullmatch, self.bucket.files_below(f"index/{capture}/{node}"))
+        return [match.string for match in matches if match and match["aggregator"] == aggregator]
 
     def _published(self, capture: str, node: str, aggregator: str) -> Published:
         for path in reversed(self._announcements(capture, node, aggregator)):
             with suppress(ValueError):
-                return msgspec.json.decode(self._get(path), type=Published)
+                return msgspec.json.decode(self.bucket.read(path), type=Published)
         return Published()
 
     def _announce(self, capture: str, node: str, published: Published) -> None:
         older = self._announcements(capture, node, self._name)
+        # The serial is the time, unless the clock was set back.
         serial = max([time.time_ns(), *(int(path.rpartition("@")[2]) + 1 for path in older)])
-        self._put(f"index/{capture}/{node}/{self._name}@{serial}", published)
+        self.bucket.write(f"index/{capture}/{node}/{self._name}@{serial}", msgspec.json.encode(published))
         for path in older:
-            self._remove(path)
-
-    def _list(self, folder: str) -> list[str]:
-        found = self._files.get_file_info(fs.FileSelector(f"{self._root}/{folder}", True, True))
-        return sorted(info.path[len(self._root) + 1 :] for info in found if info.is_file)
-
-    def _get(self, path: str) -> bytes:
-        with self._files.open_input_stream(f"{self._root}/{path}", compression=None) as stream:
-            return bytes(stream.read())
-
-    def _put(self, path: str, value: object) -> None:
-        with self._files.open_output_stream(self._prepared(path), compression=None) as stream:
-            stream.write(msgspec.json.encode(value))
-
-    def _upload(self, file: Path, path: str) -> None:
-        fs.copy_files(
-            str(file), self._prepared(path), source_filesystem=self._local, destination_filesystem=self._files
-        )
-
-    def _remove(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            self._files.delete_file(f"{self._root}/{path}")
-
-    def _prepared(self, path: str) -> str:
-        if self._files.type_name == "local":
-            self._files.create_dir(f"{self._root}/{path}".rpartition("/")[0])
-        return f"{self._root}/{path}"
-
-
-def _files_of(manifest: Manifest | None) -> set[str]:
-    return {part.file for part in manifest.parts} if manifest else set()
+            self.bucket.remove(path)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # A fork server holds no threads, locks or sockets of its parent, and has the heavy imports ready.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_ALWAYS_PRELOADED = "msprof_agent.store.preload"
+_ALWAYS_PRELOADED = "msprof_agent.rank.preload"
 _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED])
 _STACKS_BYTES = 512 * 1024 * 1024
 """The stacks of a library's threads count as data, though little of them is ever used."""

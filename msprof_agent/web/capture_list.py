@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import msgspec
 
 from msprof_agent.errors import NotFound
+from msprof_agent.local import LocalStore
 from msprof_agent.protocol.verdict import CaptureStatus
 from msprof_agent.store.layout import Store
-from msprof_agent.store.local import LocalStore
 
 SETTLED_SECONDS = 60.0
 """The verdicts below hardly change, so a capture that has one is read only this often."""

@@ -9,8 +9,8 @@ import pytest
 
 from msprof_agent.aggregator.computing import MAX_AT_ONCE, Computing
 from msprof_agent.errors import Error
+from msprof_agent.local import LocalStore
 from msprof_agent.settings import AggregatorSettings
-from msprof_agent.store.local import LocalStore
 
 
 def computing(**settings):

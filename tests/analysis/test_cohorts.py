@@ -8,8 +8,8 @@ import pytest
 from pytest import approx
 
 from msprof_agent.analysis.cohorts import Cohort, KernelGrid, lower_median, sample
-from msprof_agent.analysis.rank_work import Basis, KernelTimes
-from msprof_agent.job.traces import OperatorRoles
+from msprof_agent.rank.traces import OperatorRoles
+from msprof_agent.rank.work import Basis, KernelTimes
 
 ROLES = OperatorRoles(optimizer=np.array([ord("o")]), attention=np.array([]))
 

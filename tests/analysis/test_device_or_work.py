@@ -9,7 +9,7 @@ import pytest
 from msprof_agent.analysis.cohorts import KernelGrid
 from msprof_agent.analysis.device_or_work import Lengthening, grid_of_stages
 from msprof_agent.analysis.outliers import Outlier
-from msprof_agent.job.traces import OperatorRoles
+from msprof_agent.rank.traces import OperatorRoles
 
 ATTENTION, PRODUCT, NORM, OPTIMIZER = range(4)
 HEALTHY_NS = np.array([300, 500, 150, 50]) * 1000.0

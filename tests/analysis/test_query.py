@@ -11,6 +11,7 @@ from msprof_agent.job.tables import TABLES
 from msprof_agent.protocol.requests import Query
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
+from tests.support.handmade_tables import Rows
 
 
 @pytest.fixture
@@ -57,8 +58,9 @@ def test_public_tables_are_read_in_any_letter_case(run):
 
 
 def test_a_statement_that_can_reach_tables_without_naming_them_gets_all():
-    assert query.reachable_from("SHOW TABLES") == TABLES
-    assert query.reachable_from("SELECT shown FROM Ranks, members") == ["ranks"]
+    tables = Rows().tables
+    assert query.reachable_from("SHOW TABLES", tables) == TABLES
+    assert query.reachable_from("SELECT shown AS tasks FROM Ranks, members", tables) == ["ranks"]
 
 
 @pytest.mark.parametrize("sql", ["CREATE TABLE t (n INT)", "SELECT 1; SELECT 2", ""])

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from msprof_agent.job.steps import FoundBy, Handovers, Marks, Steps, breakdown, in_agreement, steps_from_marks
+from msprof_agent.job.steps import in_agreement
+from msprof_agent.rank.steps import FoundBy, Steps, measure, steps_from_marks
+from msprof_agent.rank.traces import Handovers, Marks
 from msprof_agent.simulate.job import Job
 from tests.support.handmade import MS, trace
 from tests.support.stores import simulated
@@ -11,8 +13,8 @@ from tests.support.stores import simulated
 
 def test_the_parts_of_a_step_add_up():
     rank = trace(0, kernels=[(0, 4), (7, 9)], collectives=[(2, 6)])
-    parts = {name: int(times[0] / MS) for name, times in breakdown(rank, np.array([0, 10 * MS])).items()}
-    assert parts == {"compute_ns": 6, "overlapped_ns": 2, "exposed_comm_ns": 2, "idle_ns": 2}
+    rows = measure(rank, Steps(np.array([0]), np.array([0, 10 * MS]), FoundBy.WHOLE)).rows
+    assert (rows.compute / MS, rows.overlapped / MS, rows.idle / MS) == (6, 2, 2)
 
 
 def test_a_kernel_belongs_to_the_step_that_asked_for_it_however_late_it_runs():

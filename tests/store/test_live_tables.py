@@ -8,11 +8,11 @@ from structlog.testing import capture_logs
 
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.entries import Close, Data, compress
+from msprof_agent.rank.decoding import decode_and_reduce
 from msprof_agent.readers.raw import run
 from msprof_agent.simulate.job import Job
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Mirror
-from msprof_agent.store.tables import decode_node
 from tests.support.cluster import tree
 from tests.support.stores import simulated
 
@@ -46,7 +46,7 @@ def follow(folder, job, arrived):
         if turn > TURNS:
             mirror.apply(Close("live", "node0", 0, 0, 0))
         mirror.checkpoint()
-        decode_node(whole.root, "live", "node0")
+        decode_and_reduce(whole.root, "live", "node0")
         parts = store.node("live", "node0").manifest().parts
         settled_tasks.append(sum(p.rows for p in parts if p.table == "tasks" and not p.provisional))
         assert max(Counter(part.table for part in parts).values(), default=0) <= 12

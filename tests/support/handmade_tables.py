@@ -14,6 +14,7 @@ from msprof_agent.job.steps import STEP_TIMES
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.job.workers import Worker
 from msprof_agent.model.runs import RunInfo
+from msprof_agent.rank.sums import SUMS
 from msprof_agent.readers.catalog import stored_schemas
 
 MS = 1_000_000
@@ -88,6 +89,8 @@ class Rows:
         tables = CaptureTables(self.store, "c", threads=1)
         self.store.summaries = summaries
         tables.runs = self.runs
+        tables.of_runs = lambda _run_ids: tables
+        tables.undefined.update({one.table.name: partial(one.of, tables) for one in SUMS})
         names = [{"hash": key, "name": name} for key, name in self._names.items()]
         tables.undefined["names"] = partial(pa.Table.from_pylist, names, _schema("stored_names"))
         for table, rows in self._rows.items():
@@ -180,6 +183,9 @@ class MergedJob(Rows):
             first_op_id=member * OPS_PER_MEMBER,
             unfinished=sum(operation.end is None for operation in operations),
             **usual | columns,
+        )
+        self.add(
+            "stored_rank_members", member=member, run_id=rank, device_id=worker.device, group=group, p2p=p2p
         )
         for own_seq, operation in enumerate(operations):
             row = self.add("stored_rank_ops", member=member, own_seq=own_seq, **vars(operation))

@@ -7,10 +7,10 @@ import numpy as np
 
 from msprof_agent.analysis.case import Case
 from msprof_agent.analysis.job_work import job_work
-from msprof_agent.analysis.rank_work import StepRows
 from msprof_agent.arrays import NONE
-from msprof_agent.job.traces import OperatorRoles
-from tests.support.handmade import MS, trace
+from msprof_agent.rank.steps import StepRows
+from msprof_agent.rank.traces import OperatorRoles
+from tests.support.handmade import MS, GivenRanks, trace
 from tests.support.handmade_tables import MergedJob, hashed, op
 
 OPERATORS = ("MatMul", "Attention", "Adam")
@@ -47,7 +47,7 @@ def lockstep(times, *, host=0, transfer=10, operators=OPERATORS, stages=None, ga
         rows[rank] = StepRows(own[:-1], own[1:], FIRST_STEP + np.arange(steps), *np.full((3, steps), NONE))
     roles = OperatorRoles(optimizer=np.array([hashed("Adam")]), attention=np.array([hashed("Attention")]))
     stages = dict(enumerate(stages or [0] * ranks))
-    return job_work(rows, traces, stages, np.zeros((0, 2), np.int64), roles)
+    return job_work(rows, GivenRanks(traces, roles=roles), stages)
 
 
 def job_of(work, operators=OPERATORS, **options):

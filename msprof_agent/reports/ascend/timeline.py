@@ -19,11 +19,11 @@ _SPANS = f"""
     SELECT {_PYTHON} AS pid, thread_id AS tid, 'Thread ' || thread_id AS thread, name,
            CASE kind WHEN 'gc' THEN 'GC' ELSE 'cpu_op' END AS cat, {_ALIGNED},
            json_object('Input Dims', coalesce(input_shapes, '')) AS args
-    FROM stored_host_ops LEFT JOIN export_names ON hash = name_hash WHERE run_id = getvariable('run_id')
+    FROM stored_host_ops LEFT JOIN names ON hash = name_hash WHERE run_id = getvariable('run_id')
     UNION ALL
     SELECT {_CANN}, thread_id, 'Thread ' || thread_id, 'Node@launch', NULL, {_ALIGNED},
            json_object('level', 'node', 'item_id', name, 'connection_id', launch_id)
-    FROM stored_launches LEFT JOIN export_names ON hash = name_hash WHERE run_id = getvariable('run_id')
+    FROM stored_launches LEFT JOIN names ON hash = name_hash WHERE run_id = getvariable('run_id')
     UNION ALL
     SELECT {_HARDWARE}, stream_id, 'Stream ' || stream_id, name, NULL, start_ns, end_ns,
            json_object('Task Type', coalesce(core, task_type, 'N/A'), 'Physic Stream Id', stream_id,

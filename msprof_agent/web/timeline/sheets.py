@@ -81,7 +81,6 @@ _UNFOLDED_SOURCES = f"""
 
 _FACTS = "kind, is_open, group_id, peer_rank, bytes, link"
 _KEEP_SPANS = f"""
-    CREATE OR REPLACE TEMPORARY TABLE spans AS
     SELECT *, end_ns IS NULL AS is_open, hash(name, name_hash, {_FACTS}) AS label_hash FROM ({{sources}})"""
 _LABELS = f"""
     SELECT label_hash, coalesce(s.name, {name_sql("name_hash", "n")}, 'unnamed') AS name, {_FACTS}
@@ -171,8 +170,7 @@ class Sheet:
 def write_sheet(tables: CaptureTables, key: SheetKey, file: Path) -> SheetIndex:
     """Write a sheet's arrays to a file, in the order of the fields of `SortedSpans`, and return its index."""
     statement = _KEEP_SPANS.format(sources=_UNFOLDED_SOURCES if key.is_unfolded else _BLOCK_SOURCES)
-    tables.need(statement)
-    tables.connection.execute(statement, {"job": key.job, "first": key.first_rank, "last": key.last_rank})
+    tables.save_as("spans", statement, {"job": key.job, "first": key.first_rank, "last": key.last_rank})
     labels = tables.rows(_LABELS)
     hashes = np.array([label.pop("label_hash") for label in labels], np.uint64)
     lanes = _lane_places(tables)

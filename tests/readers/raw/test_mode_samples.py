@@ -8,8 +8,6 @@ from decimal import Decimal
 import pytest
 
 from msprof_agent.model.runs import Capability
-from msprof_agent.store.database import Database
-from msprof_agent.store.layout import Store
 from tests.support.needs import shared
 from tests.support.stores import Imported
 
@@ -135,7 +133,7 @@ def test_each_hccl_task_has_huaweis_times_plane_peer_and_bytes(sample, mode, ran
 def test_a_run_says_how_it_was_recorded_and_what_it_provides(sample, mode, modes, has_links):
     store = sample(mode)
     assert store.status.undecoded == []
-    for _, run in Database(Store.open(store.root), store.name).runs:
+    for _, run in store.tables().runs:
         assert set(run.modes) == modes
         assert run.provides >= {Capability.KERNELS, Capability.LAUNCHES, Capability.COLLECTIVES}
         assert (Capability.LINKS in run.provides) == has_links

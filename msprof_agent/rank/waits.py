@@ -11,18 +11,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msprof_agent.analysis import thresholds
 from msprof_agent.arrays import NEVER, NONE, Array, at
-from msprof_agent.job.intervals import Cover
-from msprof_agent.job.traces import CommOps, Spans
+from msprof_agent.rank.intervals import Cover
+from msprof_agent.rank.traces import CommOps, Spans
 
+SLACK_NS = 100_000
+"""An operation may seem to start this long before the one that it waited for ends. Real traces show 60 µs."""
+SLACK_SHARE = 0.005
+"""After a long operation the overlap can be longer: this share of its time."""
+PROMPT_NS = 200_000
+"""A kernel that starts within this time after a collective's end was released by it."""
+LONG_GAP = 3.0
+"""A gap between kernels can be a wait for a collective if it is this many times a rank's usual gap."""
 _USUAL_GAP_QUANTILE = 0.9
+"""A rank's usual gap is the one that this share of its plain gaps stay below."""
 
 
 def released(spans: Spans | Cover) -> Array:
     """Return the moment from which each span may have released another operation, a little before its end."""
     length = spans.end - spans.start
-    slack = np.maximum(length // round(1 / thresholds.SLACK_SHARE), thresholds.SLACK_NS)
+    slack = np.maximum(length // round(1 / SLACK_SHARE), SLACK_NS)
     return np.asarray(np.maximum(spans.end - np.minimum(slack, length // 2), spans.start + 1))
 
 
@@ -44,17 +52,23 @@ class Stalls:
 
 def find_stalls(kernels: Cover, comm: CommOps) -> Stalls:
     """Return how each operation ends. Every kernel must have a length."""
-    next_kernel = np.searchsorted(kernels.start, released(comm))
+    release = released(comm)
+    next_kernel = np.searchsorted(kernels.start, release)
     since = at(kernels.end, next_kernel - 1)
-    in_gap = since <= released(comm)
+    in_gap = since <= release
     plain_gaps = np.ones(len(kernels.start) + 1, bool)
     plain_gaps[next_kernel[in_gap]] = False
     gaps = np.sort((kernels.start[1:] - kernels.end[:-1])[plain_gaps[1:-1]])
     usual_gap = gaps[int(_USUAL_GAP_QUANTILE * len(gaps))] if len(gaps) else 0
     began_in_gap = at(released(kernels), next_kernel - 1) <= comm.start
-    stalled = in_gap & (began_in_gap | (comm.end - since > thresholds.LONG_GAP * usual_gap))
-    prompt = np.append(kernels.start, NONE)[next_kernel] - comm.end <= thresholds.PROMPT_NS
+    stalled = in_gap & (began_in_gap | (comm.end - since > LONG_GAP * usual_gap))
+    prompt = np.append(kernels.start, NONE)[next_kernel] - comm.end <= PROMPT_NS
     return Stalls(next_kernel, since, in_gap, stalled, prompt)
+
+
+def speaks_for_itself(stalls: Stalls, comm: CommOps) -> Array:
+    """Return the operations at whose end a stall is a wait, whatever the other members did."""
+    return np.asarray(stalls.prompt | (comm.p2p != 0))
 
 
 def find_awaited(stalls: Stalls, comm: CommOps, stalls_most: Array) -> Array:
@@ -63,7 +77,7 @@ def find_awaited(stalls: Stalls, comm: CommOps, stalls_most: Array) -> Array:
     An overlapped collective can happen to end while the host pauses. So a gap is a wait only if the kernels
     go on at once, or if most members of the collective stand still for it, which `stalls_most` says.
     """
-    convincing = stalls.stalled & (stalls.prompt | stalls_most | (comm.p2p != 0))
+    convincing = stalls.stalled & (speaks_for_itself(stalls, comm) | stalls_most)
     gap_is_wait = np.bincount(stalls.next_kernel, convincing) > 0
     return np.asarray(stalls.in_gap & gap_is_wait[stalls.next_kernel])
 
@@ -110,7 +124,7 @@ def link(
     latest = _latest_ended(comm)
     latest[at(comm.end, latest) <= at(kernels.end, producer)] = NONE
 
-    queued = (in_lane != NONE) & (comm.start - at(comm.end, in_lane) <= thresholds.SLACK_NS)
+    queued = (in_lane != NONE) & (comm.start - at(comm.end, in_lane) <= SLACK_NS)
     computed_between = (at(awaited, in_lane, False) != 0) & (at(stalls.next_kernel, in_lane) <= producer)
     queued &= ~computed_between
     producer[queued] = _producers_of_queued(comm, queued, in_lane, awaited, producer, launches)[queued]
@@ -135,8 +149,8 @@ def link(
         busy=np.add.reduceat(kernels.end - kernels.start, first_kernels),
         start=np.concatenate([kernels.start[first_kernels], comm.start]),
         end=np.concatenate([kernels.end[last_kernels], comm.end]),
-        before=before[known],
-        after=after[known],
+        before=before[known].astype(np.int32),
+        after=after[known].astype(np.int32),
     )
 
 
@@ -150,7 +164,7 @@ def _producers_of_queued(
     """
     ends_queue = awaited.copy()
     ends_queue[in_lane[queued]] = False
-    launched_early = comm.launch < comm.start - thresholds.PROMPT_NS
+    launched_early = comm.launch < comm.start - PROMPT_NS
     launched_after = np.searchsorted(np.maximum.accumulate(launches), comm.launch) - 1
     guess = np.where(ends_queue, latest_kernel, NONE)
     return np.where(launched_early, np.minimum(launched_after, latest_kernel), guess)
@@ -171,13 +185,3 @@ def _latest_ended(comm: CommOps) -> Array:
     moments = released(comm)
     order = np.argsort(moments, kind="stable")
     return at(order, np.searchsorted(moments[order], comm.start, "right") - 1)
-
-
-def find_batches(comm: CommOps) -> Array:
-    """Return for each operation the first of its batch: sends and receives that run and end together."""
-    first = np.arange(len(comm))
-    rows = np.flatnonzero(comm.p2p)
-    overlaps = comm.start[rows[1:]] < released(comm)[rows[:-1]]
-    joins = np.append(False, overlaps & (np.abs(np.diff(comm.end[rows])) <= thresholds.SLACK_NS))
-    first[rows] = np.maximum.accumulate(np.where(joins[: len(rows)], 0, rows))
-    return first

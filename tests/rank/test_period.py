@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from msprof_agent.job.period import PeriodFinder
+from msprof_agent.rank.period import PeriodFinder
 
 
 def steps_of(program, optimizer=""):

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from msprof_agent.job.intervals import Cover
+from msprof_agent.rank.intervals import Cover
 
 
 def cover(*spans):

@@ -1,4 +1,4 @@
-"""A store used with no daemon: what is in it, and keeping its tables current. It needs no query engine."""
+"""A store used with no daemon: what is in it, and keeping its tables current."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,15 +8,15 @@ from pathlib import Path
 
 from msprof_agent import clock
 from msprof_agent.disk.folders import locked
-from msprof_agent.errors import Error, NotFound
+from msprof_agent.errors import NotFound
+from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import CaptureStatus, SilencePolicy
 from msprof_agent.settings import AggregatorSettings
-from msprof_agent.store.checking import has_damaged_tables
+from msprof_agent.store.checking import damaged_tables, has_damaged_tables
 from msprof_agent.store.importing import import_runs
 from msprof_agent.store.layout import Store
 from msprof_agent.store.status import read_status
-from msprof_agent.store.tables import decode_node
 from msprof_agent.store.tombstones import Tombstones
 from msprof_agent.store.workers import pool
 
@@ -75,19 +75,14 @@ class LocalStore:
         return store
 
     def _decoded(self, capture: str) -> Store:
-        """The store, with a capture's tables fit to be read. A damaged table is made again."""
+        """The store, with a capture's tables fit to be read. A damaged one is made, or fetched, again."""
         store = self._holding(capture)
         nodes = set(self._stale_nodes(store, capture))
-        for peer in store.holders(capture):
+        nodes.update(folder.path.name for folder in store.node_folders(capture) if has_damaged_tables(folder))
+        for peer in filter(None, store.holders(capture)):
             for folder in store.node_folders(capture, peer):
-                if not has_damaged_tables(folder):
-                    continue
-                if peer:
-                    store.disk.remove(folder.manifest_file)
-                    raise Error(
-                        f"a table in {folder.tables} was damaged, and is being fetched again; try again"
-                    )
-                nodes.add(folder.path.name)
+                for part in damaged_tables(folder):
+                    store.disk.remove(folder.tables / check_name(part.file))
         self._decode(store, capture, sorted(nodes))
         return store
 
@@ -97,10 +92,16 @@ class LocalStore:
         return [folder.path.name for folder in store.node_folders(capture) if folder.is_stale()]
 
     def _decode(self, store: Store, capture: str, nodes: list[str], *, rebuild: bool = False) -> None:
-        jobs = [partial(decode_node, store.root, capture, node, rebuild) for node in nodes]
+        if not nodes:
+            return
+        # The query engine is slow to load, and a status of current tables does not need it.
+        from msprof_agent.rank.decoding import decode_and_reduce
+
+        cores = max(self.settings.decode_workers // len(nodes), 1)
+        jobs = [partial(decode_and_reduce, store.root, capture, node, rebuild, cores) for node in nodes]
         scheduler = self.settings.dask_scheduler
         is_parallel = min(len(jobs), self.settings.decode_workers) > 1 and store.size(capture) > _POOL_BYTES
-        if jobs and (scheduler or is_parallel):
+        if scheduler or is_parallel:
             with pool(self.settings) as workers:
                 self._follow([future.result for future in map(workers.submit, jobs)])
         else:

@@ -1,0 +1,110 @@
+"""Gives the step across ranks what each rank was reduced to, on its job's clock.
+
+A closed node's ranks were reduced when it was decoded. The others, and those whose steps or waits the job
+overrules, are reduced here by the same functions, from the tables of their own nodes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from msprof_agent.arrays import Array
+from msprof_agent.rank.packing import unpack
+from msprof_agent.rank.period import PeriodFinder
+from msprof_agent.rank.reading import Origin, operator_roles, read_traces
+from msprof_agent.rank.steps import MeasuredSteps, find_steps, measure
+from msprof_agent.rank.traces import CommOps, OperatorRoles, RankTrace
+from msprof_agent.rank.work import Reduction
+from msprof_agent.store.database import Database
+
+_ORIGINS = "SELECT rank, run_id, device_id, clock_offset_ns FROM ranks WHERE job = ? ORDER BY rank"
+_STORED = """
+    SELECT run_id, device_id, {column} FROM stored_reductions
+    WHERE run_id IN (SELECT run_id FROM ranks WHERE job = ?)"""
+_MEMBERS = "SELECT member, first_op_id, judged FROM members WHERE job = ? ORDER BY member"
+_PAIR_IDS = "SELECT op_id, pair_id FROM aligned_ops WHERE job = ?"
+_P2P_PAIRS = "SELECT op_id, peer_op_id FROM p2p_pairs WHERE job = ?"
+
+
+@dataclass(frozen=True)
+class PairedOps(CommOps):
+    """Operations with what the merge across ranks found out about them."""
+
+    op_id: Array
+    pair_id: Array
+    judged: Array
+    """Whether its pairing can be trusted. It cannot where records were lost."""
+
+
+class JobRanks:
+    """The ranks of one job. A trace that had to be read is kept until `forget_traces`."""
+
+    def __init__(self, tables: Database, job: str) -> None:
+        self._tables = tables
+        self._job = job
+        device_counts = {run.id: len(run.devices) for _, run in tables.runs}
+        self._origins = {
+            rank: Origin(rank, run_id, device, device_counts[run_id] == 1, offset_ns)
+            for rank, run_id, device, offset_ns in tables.execute(_ORIGINS, job).fetchall()
+        }
+        self._traces: dict[int, RankTrace] = {}
+
+    @cached_property
+    def roles(self) -> OperatorRoles:
+        return operator_roles(self._tables)
+
+    def own_steps(self) -> dict[int, MeasuredSteps]:
+        """Return the steps that each rank shows by itself. One that has no trace has none."""
+        found = {}
+        unreduced = set(self._origins)
+        for origin, content in self._stored("steps"):
+            unreduced.discard(origin.rank)
+            if content:
+                found[origin.rank] = unpack(content, MeasuredSteps).earlier_by(origin.clock_offset_ns)
+        if unreduced:
+            finder = PeriodFinder(self.roles.optimizer)
+            for rank, trace in self.traces(unreduced).items():
+                found[rank] = measure(trace, find_steps(trace, finder))
+        return dict(sorted(found.items()))
+
+    def stored_reductions(self) -> Iterator[Reduction]:
+        """Yield each reduction that was made when its node was decoded."""
+        for origin, content in self._stored("work"):
+            if content:
+                yield unpack(content, Reduction).as_rank(origin.rank, origin.clock_offset_ns)
+
+    def traces(self, ranks: Iterable[int]) -> dict[int, RankTrace]:
+        """Return the traces of those of these ranks that have one."""
+        ranks = sorted(ranks)
+        if unread := [self._origins[rank] for rank in ranks if rank not in self._traces]:
+            self._traces |= read_traces(self._tables.of_runs([origin.run_id for origin in unread]), unread)
+        return {rank: self._traces[rank] for rank in ranks if rank in self._traces}
+
+    def forget_traces(self) -> None:
+        self._traces.clear()
+
+    def paired(self, comm: CommOps) -> PairedOps:
+        """Return these operations of the job with their ids and their pairs."""
+        members = self._tables.execute(_MEMBERS, self._job).fetchnumpy()
+        owner = np.searchsorted(members["member"], comm.member)
+        op_ids = np.asarray(members["first_op_id"])[owner] + comm.own_seq
+        pairs = self._tables.execute(_PAIR_IDS, self._job).fetchnumpy()
+        pair_of_op = np.zeros(np.max(pairs["op_id"], initial=0) + 1, np.int64)
+        pair_of_op[pairs["op_id"]] = pairs["pair_id"]
+        judged = np.asarray(members["judged"])[owner]
+        return PairedOps(**vars(comm), op_id=op_ids, pair_id=pair_of_op[op_ids], judged=judged)
+
+    def p2p_pairs(self) -> Array:
+        """Return the `op_id`s of each send and its receive, in both directions."""
+        pairs = self._tables.execute(_P2P_PAIRS, self._job).fetchnumpy()
+        return np.column_stack([pairs["op_id"], pairs["peer_op_id"]]).astype(np.int64)
+
+    def _stored(self, column: str) -> Iterator[tuple[Origin, bytes | None]]:
+        by_device = {(origin.run_id, origin.device_id): origin for origin in self._origins.values()}
+        result = self._tables.execute(_STORED.format(column=column), self._job)
+        while row := result.fetchone():
+            run_id, device, content = row
+            if origin := by_device.get((run_id, device)):
+                yield origin, content
