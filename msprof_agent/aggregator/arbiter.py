@@ -18,6 +18,7 @@ from msprof_agent.store.mirror import holders_in
 _REFRESH_SECONDS = 1.0
 """While bids come in, the store is read this often for what other aggregators have been sent."""
 _IDLE_SECONDS = 600.0
+"""A capture's auction is forgotten once no bid has come for this long."""
 
 
 @dataclass
@@ -31,12 +32,13 @@ class _CaptureAuction:
     watchers: Counter[int] = field(default_factory=Counter)
     """How many nodes watch each path. Where several do, it may well be shared storage."""
     created_at: float | None = None
+    """When the capture was started, which tells it from a later one of the same name."""
     read_at: float = float("-inf")
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Arbiter:
-    """`folders` gives the watched folders of each node on the data port."""
+    """It gives each run to one node. `folders` returns the watched folders of each node on the data port."""
 
     def __init__(self, store: Store, folders: Callable[[], Mapping[str, Collection[int]]]) -> None:
         self._store = store
@@ -44,16 +46,19 @@ class Arbiter:
         self._captures: dict[str, _CaptureAuction] = {}
 
     async def rule(self, node: str, bids: Bids) -> list[Award | Note]:
-        """The awards for the bidder, and any notes to journal for runs that others already collect."""
+        """Return the bidder's awards, and any notes to journal for runs that others already collect."""
         known = await self._refreshed(bids.capture)
         rulings: list[Award | Note] = []
         for bid in bids.bids:
             is_shared = bid.on_network or known.watchers[bid.folder] > 1
             named = known.hosts.find(bid.host)
             contest = known.auction.enter(node, replace(bid, on_network=is_shared), named, clock.now())
-            is_outsiders = bool(known.members) and contest.named not in known.members
-            has_rivals = known.members != {node}
-            contest.settle(clock.now(), has_rivals=has_rivals, is_left_to_named=is_outsiders and is_shared)
+            names_an_outsider = bool(known.members) and contest.named not in known.members
+            contest.settle(
+                clock.now(),
+                has_rivals=known.members != {node},
+                is_left_to_named=names_an_outsider and is_shared,
+            )
             if contest.collector is None:
                 continue
             host = contest.host()
@@ -86,6 +91,7 @@ class Arbiter:
         return known
 
     def _read(self, capture: str) -> tuple[Plan | None, set[str], dict[str, str]]:
+        """Return a capture's plan, the nodes that take part, and the node that holds each mark's run."""
         members = set(self._store.addressed(capture))
         if plan := self._store.plan(capture):
             members = members.union(plan.nodes) - plan.refused.keys()

@@ -3,7 +3,8 @@
 import errno
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,11 @@ from msprof_agent.errors import Error
 
 T = TypeVar("T")
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+"""The errors of a full disk. They make a daemon wait, where any other ends it."""
+_SYNC_THREADS = 8
+_FILES_WORTH_THREADS = 32
+"""This many files are synced side by side, so that the file system can commit them together."""
+_CHECKSUM_BLOCK_BYTES = 1024 * 1024
 
 
 class SyncFailed(Error):
@@ -33,7 +39,7 @@ class Damaged(Error):
 
 
 class Disk:
-    """Files below one root folder."""
+    """The files below one root folder. Looking at one that is absent gives None or nothing."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -68,7 +74,7 @@ class Disk:
             os.close(descriptor)
 
     def write(self, path: Path, offset: int, data: bytes) -> None:
-        """Not durable until `sync`."""
+        """Write into a file, which is made if need be. The bytes are not durable until `sync`."""
         descriptor = _open_to_write(path)
         try:
             written = 0
@@ -80,11 +86,12 @@ class Disk:
     def sync(self, paths: Iterable[Path], *, names: bool = True) -> None:
         """Make these files durable, and their names too unless those are already."""
         files = set(paths)
-        for path in (*map(str, files), *self._folders_above(files if names else ())):
-            _fsync(path)
+        _fsync_all(files)
+        if names:
+            _fsync_all(self._folders_above(files))
 
     def replace(self, path: Path, data: bytes, *, durable: bool = True) -> None:
-        """A reader sees the old content or the new. If `durable`, so does one after a power cut."""
+        """Replace a file, so that a reader sees all of one content; if `durable`, also after a power cut."""
         if durable:
             self.replace_all({path: data})
         else:
@@ -93,12 +100,10 @@ class Disk:
     def replace_all(self, contents: Mapping[Path, bytes]) -> None:
         """Replace several files durably, in order. All are written first, so that their syncs cost little."""
         drafts = {path: _write_draft(path, data) for path, data in contents.items()}
-        for draft in drafts.values():
-            _fsync(draft)
+        _fsync_all(drafts.values())
         for path, draft in drafts.items():
             draft.replace(path)
-        for folder in self._folders_above(drafts):
-            _fsync(folder)
+        _fsync_all(self._folders_above(drafts))
 
     def remove(self, path: Path) -> None:
         with suppress(FileNotFoundError):
@@ -114,17 +119,22 @@ class Disk:
             return None
 
     def load(self, path: Path, model: type[T], *, disposable: bool = False) -> T | None:
-        """None if there is no such file, or if a `disposable` one, which can be done without, is damaged."""
+        """Read a JSON file, or return None if there is none.
+
+        A damaged file raises `Damaged`, unless it is `disposable`. Then it counts as absent.
+        """
         try:
             content = self.content(path)
-            return None if content is None else msgspec.json.decode(content, type=model)
+            if content is None:
+                return None
+            return msgspec.json.decode(content, type=model)
         except (ValueError, RecursionError, IsADirectoryError) as error:
             if disposable:
                 return None
             raise Damaged(path, str(error)) from None
 
     def _folders_above(self, paths: Iterable[Path]) -> set[str]:
-        """Every folder from these files' own up to the root."""
+        """Return every folder from these files' own up to the root."""
         folders = set[str]()
         for path in paths:
             folder = os.path.dirname(path)
@@ -137,7 +147,7 @@ class Disk:
 def checksum_of(path: Path) -> int:
     crc = 0
     with path.open("rb", buffering=0) as file:
-        while data := file.read(1024 * 1024):
+        while data := file.read(_CHECKSUM_BLOCK_BYTES):
             crc = zlib.crc32(data, crc)
     return crc
 
@@ -155,6 +165,21 @@ def _open_to_write(path: Path, flags: int = 0) -> int:
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
         return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+
+
+def _fsync_all(paths: Collection[str | Path]) -> None:
+    if len(paths) < _FILES_WORTH_THREADS:
+        _fsync_each(paths)
+        return
+    listed = list(paths)
+    shares = [listed[first::_SYNC_THREADS] for first in range(_SYNC_THREADS)]
+    with ThreadPoolExecutor(_SYNC_THREADS, "sync") as threads:
+        list(threads.map(_fsync_each, shares))
+
+
+def _fsync_each(paths: Iterable[str | Path]) -> None:
+    for path in paths:
+        _fsync(path)
 
 
 def _fsync(path: str | Path) -> None:

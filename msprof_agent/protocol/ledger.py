@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from msprof_agent.protocol.entries import Close, Gap, HeldRun, Open, Range, Seal, digest_of
-from msprof_agent.protocol.problems import MAX_LISTED as MAX_LISTED
-from msprof_agent.protocol.problems import Problem as Problem
+from msprof_agent.protocol.problems import MAX_LISTED, Problem
 from msprof_agent.protocol.status import Counts
 from msprof_agent.records.streams import HOST_DEVICE, device_of
 
@@ -37,10 +36,13 @@ class Source(msgspec.Struct, omit_defaults=True):
     @property
     def extent(self) -> int:
         """The offset that follows the last stored byte."""
-        return self.ranges[-1][1] if self.ranges else 0
+        if not self.ranges:
+            return 0
+        _, end = self.ranges[-1]
+        return end
 
     def lacking(self, start: int, end: int) -> list[Range]:
-        """The parts of a range that are not stored."""
+        """Return the parts of a range that are not stored."""
         holes = []
         for first, last in self.ranges:
             if start < min(first, end):
@@ -62,7 +64,7 @@ class Source(msgspec.Struct, omit_defaults=True):
         self.ranges = sorted([*apart, (start, end)])
 
     def seal(self, seal: Seal) -> None:
-        """The longest seal counts, since a file can grow after its first."""
+        """Keep a seal. The longest counts, since a file can grow after its first."""
         self.superseded |= seal.superseded
         if seal.length < (self.length or 0):
             return
@@ -73,7 +75,7 @@ class Source(msgspec.Struct, omit_defaults=True):
         self.finished = seal.finished
 
     def wanted(self) -> list[Range]:
-        """The ranges that a resend should bring."""
+        """Return the ranges that a resend should bring."""
         if self.intact is False:
             return [(0, self.length or 0)]
         return self.lacking(0, self.length or 0)
@@ -86,15 +88,19 @@ class Summary(msgspec.Struct):
     opening: Open | None
     opened_at: float
     progress_at: float
+    """When the node's last entry was applied."""
     closed: bool
     round: int
+    """The round of the last `Close`, which rises with each resend."""
     repairs: int
     sources: int
     total: Counts
     devices: dict[int, Counts]
     gaps: int
+    """The number of all problems, of which `problems` lists the first."""
     problems: list[Problem]
     unfinished: list[str]
+    """The runs and files whose producer was not seen to finish."""
     notes: list[str]
     runs: list[HeldRun] = []
     superseded: list[str] = []
@@ -142,7 +148,7 @@ class Ledger(msgspec.Struct):
     def hold(self, run: HeldRun) -> None:
         """Keep the latest description of a run."""
         known = self.runs.get(run.path, HeldRun(run.path))
-        if not run.marks:
+        if not run.marks:  # This comes from the aggregator, and corrects only the host.
             self.hosts[run.path] = run.host
             if not known.marks:
                 return
@@ -150,35 +156,37 @@ class Ledger(msgspec.Struct):
         run = replace(run, host=self.hosts.get(run.path, run.host))
         if known.revision > run.revision:
             return
-        has_begun = any(name.startswith(run.path) for name in self.sources)
-        if has_begun and (known.host, known.is_repeat) != (run.host, run.is_repeat):
+        counts_otherwise = known.host != run.host or known.is_repeat != run.is_repeat
+        if counts_otherwise and self._has_sources_of(run):
             self.repairs += 1
         self.runs[run.path] = run
-        # An agent that was restored from an image may send a renamed run again, under its new name.
-        same = [
-            held for held in self.runs.values() if not held.is_repeat and set(held.marks) & set(run.marks)
-        ]
+        self._keep_one_of(set(run.marks))
+
+    def _keep_one_of(self, marks: set[str]) -> None:
+        """Let only the latest run with any of these marks count.
+
+        An agent that was restored from an image may send a renamed run again, under its new name.
+        """
+        same = [run for run in self.runs.values() if not run.is_repeat and marks.intersection(run.marks)]
         for older in sorted(same, key=lambda held: held.revision)[:-1]:
             self.runs[older.path] = replace(older, is_repeat=True)
             self.repairs += 1
 
     def accept(self, close: Close) -> bool:
         """Keep the latest `Close`, and say whether this one is news."""
-        if self.close and (close.round, not close.asking) < (self.close.round, not self.close.asking):
+        if self.close and _order_of(close) < _order_of(self.close):
             return False
         self.close = close
         return True
 
     def summary(self) -> Summary:
+        """Sum the ledger up. A run that is a repeat counts for nothing, and neither do its problems."""
         repeats = tuple(f"{run.path}/" for run in self.runs.values() if run.is_repeat)
-        devices = defaultdict[int, Counts](Counts)
-        for name, source in self.sources.items():
-            if not (source.superseded or f"{name}/".startswith(repeats)):
-                devices[source.device].add(source.size, source.records, source.bad_bytes)
+        devices = self._counts_by_device(repeats)
         total = Counts()
         for counts in devices.values():
             total.add(counts.bytes, counts.records, counts.bad_bytes)
-        problems = [p for p in self._problems() if not f"{p.source}/".startswith(repeats)]
+        problems = [found for found in self._problems() if not f"{found.source}/".startswith(repeats)]
         unfinished = [name for name in self._unfinished() if not f"{name}/".startswith(repeats)]
         return Summary(
             node=self.node,
@@ -190,7 +198,7 @@ class Ledger(msgspec.Struct):
             repairs=self.repairs,
             sources=len(self.sources),
             total=total,
-            devices=dict(devices),
+            devices=devices,
             gaps=len(problems),
             problems=problems[:MAX_LISTED],
             unfinished=unfinished[:MAX_LISTED],
@@ -199,8 +207,24 @@ class Ledger(msgspec.Struct):
             superseded=[name for name, source in self.sources.items() if source.superseded],
         )
 
+    def _counts_by_device(self, repeats: tuple[str, ...]) -> dict[int, Counts]:
+        """Add up the sources that count. A live capture does this for all its sources many times a second."""
+        devices = defaultdict[int, Counts](Counts)
+        for name, source in self.sources.items():
+            if source.superseded or (repeats and f"{name}/".startswith(repeats)):
+                continue
+            counts = devices[source.device]
+            counts.records += source.records
+            counts.bad_bytes += source.bad_bytes
+            for start, end in source.ranges:
+                counts.bytes += end - start
+        return dict(devices)
+
+    def _has_sources_of(self, run: HeldRun) -> bool:
+        return any(name.startswith(run.path) for name in self.sources)
+
     def _unfinished(self) -> list[str]:
-        """The runs and files whose producer was not seen to finish. A run speaks for its files."""
+        """Return the runs and files whose producer was not seen to finish. A run speaks for its files."""
         if self.close is None:
             return []
         runs = tuple(f"{run}/" for run in self.close.unfinished)
@@ -240,7 +264,12 @@ class Ledger(msgspec.Struct):
             cause = f"the node sealed {close.sources} files, and the store has seals of {len(sealed)}"
             yield Problem(self.node, cause, resend)
         for run in self.runs.values():
-            if not any(name.startswith(run.path) for name in self.sources):
+            if not self._has_sources_of(run):
                 yield Problem(self.node, "the node took this run, and none of it arrived", resend, run.path)
         if len(self.gaps) < close.gaps or self.opening is None:
             yield Problem(self.node, "some of the node's entries never arrived", resend)
+
+
+def _order_of(close: Close) -> tuple[int, bool]:
+    """Rounds follow each other, and within one the asking `Close` comes first."""
+    return close.round, not close.asking

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from msprof_agent.disk.files import NO_SPACE, Damaged
 from msprof_agent.protocol.entries import (
-    MAX_DATA_BYTES,
     Close,
     Data,
     Entry,
@@ -30,9 +29,12 @@ from msprof_agent.protocol.entries import (
 )
 from msprof_agent.protocol.frames import BadFrame
 from msprof_agent.protocol.ledger import Ledger
-from msprof_agent.store.layout import NodeFolder, Store
+from msprof_agent.store.layout import Store
 
 log = structlog.get_logger()
+
+_READ_BACK_BYTES = 256 * 1024
+"""A block of this size is still in the processor's cache when its checksum is made."""
 
 Key = tuple[str, str]
 """A capture and a node."""
@@ -43,6 +45,7 @@ class _Common:
     """What the nodes of one capture have in common."""
 
     addressed: set[str]
+    """The nodes that the start listed."""
     holders: dict[str, str]
     """The node under which each mark's run counts."""
 
@@ -55,10 +58,14 @@ class Mirror:
         self._disk = store.disk
         self._clock = clock
         self._ledgers: dict[Key, Ledger] = {}
+        self._raw_folders: dict[Key, Path] = {}
         self._common: dict[str, _Common] = {}
         self._unsynced: set[Path] = set()
+        """The raw files that were written since the last checkpoint."""
         self._unsaved: set[Key] = set()
+        """The ledgers that have changed since the last checkpoint."""
         self._unpublished: set[Key] = set()
+        """The ledgers that have changed since their summaries were written."""
 
     def ledger(self, capture: str, node: str) -> Ledger:
         if (capture, node) not in self._ledgers:
@@ -66,7 +73,7 @@ class Mirror:
         return self._ledgers[capture, node]
 
     def apply(self, entry: Entry) -> None:
-        """On a full disk this raises, and the entry can be applied again."""
+        """Apply one entry. On a full disk this raises, and the entry can be applied again."""
         ledger = self._touch(entry.capture, entry.node)
         match entry:
             case Open():
@@ -91,7 +98,7 @@ class Mirror:
     def write(self, ledger: Ledger, name: str, offset: int, data: bytes) -> None:
         """Store those of these bytes that the source lacks."""
         source = ledger.source(name)
-        path = self._folder(ledger).raw / name
+        path = self._path(ledger, name)
         ranges = source.lacking(offset, offset + len(data))
         if source.intact is False:
             ranges = [(offset, offset + len(data))]
@@ -103,7 +110,7 @@ class Mirror:
             source.cover(start, end)
 
     def read(self, ledger: Ledger, name: str, offset: int, size: int) -> bytes:
-        return self._disk.read(self._folder(ledger).raw / name, offset, size)
+        return self._disk.read(self._path(ledger, name), offset, size)
 
     def publish(self) -> set[Key]:
         """Show progress. That a node has closed is shown only by `checkpoint`, once it is durable."""
@@ -131,6 +138,8 @@ class Mirror:
         self._disk.replace_all(contents)
         self._unsaved.clear()
         self._unpublished.clear()
+        # Only the nodes that are still sending stay in memory.
+        self._raw_folders.clear()
         self._ledgers = {key: self._ledgers[key] for key in saved if not self._ledgers[key].closed}
         for capture in self._common.keys() - {capture for capture, _ in saved}:
             del self._common[capture]
@@ -153,8 +162,10 @@ class Mirror:
             return folder.ledger() or Ledger(capture, node, self._clock())
         except Damaged as damaged:
             log.warning("a ledger is damaged", file=str(damaged.path), fix=f"msprof-agent resend {capture}")
-            summary = folder.summary()
-            return Ledger(capture, node, self._clock(), repairs=summary.repairs + 1 if summary else 1)
+            ledger = Ledger(capture, node, self._clock(), repairs=1)
+            if summary := folder.summary():
+                ledger.repairs += summary.repairs
+            return ledger
 
     def _touch(self, capture: str, node: str) -> Ledger:
         ledger = self.ledger(capture, node)
@@ -163,8 +174,11 @@ class Mirror:
         self._unpublished.add((capture, node))
         return ledger
 
-    def _folder(self, ledger: Ledger) -> NodeFolder:
-        return self._store.node(ledger.capture, ledger.node)
+    def _path(self, ledger: Ledger, name: str) -> Path:
+        key = (ledger.capture, ledger.node)
+        if key not in self._raw_folders:
+            self._raw_folders[key] = self._store.node(*key).raw
+        return self._raw_folders[key] / name
 
     def _common_to(self, capture: str) -> _Common:
         if capture not in self._common:
@@ -204,17 +218,17 @@ class Mirror:
     def _verify(self, ledger: Ledger, name: str) -> None:
         """Read a source back against its seal, if all of it has arrived."""
         source = ledger.sources[name]
-        path = self._folder(ledger).raw / name
         if source.length is None or source.lacking(0, source.length):
             return
+        path = self._path(ledger, name)
         crc = 0
         size = 0
         try:
             if not source.length:
                 self._disk.write(path, 0, b"")
                 self._unsynced.add(path)
-            for offset in range(0, source.length, MAX_DATA_BYTES):
-                data = self._disk.read(path, offset, min(MAX_DATA_BYTES, source.length - offset))
+            for offset in range(0, source.length, _READ_BACK_BYTES):
+                data = self._disk.read(path, offset, min(_READ_BACK_BYTES, source.length - offset))
                 crc = zlib.crc32(data, crc)
                 size += len(data)
         except OSError as error:
@@ -226,7 +240,7 @@ class Mirror:
 
 
 def holders_in(store: Store, capture: str) -> dict[str, str]:
-    """The node under which the run of each mark is stored."""
+    """Return the node under which the run of each mark is stored."""
     return {
         mark: node
         for node, (_, summary) in store.nodes(capture).items()
