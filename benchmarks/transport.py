@@ -4,65 +4,114 @@ import os
 import socket
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from statistics import median
+from typing import NamedTuple
 
+from benchmarks.a3_streams import a3_job, streams_by_rank
 from benchmarks.measure import POLL, absent, cluster, cpu_seconds, decoding_held, row, scratch
 from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.rig import wait_for
 from msprof_agent.simulate.run import simulate
 from tests.support.cluster import plant
 from tests.support.needs import find_program
-from tests.support.stores import finished_run
+from tests.support.stores import finished_run, steps
 
 SLICE_BYTES = 2 * 1024 * 1024
 SYNC_BYTES = 8 * 1024 * 1024
 TOTAL_BYTES = 400 * 10**6
 REPEATS = 3
+HCCL_STREAM = "HCCL.hcom_a"
+HCCL_RECORD_BYTES = 104
+TASK_RECORD_BYTES = 256
 
 
-def samples():
-    """A simulated rank's HCCL records of 104 bytes; and the same with its task records mixed in."""
+class Shipment(NamedTuple):
+    records: int
+    seconds: float
+    cpu_seconds: float
+    """The CPU time of agent and aggregator together."""
+
+
+def a3_streams():
+    """Return the streams of a simulated A3 node, repeated until together they have about `TOTAL_BYTES`."""
+    ranks = streams_by_rank(a3_job(steps=150))
+    streams = {name: b"".join(rank[name] for rank in ranks) for name in ranks[0]}
+    repeats = TOTAL_BYTES // sum(map(len, streams.values()))
+    return {name: data * repeats for name, data in streams.items()}
+
+
+def samples_of_2021():
+    """Return a rank's HCCL records; and the same with a task record after every eight."""
     with scratch() as folder:
         simulate(Job(nodes=1, steps=150, format="2021"), folder)
         [run] = folder.glob("node0/*_1000_*")
-        hccl, tasks = (
-            b"".join(p.read_bytes() for p in sorted(run.rglob(f"{stem}*[0-9]")))
-            for stem in ("HCCL", "Framework.task")
-        )
-    pairs = zip(range(0, len(hccl), 104 * 8), range(0, len(tasks), 256), strict=False)
-    return hccl, b"".join(hccl[a : a + 104 * 8] + tasks[b : b + 256] for a, b in pairs)
+        hccl = b"".join(path.read_bytes() for path in sorted(run.rglob("HCCL*[0-9]")))
+        tasks = b"".join(path.read_bytes() for path in sorted(run.rglob("Framework.task*[0-9]")))
+    pairs = zip(cut(hccl, 8 * HCCL_RECORD_BYTES), cut(tasks, TASK_RECORD_BYTES), strict=False)
+    return hccl, b"".join(eight + task for eight, task in pairs)
 
 
-def shipped(data, *, over_socket=False):
-    """Records, seconds, and CPU-seconds of agent and aggregator together."""
+def cut(data, size):
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+@contextmanager
+def capturing():
+    """Give a cluster with a capture that has taken one small run, so that no process is still starting."""
     with cluster() as rig:
-        slices = {
-            f"HCCL.hcom_a.0.slice_{n}": data[at : at + SLICE_BYTES]
-            for n, at in enumerate(range(0, len(data), SLICE_BYTES))
-        }
-        plant(files := {} if over_socket else finished_run(slices), rig.folder / "staged")
-        os.sync()
         rig.up("n0", poll=POLL).start("c")
-        wait_for(
-            lambda: (
-                rig.remote.status("c").queryable and rig.remote.status("c").nodes[0].state == "collecting"
-            ),
-            "the node",
-        )
-        with decoding_held(rig, "c", "n0"):
-            cpu, began = cpu_seconds(rig, "n0", "aggregator"), time.perf_counter()
-            if over_socket:
-                with socket.socket(socket.AF_UNIX) as producer:
-                    producer.connect(str(rig.socket("n0")))
-                    producer.sendall(data)
-            else:
-                (rig.folder / "staged/PROF_1").rename(rig.watched("n0") / "PROF_1")
-            rig.await_bytes("c", max(sum(map(len, files.values())), len(data)))
-            seconds, cpu = time.perf_counter() - began, cpu_seconds(rig, "n0", "aggregator") - cpu
-            status = rig.remote.status("c")
-            assert not status.problems
-            rig.end("aggregator")
-            return status.records, seconds, cpu
+        plant(finished_run({"Framework.step_info.0.slice_0": steps(1)}, "PROF_first"), rig.watched("n0"))
+        wait_for(lambda: (status := rig.remote.status("c")).records and status.queryable, "the first run")
+        yield rig
+
+
+def timed(rig, send, size):
+    """Call `send`, and measure until the mirror has grown by `size` bytes."""
+    os.sync()
+    before = rig.remote.status("c")
+    with decoding_held(rig, "c", "n0"):
+        cpu_before = cpu_seconds(rig, "n0", "aggregator")
+        began = time.perf_counter()
+        send()
+        rig.await_bytes("c", before.bytes + size)
+        seconds = time.perf_counter() - began
+        cpu = cpu_seconds(rig, "n0", "aggregator") - cpu_before
+        after = rig.remote.status("c")
+        assert not (after.problems or after.bad_bytes)
+        rig.end("aggregator")
+    return Shipment(after.records - before.records, seconds, cpu)
+
+
+def shipped_as_files(streams):
+    slices = {
+        f"{name}.0.slice_{number}": piece
+        for name, data in streams.items()
+        for number, piece in enumerate(cut(data, SLICE_BYTES))
+    }
+    files = finished_run(slices)
+    with capturing() as rig:
+        plant(files, rig.folder / "staged")
+        appear = partial(os.rename, rig.folder / "staged/PROF_1", rig.watched("n0") / "PROF_1")
+        return timed(rig, appear, sum(map(len, files.values())))
+
+
+def shipped_over_socket(data):
+    with capturing() as rig:
+
+        def send():
+            with socket.socket(socket.AF_UNIX) as producer:
+                producer.connect(str(rig.socket("n0")))
+                producer.sendall(data)
+
+        return timed(rig, send, len(data))
+
+
+def typical(ship, what):
+    """Return the median of each figure over `REPEATS` shipments."""
+    shipments = [ship(what) for _ in range(REPEATS)]
+    return Shipment(*map(median, zip(*shipments, strict=True)))
 
 
 def copy_synced(read, path, forward=None):
@@ -98,7 +147,8 @@ def plain_copy_seconds(data):
 
 def syslog_lines_per_cpu_second(program, lines=400_000):
     with cluster() as rig:
-        port, folder = rig.free_port(), rig.folder
+        port = rig.free_port()
+        folder = rig.folder
         (folder / "in").write_text("".join(f"{n:099}\n" for n in range(lines)))
         window = "log-fetch-limit(1000) log-iw-size(100000)"
         buffer = (
@@ -124,50 +174,71 @@ def syslog_lines_per_cpu_second(program, lines=400_000):
         return lines / cpu_seconds(rig, *paths)
 
 
-def run(_options):
-    hccl, mixed = (sample * (TOTAL_BYTES // len(sample)) for sample in samples())
-    rounds = [(*shipped(hccl), plain_copy_seconds(hccl)) for _ in range(REPEATS)]
-    records, seconds, cpu, plain = map(median, zip(*rounds, strict=True))
-    work, rate = "file to stored, records per CPU-second", records / cpu
-    if program := find_program("syslog-ng"):
-        theirs = syslog_lines_per_cpu_second(program)
-        row(
-            work,
-            f"{rate / 1e6:.2f} M",
-            f"syslog-ng {theirs / 1e6:.3f} M",
-            f"{rate / theirs:.0f}x",
-            "15x",
-            rate >= 15 * theirs,
-        )
-    else:
-        absent(f"{work}, {rate / 1e6:.2f} M", "syslog-ng is not installed")
-    speeds = [f"{len(hccl) / took / 1e6:.0f} MB/s" for took in (seconds, plain)]
+def against_a_plain_copy():
+    streams = a3_streams()
+    data = b"".join(streams.values())
+    rounds = [(shipped_as_files(streams).seconds, plain_copy_seconds(data)) for _ in range(REPEATS + 2)]
+    ours, plain = map(median, zip(*rounds, strict=True))
     row(
         "file to stored",
-        speeds[0],
-        f"TCP copy {speeds[1]}",
-        f"{plain / seconds:.0%}",
-        "60%",
-        plain / seconds >= 0.6,
+        f"{len(data) / ours / 1e6:.0f} MB/s",
+        f"TCP copy {len(data) / plain / 1e6:.0f} MB/s",
+        f"{plain / ours:.0%}",
+        "80%",
+        plain / ours >= 0.8,
     )
-    tenth = median(shipped(hccl[: len(hccl) // 1040 * 104])[2] for _ in range(REPEATS))
+
+
+def against_syslog(whole):
+    work = "file to stored, records per CPU-second"
+    rate = whole.records / whole.cpu_seconds
+    program = find_program("syslog-ng")
+    if program is None:
+        absent(f"{work}, {rate / 1e6:.2f} M", "syslog-ng is not installed")
+        return
+    theirs = syslog_lines_per_cpu_second(program)
+    row(
+        work,
+        f"{rate / 1e6:.2f} M",
+        f"syslog-ng {theirs / 1e6:.3f} M",
+        f"{rate / theirs:.0f}x",
+        "15x",
+        rate >= 15 * theirs,
+    )
+
+
+def against_a_tenth(whole, hccl):
+    tenth_of_the_records = len(hccl) // HCCL_RECORD_BYTES // 10
+    tenth = typical(shipped_as_files, {HCCL_STREAM: hccl[: tenth_of_the_records * HCCL_RECORD_BYTES]})
     row(
         "ten times the records, CPU time",
-        f"{cpu:.2f} s",
-        f"a tenth: {tenth:.2f} s",
-        f"{cpu / tenth:.1f}x",
+        f"{whole.cpu_seconds:.2f} s",
+        f"a tenth: {tenth.cpu_seconds:.2f} s",
+        f"{whole.cpu_seconds / tenth.cpu_seconds:.1f}x",
         "10x at most",
-        cpu <= 10 * tenth,
+        whole.cpu_seconds <= 10 * tenth.cpu_seconds,
     )
-    by_socket, by_file = (
-        median(r[0] / r[2] for r in (shipped(mixed, over_socket=way) for _ in range(REPEATS)))
-        for way in (True, False)
-    )
+
+
+def socket_against_files(mixed):
+    over_socket = typical(shipped_over_socket, mixed)
+    as_files = typical(shipped_as_files, {HCCL_STREAM: mixed})
+    socket_rate = over_socket.records / over_socket.cpu_seconds
+    file_rate = as_files.records / as_files.cpu_seconds
     row(
         "record socket, mixed kinds, per CPU-second",
-        f"{by_socket / 1e6:.2f} M",
-        f"files {by_file / 1e6:.2f} M",
-        f"{by_socket / by_file:.0%}",
+        f"{socket_rate / 1e6:.2f} M",
+        f"files {file_rate / 1e6:.2f} M",
+        f"{socket_rate / file_rate:.0%}",
         "50%",
-        2 * by_socket >= by_file,
+        2 * socket_rate >= file_rate,
     )
+
+
+def run(_options):
+    against_a_plain_copy()
+    hccl, mixed = (sample * (TOTAL_BYTES // len(sample)) for sample in samples_of_2021())
+    whole = typical(shipped_as_files, {HCCL_STREAM: hccl})
+    against_syslog(whole)
+    against_a_tenth(whole, hccl)
+    socket_against_files(mixed)

@@ -9,7 +9,9 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, HangTimer, hung
 from msprof_agent.agent.reading import lasting
@@ -20,18 +22,25 @@ from msprof_agent.disk.listing import Listing, read_folder
 from msprof_agent.disk.runs import Tree, landmarks
 from msprof_agent.text import printable
 
-_SHARE_OF_A_CORE = 0.003
+_SHARE_OF_A_CORE = 0.002
+_SHARE_AFTER_A_CHANGE = 0.03
+"""Most runs appear right in a watched folder. So a change to that folder itself brings a search forward."""
 _USUAL_SECONDS = 0.05
 """A search that ends this soon is waited for, so that its runs are read in the same turn."""
 _COARSEST_STAMP_SECONDS = 1.0
 """Some file systems count change times in seconds, so a listing is trusted only once it is this old."""
 
-Stamp = tuple[int, int, int]
-"""An inode, a size and a change time."""
+
+class Stamp(NamedTuple):
+    """The state of a file or folder, by which a change to it is noticed."""
+
+    inode: int
+    size: int
+    changed_ns: int
 
 
 def key_of(root: str, path: str) -> str:
-    """The name of a run or file among all watched folders."""
+    """Return the name of a run or file among all watched folders."""
     return printable(f"{root}/{path}".rstrip("/"))
 
 
@@ -94,6 +103,7 @@ class Survey:
         self._worker = worker
         self._lister = lister
         self._throttle = Throttle(_SHARE_OF_A_CORE)
+        self._early_throttle = Throttle(_SHARE_AFTER_A_CHANGE)
         self._memory = _Memory()
         self._running: tuple[_Search, Future[View]] | None = None
         self._stuck: dict[str, Future[View]] = {}
@@ -101,18 +111,20 @@ class Survey:
     def rest_after(self, cpu_seconds: float) -> None:
         """Put off the next search according to what the last one cost, with all that was done about it."""
         self._throttle.charge(cpu_seconds)
+        self._early_throttle.charge(cpu_seconds)
 
     async def poll(self, now: float, *, urgent: bool) -> View | None:
-        """The result of a search, if one has ended since the last call."""
+        """Return the result of a search, if one has ended since the last call."""
         if not self._roots:
             return View(now)
         if self._running is None:
-            if not (urgent or self._throttle.due):
+            if not (urgent or await self._is_due()):
                 return None
             self._stuck = {folder: future for folder, future in self._stuck.items() if not future.done()}
             search = _Search(self._memory, set(self._stuck), self._lister)
-            self._running = search, self._worker.submit(lambda: search.run(self._roots, now))
-            await self._worker.wait(self._running[1], _USUAL_SECONDS)
+            future = self._worker.submit(partial(search.run, self._roots, now))
+            self._running = (search, future)
+            await self._worker.wait(future, _USUAL_SECONDS)
         search, future = self._running
         if future.done():
             self._running = None
@@ -124,6 +136,24 @@ class Survey:
             self._stuck[folder] = future
             self._running = None
         return None
+
+    async def _is_due(self) -> bool:
+        if self._throttle.due:
+            return True
+        if self._early_throttle.due:
+            for root in self._roots:
+                if await self._has_changed(root):
+                    return True
+        return False
+
+    async def _has_changed(self, root: Path) -> bool:
+        """Say whether a watched folder has gained or lost a name since the last search."""
+        folder = os.path.join(root, "")
+        kept = self._memory.listings.get(folder)
+        try:
+            return kept is not None and kept.stamp != await self._worker.call(root, partial(_stamp, folder))
+        except OSError:
+            return False  # The next search will report it.
 
 
 class _Search:
@@ -171,49 +201,56 @@ class _Search:
         self.at = (folder, HangTimer())
 
     def _listing(self, folder: str) -> Listing:
-        """The names that can mark a run, and the links that lead to folders."""
+        """Return a folder's names that can mark a run, and its links that lead to folders."""
         self._enter(folder)
         stamp = _stamp(folder)
         kept = self._known.listings.get(folder)
-        if kept is None or kept.stamp != stamp or not kept.is_trusted:
-            now = time.monotonic()
-            since = kept.since if kept and kept.stamp == stamp else now
-            is_old = bool(lasting(stamp[2]))
-            found = landmarks(read_folder(folder))
-            links = [name for name in found.links if os.path.isdir(os.path.join(folder, name))]
-            # The first search goes by the time of day instead, or the second would cost as much again.
-            is_trusted = now - since > _COARSEST_STAMP_SECONDS if self._known.listings else is_old
-            kept = _KeptListing(stamp, since, Listing(found.folders, found.files, links), is_trusted)
+        if kept is None or kept.stamp != stamp:
+            kept = self._list_anew(folder, stamp, since=time.monotonic())
+        elif not kept.is_trusted:
+            kept = self._list_anew(folder, stamp, kept.since)
         self.learnt.listings[folder] = kept
         return kept.listing
 
+    def _list_anew(self, folder: str, stamp: Stamp, since: float) -> _KeptListing:
+        if self._known.listings:
+            is_trusted = time.monotonic() - since > _COARSEST_STAMP_SECONDS
+        else:
+            # The first search goes by the time of day instead, or the second would cost as much again.
+            is_trusted = bool(lasting(stamp.changed_ns))
+        found = landmarks(read_folder(folder))
+        links = [name for name in found.links if os.path.isdir(os.path.join(folder, name))]
+        return _KeptListing(stamp, since, Listing(found.folders, found.files, links), is_trusted)
+
     def _sighting(self, root: Path, run: str) -> Sighting:
+        """Read what a run states, unless the files that state it are as they were."""
         place = os.path.join(root, run)
         self._enter(place)
         known = self._known.runs.get(key_of(root.name, run))
         if known and known.stamps and known.stamps == _stamps(known.stamps):
             return known
-        inode = _stamp(place)[0]
+        inode = _stamp(place).inode
         files = self._lister.files_of(root, run)
         if files.is_parsed:
             folders = {os.path.dirname(path) for path in files.parsed if path != run}
             stamps = _stamps(os.path.join(root, path) for path in (*folders, *files.parsed))
-            return Sighting(
-                root, run, origin_of(root, run, files), inode, True, is_whole(root, files.parsed), stamps
-            )
+            origin = origin_of(root, run, files)
+            whole = is_whole(root, files.parsed)
+            return Sighting(root, run, origin, inode, is_parsed=True, is_whole=whole, stamps=stamps)
         stamps = _stamps(os.path.join(root, path) for path in (run, *identity_files(files)))
         origin = origin_of(root, run, files)
-        is_settled = origin.has_started and files.has_records
-        return Sighting(root, run, origin, inode, stamps=stamps if is_settled else {})
+        if origin.has_started and files.has_records:
+            return Sighting(root, run, origin, inode, stamps=stamps)
+        return Sighting(root, run, origin, inode)  # It may state more yet, so it is read at every search.
 
 
 def _stamp(path: str) -> Stamp:
     status = os.stat(path)
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    return Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:
-    """The stamps of some files, or none at all if one of them is gone."""
+    """Return the stamps of some files, or none at all if one of them is gone."""
     try:
         return {path: _stamp(path) for path in paths}
     except OSError:
