@@ -1,14 +1,15 @@
 """The earliest moment of every event in a graph of delays.
 
 The events are put into levels once, so that each depends only on lower levels. Every later pass then takes
-one array operation for each level, however many ranks run side by side.
+a few array operations for each level, however many ranks run side by side.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from msprof_agent.arrays import NONE, Array, starts_of
+from msprof_agent.arrays import Array
 
 
 class CycleError(ValueError):
@@ -16,58 +17,57 @@ class CycleError(ValueError):
 
 
 class EventGraph:
-    """Events and edges. An edge says that its target comes at least some delay after its source."""
+    """Events and edges. An event comes its own delay after the last of those that have an edge to it."""
 
     def __init__(self, size: int, sources: Array, targets: Array) -> None:
-        level = _levels(size, sources, targets)
-        by_level = np.argsort(level, kind="stable")
+        self._order = np.empty(size, np.int32)
+        """The events, level by level. Below, each is known by its place in this order."""
+        self._fan_out = np.empty(size, np.int32)
+        followers = np.empty(len(targets), np.int32)
+        bounds = [(0, 0)]
+        for events, fan_out, reached in _levels(size, sources, targets):
+            first_event, first_edge = bounds[-1]
+            bounds.append((first_event + len(events), first_edge + len(reached)))
+            self._order[first_event : first_event + len(events)] = events
+            self._fan_out[first_event : first_event + len(events)] = fan_out
+            followers[first_edge : first_edge + len(reached)] = reached
+        self._bounds = list(pairwise(bounds))
+        self._first_level = slice(bounds[1][0])
         self._places = np.empty(size, np.int32)
-        self._places[by_level] = np.arange(size)
-        self._edge_order = np.argsort(self._places[targets], kind="stable").astype(np.int32)
-        self._sources = self._places[sources[self._edge_order]]
-
-        event_bounds = np.cumsum(np.bincount(level))
-        first_edges = np.flatnonzero(starts_of(targets[self._edge_order]))
-        edge_bounds = np.append(first_edges, len(targets))[event_bounds - event_bounds[0]]
-        self._bounds = list(pairwise(zip(event_bounds.tolist(), edge_bounds.tolist(), strict=True)))
-        # Each event's first edge is counted from the first edge of its level.
-        self._first_edges = np.zeros(size, np.int32)
-        self._first_edges[event_bounds[0] :] = first_edges - np.repeat(
-            edge_bounds[:-1], np.diff(event_bounds)
-        )
+        self._places[self._order] = np.arange(size, dtype=np.int32)
+        self._followers = self._places[followers]
+        """The target of each edge, with those of one event together."""
 
     def earliest(self, delays: Array) -> Array:
-        """Return the moment of each event under these delays of the edges, from 0 for the first ones."""
-        delays = delays[self._edge_order]
-        moments = np.zeros(len(self._places))
+        """Return the moment of each event. One that follows no other comes its delay after 0."""
+        delays = delays[self._order]
+        moments = np.full(len(delays), -np.inf)
+        moments[self._first_level] = 0
         for (first_event, first_edge), (last_event, last_edge) in self._bounds:
-            events = slice(first_event, last_event)
-            edges = slice(first_edge, last_edge)
-            reached = moments.take(self._sources[edges]) + delays[edges]
-            moments[events] = np.maximum.reduceat(reached, self._first_edges[events])
+            level = moments[first_event:last_event]
+            level += delays[first_event:last_event]
+            passed_on = level.repeat(self._fan_out[first_event:last_event])
+            np.maximum.at(moments, self._followers[first_edge:last_edge], passed_on)
         return moments[self._places]
 
 
-def _levels(size: int, sources: Array, targets: Array) -> Array:
-    """Return for each event the most edges on a path to it, by Kahn's algorithm."""
+def _levels(size: int, sources: Array, targets: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield each level's events, how many edges leave each, and their targets. This is Kahn's algorithm."""
     followers = targets[np.argsort(sources, kind="stable")]
     fan_out = np.bincount(sources, minlength=size)
     past_followers = np.cumsum(fan_out)
     waiting_for = np.bincount(targets, minlength=size)
-    level = np.full(size, NONE, np.int32)
     last_seen_at = np.zeros(size, np.int32)
     ready = np.flatnonzero(waiting_for == 0)
-    depth = 0
     while len(ready):
-        level[ready] = depth
-        depth += 1
         counts = fan_out[ready]
         edges = (past_followers[ready] - counts.cumsum()).repeat(counts)
         places = np.arange(len(edges))
         reached = followers[edges + places]
+        yield ready, counts, reached
         np.subtract.at(waiting_for, reached, 1)
+        # An event that several edges reach must enter the next level only once.
         last_seen_at[reached] = places
         ready = reached[(waiting_for[reached] == 0) & (last_seen_at[reached] == places)]
     if waiting_for.any():
         raise CycleError
-    return level

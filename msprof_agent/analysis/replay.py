@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from msprof_agent.analysis.longest_path import EventGraph
-from msprof_agent.arrays import NEVER, NONE, Array, Index, reduce_by
+from msprof_agent.analysis.meetings import Meetings, find_meetings
+from msprof_agent.arrays import NEVER, NONE, Array, reduce_by
 from msprof_agent.job.ranks import PairedOps
-from msprof_agent.rank.traces import Spans
-from msprof_agent.rank.waits import SLACK_NS, RankGraph, released
+from msprof_agent.rank.waits import SLACK_NS, RankGraph
 
 
 @dataclass(frozen=True)
@@ -35,54 +35,50 @@ class Replay:
     """The dependency graph of a whole job. Its activities are those of each rank in turn."""
 
     def __init__(self, graphs: list[RankGraph], comm: PairedOps, p2p_pairs: Array) -> None:
-        """Join the ranks' graphs, or raise CycleError.
+        """Join the ranks' graphs and empty their list, or raise CycleError.
 
         `comm` has the operations of each graph in turn.
         `p2p_pairs` has the two `op_id`s of each send and its receive, in both directions.
         """
         self._first_activities = np.cumsum([0, *(len(graph.start) for graph in graphs)])
-        firsts = self._first_activities[:-1]
-        self.start = np.concatenate([graph.start for graph in graphs])
-        end = np.concatenate([graph.end for graph in graphs])
-        before = np.concatenate([graph.before + first for graph, first in zip(graphs, firsts, strict=True)])
-        after = np.concatenate([graph.after + first for graph, first in zip(graphs, firsts, strict=True)])
-        is_operation = [np.arange(len(graph.start)) >= len(graph.busy) for graph in graphs]
         self._piece_counts = [len(graph.busy) for graph in graphs]
-        self.operations = np.flatnonzero(np.concatenate(is_operation))
+        self.start = np.concatenate([graph.start for graph in graphs])
+        is_piece = np.zeros(len(self.start), bool)
+        for row in range(len(graphs)):
+            is_piece[self.pieces_of(row)] = True
+        self.operations = np.flatnonzero(~is_piece)
         """The activity of each row of `comm`."""
         self.comm = comm
-        self.comm_rows = np.repeat(
-            np.arange(len(graphs), dtype=np.int32), [len(graph.start) - len(graph.busy) for graph in graphs]
-        )
+        self.comm_rows = self.rows_of(self.operations).astype(np.int32)
         """For each row of `comm`, the place of its rank."""
 
-        # Each activity's start is an event. So is each meeting, from which its operations' transfers count.
-        size = len(self.start)
-        meetings, arriving, arrives_at = _meetings(comm, self.comm_rows, p2p_pairs)
-        met = reduce_by(np.maximum, arrives_at, self.comm.start[arriving], meetings.max(initial=0) + 1, NONE)
-        self._counts_from = np.arange(size)
-        self._counts_from[self.operations] = size + meetings
-        self._before = before
-        self._after = after
-        self.roots = np.flatnonzero(np.bincount(after, minlength=size) == 0)
+        firsts = self._first_activities[:-1].tolist()
+        before = np.concatenate([graph.before + first for graph, first in zip(graphs, firsts, strict=True)])
+        after = np.concatenate([graph.after + first for graph, first in zip(graphs, firsts, strict=True)])
+        end = np.concatenate([graph.end for graph in graphs])
+        busy = np.concatenate([graph.busy for graph in graphs])
+        measured_ns = float(end.max() - self.start.min())
+        # A large job's graphs take a good part of the memory, and the events need more.
+        graphs.clear()
+
+        released_at = reduce_by(np.maximum, after, end[before], len(end), NONE)
+        self.roots = np.flatnonzero(np.bincount(after, minlength=len(end)) == 0)
         """The activities that wait for nothing, and so start when they were measured to."""
         self._root_delays = self.start[self.roots] - self.start.min()
-        self._arrivals = len(arriving)
-        origin = size + len(met)
-        sources = [self._counts_from[before], np.full(len(self.roots), origin), self.operations[arriving]]
-        targets = [after, self.roots, size + arrives_at]
-        self._events = EventGraph(origin + 1, np.concatenate(sources), np.concatenate(targets))
+        released_at[self.roots] = self.start[self.roots]
 
-        lag = self.start - reduce_by(np.maximum, after, end[before], size, NONE)
-        lag[self.roots] = 0
-        work = np.zeros(size)
-        work[~np.concatenate(is_operation)] = np.concatenate([graph.busy for graph in graphs])
-        gaps = end - self.start - work
-        work[self.operations] = _transfers(self.comm, met[meetings], p2p_pairs)
-        gaps[self.operations] = 0
-        self.measured = Durations(lag.astype(float), work, gaps)
+        meetings = find_meetings(comm, self.comm_rows, p2p_pairs)
+        work = np.empty(len(end))
+        work[is_piece] = busy
+        work[self.operations] = _transfers(comm, meetings.last_arrivals(comm), p2p_pairs)
+        gaps = np.where(is_piece, end - self.start - work, 0)
+        self.measured = Durations((self.start - released_at).astype(float), work, gaps)
+        del end, busy, released_at
+
+        self._meeting_count = meetings.count
+        self._events = self._event_graph(before, after, meetings)
         self.unchanged_ns = self.play(self.measured)
-        self.miss_ns = self.unchanged_ns - float(end.max() - self.start.min())
+        self.miss_ns = self.unchanged_ns - measured_ns
         """How much later than the real job the unchanged replay ends."""
 
     @property
@@ -104,14 +100,34 @@ class Replay:
 
     def play(self, durations: Durations) -> float:
         """Return the time from the job's first start to its last end under these durations."""
-        lengths = durations.work + durations.gaps
-        delays = [
-            lengths[self._before] + durations.lag[self._after],
-            self._root_delays + durations.lag[self.roots],
-            np.zeros(self._arrivals),
-        ]
-        moments = self._events.earliest(np.concatenate(delays))
-        return float((moments[self._counts_from] + lengths).max())
+        activities = len(self.start)
+        delays = np.zeros(activities + len(self.operations) + self._meeting_count)
+        until_end = delays[:activities]
+        until_start = delays[activities : activities + len(self.operations)]
+        until_end += durations.lag
+        until_end[self.roots] += self._root_delays
+        until_start += until_end[self.operations]
+        until_end[self.operations] = 0
+        until_end += durations.work
+        until_end += durations.gaps
+        return float(self._events.earliest(delays)[:activities].max())
+
+    def _event_graph(self, before: Array, after: Array, meetings: Meetings) -> EventGraph:
+        """Return the graph of each activity's end, each operation's start and each meeting, in that order.
+
+        A piece needs no event for its start, since nothing but its own end waits for that.
+        """
+        first_start = len(self.start)
+        first_meeting = first_start + len(self.operations)
+        first_event = np.arange(first_start, dtype=np.int32)
+        first_event[self.operations] = np.arange(first_start, first_meeting)
+        sources = [before, first_start + meetings.arriving, first_meeting + meetings.own]
+        targets = [first_event[after], first_meeting + meetings.arrives_at, self.operations]
+        return EventGraph(
+            first_meeting + meetings.count,
+            np.concatenate(sources, dtype=np.int32),
+            np.concatenate(targets, dtype=np.int32),
+        )
 
 
 def _transfers(comm: PairedOps, last_arrival: Array, p2p_pairs: Array) -> Array:
@@ -121,51 +137,10 @@ def _transfers(comm: PairedOps, last_arrival: Array, p2p_pairs: Array) -> Array:
     whatever is mended. It gets the shortest time of its kind instead.
     """
     transfers = np.maximum(comm.end - last_arrival, -SLACK_NS)
-    alone = (comm.judged == 0) | ((comm.p2p != 0) & ~np.isin(comm.op_id, p2p_pairs))
+    alone = comm.judged == 0
+    sends = np.flatnonzero(comm.p2p)
+    alone[sends] |= ~np.isin(comm.op_id[sends], p2p_pairs)
     if alone.any():
         labels, kind = np.unique(comm.label, return_inverse=True)
         transfers[alone] = reduce_by(np.minimum, kind, transfers, len(labels), NEVER)[kind[alone]]
     return np.asarray(transfers)
-
-
-def find_batches(comm: PairedOps, comm_rows: Array) -> Array:
-    """Return for each operation the first of its batch: one rank's sends and receives that end together."""
-    first = np.arange(len(comm))
-    rows = np.flatnonzero(comm.p2p)
-    sends = Spans(comm.start[rows], comm.end[rows])
-    joins_previous = np.zeros(len(rows), bool)
-    joins_previous[1:] = (
-        (np.diff(comm_rows[rows]) == 0)
-        & (sends.start[1:] < released(sends)[:-1])
-        & (np.abs(np.diff(sends.end)) <= SLACK_NS)
-    )
-    first[rows] = np.maximum.accumulate(np.where(joins_previous, 0, rows))
-    return first
-
-
-def _meetings(comm: PairedOps, comm_rows: Array, p2p_pairs: Array) -> tuple[Array, Array, Array]:
-    """Return each operation's meeting, and which operations must arrive at which meetings.
-
-    All members of a collective share one meeting. A batch of sends and receives has its own, at which its
-    peers arrive too. So has an operation that was seen to end before its peers came, where that is possible.
-    """
-    rows = np.arange(len(comm))
-    batches = find_batches(comm, comm_rows)
-    _, first_members, collectives = np.unique(comm.pair_id, return_index=True, return_inverse=True)
-    last_arrival = reduce_by(np.maximum, collectives, comm.start, len(first_members), NONE)[collectives]
-    is_collective = comm.p2p == 0
-    leaves_early = is_collective & (comm.needs_all == 0) & (comm.end + SLACK_NS < last_arrival)
-    shared = len(comm) + collectives
-    keys = np.where(is_collective & ~leaves_early, shared, batches)
-
-    own, peer = Index(comm.op_id).nth(p2p_pairs.ravel()).reshape(-1, 2).T
-    captured = (own != NONE) & (peer != NONE)
-    own = own[captured]
-    peer = peer[captured]
-    awaited = comm.start[peer] <= comm.end[own] + SLACK_NS
-
-    arriving = np.concatenate([rows, rows[leaves_early], peer[awaited]])
-    _, arrives_at = np.unique(
-        np.concatenate([keys, shared[leaves_early], keys[own[awaited]]]), return_inverse=True
-    )
-    return arrives_at[: len(comm)], arriving, arrives_at

@@ -13,16 +13,15 @@ from msprof_agent.store.database import Database
 
 Row = dict[str, Any]
 
+_GROUP_NAMES = "SELECT hash, name FROM names WHERE hash IN (SELECT unnest(?::BIGINT[]))"
+
 
 def merge(database: Database) -> dict[str, pa.Table]:
     """Return each table of `schemas.TABLES` by its name."""
     workers, operations = read_workers(database)
     jobs = merge_workers(workers, operations)
-    group_names = dict(
-        database.execute(
-            "SELECT hash, name FROM names WHERE hash IN (SELECT group_hash FROM stored_rank_members)"
-        ).fetchall()
-    )
+    group_hashes = [group.hash for job in jobs for group in job.groups]
+    group_names = dict(database.execute(_GROUP_NAMES, group_hashes).fetchall())
     rows: dict[str, Iterable[Row]] = {
         "jobs": map(_job_row, jobs),
         "ranks": (row for job in jobs for row in _rank_rows(job)),

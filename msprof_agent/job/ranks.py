@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from msprof_agent.arrays import Array
+from msprof_agent.arrays import NONE, Array, Index
 from msprof_agent.rank.packing import unpack
 from msprof_agent.rank.period import PeriodFinder
 from msprof_agent.rank.reading import Origin, operator_roles, read_traces
@@ -23,8 +23,11 @@ _ORIGINS = "SELECT rank, run_id, device_id, clock_offset_ns FROM ranks WHERE job
 _STORED = """
     SELECT run_id, device_id, {column} FROM stored_reductions
     WHERE run_id IN (SELECT run_id FROM ranks WHERE job = ?)"""
-_MEMBERS = "SELECT member, first_op_id, judged FROM members WHERE job = ? ORDER BY member"
-_PAIR_IDS = "SELECT op_id, pair_id FROM aligned_ops WHERE job = ?"
+# As in the view `aligned_ops`, an operation that is paired with none has its own id for a pair's.
+_MEMBERS = """
+    SELECT member, first_op_id, coalesce(first_pair_id + shift, first_op_id) AS first_pair_id, judged
+    FROM members WHERE job = ? ORDER BY member"""
+_P2P_PAIR_IDS = "SELECT op_id, pair_id FROM p2p_partners WHERE pair_id NOT NULL"
 _P2P_PAIRS = "SELECT op_id, peer_op_id FROM p2p_pairs WHERE job = ?"
 
 
@@ -90,11 +93,13 @@ class JobRanks:
         members = self._tables.execute(_MEMBERS, self._job).fetchnumpy()
         owner = np.searchsorted(members["member"], comm.member)
         op_ids = np.asarray(members["first_op_id"])[owner] + comm.own_seq
-        pairs = self._tables.execute(_PAIR_IDS, self._job).fetchnumpy()
-        pair_of_op = np.zeros(np.max(pairs["op_id"], initial=0) + 1, np.int64)
-        pair_of_op[pairs["op_id"]] = pairs["pair_id"]
+        pair_ids = np.asarray(members["first_pair_id"])[owner] + comm.own_seq
+        if len(sends := np.flatnonzero(comm.p2p)):
+            partners = self._tables.execute(_P2P_PAIR_IDS).fetchnumpy()
+            rows = Index(np.asarray(partners["op_id"])).nth(op_ids[sends])
+            pair_ids[sends[rows != NONE]] = partners["pair_id"][rows[rows != NONE]]
         judged = np.asarray(members["judged"])[owner]
-        return PairedOps(**vars(comm), op_id=op_ids, pair_id=pair_of_op[op_ids], judged=judged)
+        return PairedOps(**vars(comm), op_id=op_ids, pair_id=pair_ids, judged=judged)
 
     def p2p_pairs(self) -> Array:
         """Return the `op_id`s of each send and its receive, in both directions."""

@@ -66,13 +66,12 @@ class CaptureTables(Database):
         rows = [step_times(self, job, self.ranks_of(job)) for (job,) in jobs]
         return pa.concat_tables([STEP_TIMES.schema.empty_table(), *rows])
 
-    def _sum_of_all_nodes(self, one: Sum) -> str:
-        """Return the SQL of a reduced table: its stored rows, and those of the nodes that have none."""
-        name = one.table.name
+    def _sum_of_all_nodes(self, one: Sum) -> pa.Table:
+        """Return a reduced table: its stored rows, and those of the nodes that have none."""
+        stored = self.arrow(f"FROM stored_{one.table.name}").cast(one.table.schema)
         if self._unreduced is None:
-            return f"FROM stored_{name}"
-        self.undefined[f"unreduced_{name}"] = partial(self.kept, name, partial(one.of, self._unreduced))
-        return f"FROM stored_{name} UNION ALL FROM unreduced_{name}"
+            return stored
+        return pa.concat_tables([stored, self.kept(one.table.name, partial(one.of, self._unreduced))])
 
     @cached_property
     def _unreduced(self) -> Database | None:

@@ -32,6 +32,7 @@ _CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "temp_directory": "",
+    "enable_external_file_cache": False,
 }
 _TABLES_IN_STATEMENT = "SELECT json_serialize_sql(?::VARCHAR) ->> '$..table_name'"
 

@@ -16,7 +16,7 @@ def saved_ms(work, row, factor):
 
 def test_an_event_comes_after_its_latest_predecessor():
     graph = EventGraph(4, sources=np.array([3, 3, 1, 2]), targets=np.array([1, 2, 0, 0]))
-    assert graph.earliest(np.array([1.0, 5, 7, 1])).tolist() == [8, 1, 5, 0]
+    assert graph.earliest(np.array([1.0, 5, 7, 2])).tolist() == [10, 7, 9, 2]
 
 
 def test_events_that_wait_for_each_other_are_refused():
