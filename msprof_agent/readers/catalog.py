@@ -27,16 +27,19 @@ READERS: tuple[Reader, ...] = (
     FrameworkReader(),
     ParsedReader(),
 )
-"""Readers run in this order. Of those that stand in, the first that provides anything is the last."""
+"""Readers run in this order. Of those that stand in, none runs after one that has provided anything."""
 
 MAX_UNDECODED_LISTED = 100
 _DEVICE_WORK = {Capability.KERNELS, Capability.COLLECTIVES}
+_PARSED_INSTEAD = "the raw run could not be decoded, so its parsed output was read instead"
+_NO_DEVICE_WORK = "neither the raw run nor its parsed output has device work"
 
 
 class Choice(str, Enum):
     """Which readers take a run that has both raw files and parsed output."""
 
     ORIGINALS = "originals"
+    """The raw files are tried first."""
     STAND_INS = "stand-ins"
     """The raw files were read to their end, and gave no device work."""
     ORIGINALS_AFTER_ALL = "originals after all"
@@ -72,29 +75,32 @@ def read_run(folder: Folder, node: str, progress: RunProgress, sink: Sink, *, fi
         reading = Reading(node, folder, claims[reader], final, sink, infos, progress.states.get(reader.name))
         _read(reader, reading, progress)
         infos = reading.infos
-        if uses_stand_ins and any(info.provides for info in infos):
+        if uses_stand_ins and _provided_by(infos):
             break
     if final and stand_ins and originals:
-        _reconsider(progress, {capability for info in infos for capability in info.provides})
+        _reconsider(progress, _provided_by(infos))
 
     first = infos[0]
-    if uses_stand_ins and folder.streams:
-        cause = "the raw run could not be decoded, so its parsed output was read instead"
-        first.undecoded.append(Undecoded(folder.run, cause))
-    if progress.choice is Choice.ORIGINALS_AFTER_ALL and folder.streams:
-        first.undecoded.append(
-            Undecoded(folder.run, "neither the raw run nor its parsed output has device work")
-        )
+    if folder.streams and uses_stand_ins:
+        first.undecoded.append(Undecoded(folder.run, _PARSED_INSTEAD))
+    if folder.streams and progress.choice is Choice.ORIGINALS_AFTER_ALL:
+        first.undecoded.append(Undecoded(folder.run, _NO_DEVICE_WORK))
     _list_unclaimed(folder, claims[None], first)
     del first.undecoded[MAX_UNDECODED_LISTED:]
     return infos
 
 
+def _provided_by(infos: list[RunInfo]) -> set[Capability]:
+    return {capability for info in infos for capability in info.provides}
+
+
 def _claims(folder: Folder) -> dict[Reader | None, list[str]]:
     """Give each file to the first reader that claims it, or to None. A `.done` is no one's."""
     claims: dict[Reader | None, list[str]] = {reader: [] for reader in (*READERS, None)}
-    for path in sorted(path for path in folder.sizes if not path.endswith(DONE)):
-        claims[next((reader for reader in READERS if reader.claims(path)), None)].append(path)
+    for path in sorted(folder.sizes):
+        if not path.endswith(DONE):
+            claimants = (reader for reader in READERS if reader.claims(path))
+            claims[next(claimants, None)].append(path)
     return claims
 
 

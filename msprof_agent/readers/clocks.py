@@ -9,6 +9,9 @@ from msprof_agent.arrays import NEVER, NONE, Array
 
 NANOSECONDS = Fraction(1000)
 """The rate, in MHz, of a clock that counts nanoseconds."""
+_LATEST_NS = NEVER // 2
+"""A wild stamp is held to this time, so that two times can still be added."""
+_HZ_PER_MHZ = 10**6
 _SLOWEST_MHZ = 0.001
 _FASTEST_MHZ = 9000
 """Up to this rate, the arithmetic of `to_ns` fits 64 bits."""
@@ -34,13 +37,14 @@ class Clock(msgspec.Struct, frozen=True):
         times -= self.stamp
         per_tick = NANOSECONDS / Fraction(*self.mhz)
         if per_tick.denominator != 1:
+            # Dividing first keeps the product within 64 bits.
             whole, rest = np.divmod(times, per_tick.denominator)
             times = whole * per_tick.numerator + rest * per_tick.numerator // per_tick.denominator
         elif per_tick != 1:
             times *= per_tick.numerator
         times += self.ns
-        if times.min(initial=0) < 0 or times.max(initial=0) > NEVER // 2:
-            times.clip(0, NEVER // 2, out=times)
+        if times.min(initial=0) < 0 or times.max(initial=0) > _LATEST_NS:
+            times.clip(0, _LATEST_NS, out=times)
         if is_unset.any():
             times[is_unset] = NONE
         return times
@@ -49,7 +53,9 @@ class Clock(msgspec.Struct, frozen=True):
 def megahertz(text: object) -> Fraction | None:
     """Read a rate to the hertz. Return None if it is none that a clock could have."""
     try:
-        rate = Fraction(round(float(str(text)) * 10**6), 10**6)
+        rate = Fraction(round(float(str(text)) * _HZ_PER_MHZ), _HZ_PER_MHZ)
     except (ValueError, OverflowError):
         return None
-    return rate if _SLOWEST_MHZ <= rate <= _FASTEST_MHZ else None
+    if _SLOWEST_MHZ <= rate <= _FASTEST_MHZ:
+        return rate
+    return None

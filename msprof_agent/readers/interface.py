@@ -57,7 +57,14 @@ class Reading:
 
     @property
     def info(self) -> RunInfo:
+        """The description of the run, or of the first of its ranks."""
         return self.infos[0]
+
+    @property
+    def current_files(self) -> dict[str, str]:
+        """Where the latest generation of each claimed file is stored, by the file's plain name."""
+        claimed = set(self.files)
+        return {path: stored for path, stored in self.folder.current.items() if stored in claimed}
 
     def resume(self, model: type[State]) -> State:
         """Return what this reader remembered in the last pass. Changes to it are kept for the next."""

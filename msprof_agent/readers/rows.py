@@ -22,9 +22,14 @@ _LOW_FACTOR = 131
 
 
 def name_hashes(names: pa.Array) -> Array:
-    """Return what `name_hash` gives for each of these names, none of which may be null."""
+    """Return what `name_hash` gives for each of these names, none of which may be null.
+
+    Each byte is multiplied by the factor once for each byte that follows it in its name. One running sum
+    over all the names then gives each name's sum as a difference.
+    """
     if not len(names):
         return np.zeros(0, np.int64)
+    # A copy begins at the start of its buffers, which a slice of an array does not.
     _, offset_buffer, byte_buffer = pa.concat_arrays([names.cast(pa.large_string())]).buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(names) + 1)
     octets = np.frombuffer(byte_buffer, np.uint8, offsets[-1])

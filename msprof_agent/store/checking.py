@@ -12,6 +12,9 @@ from msprof_agent.protocol.problems import MAX_LISTED, Problem
 from msprof_agent.store.manifest import Part
 from msprof_agent.store.node_folder import NodeFolder
 
+_LONG_AGO = 0
+"""Every file was modified after this time."""
+
 
 def has_damaged_tables(folder: NodeFolder) -> bool:
     return bool(damaged_tables(folder))
@@ -33,21 +36,21 @@ def damaged_tables(folder: NodeFolder) -> list[Part]:
 
 
 def damaged_raw_files(folder: NodeFolder, *, thorough: bool) -> list[Problem]:
-    """The raw files that once matched their seals and no longer do."""
+    """Return the raw files that once matched their seals and no longer do. `thorough` reads them all."""
     try:
         ledger = folder.ledger()
     except Damaged:
         return []
     if ledger is None:
         return []
-    listed_at = 0 if thorough else _modified_at(folder.ledger_file)
+    listed_at = _LONG_AGO if thorough else _modified_at(folder.ledger_file)
+    raw = str(folder.raw)
     fix = f"run `msprof-agent resend {ledger.capture}`; if it was imported, delete it and import it again"
-    problems = [
-        Problem(ledger.node, "the stored file is damaged or gone", fix, name)
-        for name, source in ledger.sources.items()
-        if source.intact and not _is_intact(f"{folder.raw}/{name}", source.extent, source.crc, listed_at)
-        if source.extent == source.length
-    ]
+    problems = []
+    for name, source in ledger.sources.items():
+        has_matched = source.intact and source.extent == source.length
+        if has_matched and not _is_intact(f"{raw}/{name}", source.extent, source.crc, listed_at):
+            problems.append(Problem(ledger.node, "the stored file is damaged or gone", fix, name))
     return problems[:MAX_LISTED]
 
 
@@ -55,7 +58,7 @@ def _modified_at(path: Path) -> int:
     try:
         return path.stat().st_mtime_ns
     except OSError:
-        return 0
+        return _LONG_AGO
 
 
 def _is_intact(path: str, size: int, crc: int | None, listed_at: int) -> bool:
@@ -63,6 +66,8 @@ def _is_intact(path: str, size: int, crc: int | None, listed_at: int) -> bool:
         status = os.stat(path)
         if status.st_size != size:
             return False
-        return crc is None or status.st_mtime_ns <= listed_at or checksum_of(Path(path)) == crc
+        if crc is None or status.st_mtime_ns <= listed_at:
+            return True
+        return checksum_of(Path(path)) == crc
     except (OSError, ValueError):
         return False

@@ -2,16 +2,11 @@
 
 import os
 import time
-import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msprof_agent.disk.identity import Origin, content_marks, contents_agree, origin_of
+from msprof_agent.disk.identity import origin_of
 from msprof_agent.disk.inputs import FoundRun
-from msprof_agent.disk.runs import Tree, is_cluster_database, is_rank_file
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.protocol import completeness
 from msprof_agent.protocol.commands import Command, Type
@@ -24,50 +19,55 @@ from msprof_agent.protocol.requests import Imported
 from msprof_agent.records.sidecars import has_ended
 from msprof_agent.records.streams import DONE, first_slices
 from msprof_agent.store.allocator import keep_freed_memory
-from msprof_agent.store.copying import RunCopy, begins_with_stored
+from msprof_agent.store.copying import RunCopy
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Mirror
+from msprof_agent.store.placing import Places
 from msprof_agent.store.undo import all_or_nothing
 from msprof_agent.store.unpacking import Unpacker
 
-ROOT = "import"
 Progress = Callable[[str], None]
+
+_MAX_LEFT_OUT = 10 * MAX_LISTED
+"""A capture's plan keeps at most this many of the things that its imports could not take."""
+_MAX_REFUSALS_IN_ERROR = 3
 
 
 def import_runs(store: Store, capture: str, paths: Sequence[Path], progress: Progress) -> Imported:
-    plan = store.plan(capture)
-    is_collected = not plan.imported if plan else bool(store.own_nodes(capture))
-    if is_collected:
+    """Add the runs at and below these paths to a capture. If that fails, the capture stays as it was."""
+    if _was_collected(store, capture):
         raise UsageError(f"{capture} was collected by agents; import under another name")
     keep_freed_memory()
     store.clear_scratch()
     with store.scratch() as scratch:
         found = Unpacker(scratch, progress)
         found.search(paths)
-        refused = [f"{problem.source}: {problem.cause}; {problem.fix}" for problem in found.left_out]
+        refusals = [f"{problem.source}: {problem.cause}; {problem.fix}" for problem in found.left_out]
         if not found.runs:
-            advice = "give the profiler's output folders, any folder above them, or archives of them"
-            raise Error("; ".join(refused[:3]) or f"no run in {', '.join(found.given)}; {advice}")
+            raise _nothing_found(found.given, refusals)
+        # Raw runs go first, since parsed output may be that of one of them.
+        runs = sorted(found.runs, key=lambda run: run.files.is_parsed)
         with all_or_nothing(store, capture):
             importer = _Importer(store, capture)
-            importer.result.skipped = [*refused, *found.skipped]
-            # Raw runs go first, since parsed output may be that of one of them.
-            for number, run in enumerate(sorted(found.runs, key=lambda run: run.files.is_parsed), 1):
-                progress(f"copying run {number} of {len(found.runs)}")
+            for number, run in enumerate(runs, 1):
+                progress(f"copying run {number} of {len(runs)}")
                 importer.take(run)
             importer.close(found.given, found.left_out)
+    importer.result.skipped = refusals + found.skipped
     return importer.result
 
 
-@dataclass
-class _StoredRun:
-    """A run that the capture holds."""
+def _was_collected(store: Store, capture: str) -> bool:
+    if plan := store.plan(capture):
+        return not plan.imported
+    return bool(store.own_nodes(capture))
 
-    node: str
-    path: str
-    """Its path below the node's `raw/`."""
-    origin: Origin
-    is_launcher: bool
+
+def _nothing_found(given: list[str], refusals: list[str]) -> Error:
+    if refusals:
+        return Error("; ".join(refusals[:_MAX_REFUSALS_IN_ERROR]))
+    advice = "give the profiler's output folders, any folder above them, or archives of them"
+    return Error(f"no run in {', '.join(given)}; {advice}")
 
 
 class _Importer:
@@ -78,115 +78,77 @@ class _Importer:
         self._capture = capture
         self._mirror = Mirror(store, time.time)
         self._plan = store.own_plan(capture) or Plan(time.time(), imported=True, stopped_at=time.time())
-        self._stored: dict[str, dict[str, _StoredRun]] = defaultdict(dict)
-        self._by_mark: dict[str, list[_StoredRun]] = defaultdict(list)
+        store.save_plan(capture, self._plan)
+        self._places = Places(store, capture)
         self._unfinished: dict[str, set[str]] = {}
         """For each node that this import has touched, the runs that were not seen to end."""
         self.result = Imported()
-        store.save_plan(capture, self._plan)
-        for node in store.own_nodes(capture):
-            tree = Tree(store.node(capture, node).raw)
-            for path in tree.runs():
-                self._remember(node, path, FoundRun(tree.root, path, tree.files_of(path), ""))
 
     def take(self, run: FoundRun) -> None:
         origin = origin_of(run.root, run.run, run.files)
-        twin = self._twin_of(run, origin)
-        if twin and run.files.is_parsed and os.path.basename(twin.path) != run.name:
+        twin = self._places.twin_of(run, origin)
+        if twin is None:
+            ledger = self._open(as_node_name(origin.host))
+            path = self._places.free_path(run, origin, ledger)
+        elif run.files.is_parsed and os.path.basename(twin.path) != run.name:
+            # This is only the parsed output of a stored run, and has nothing to add to it.
             self.result.known_runs += 1
             return
-        ledger = self._open(twin.node if twin else as_node_name(origin.host))
-        path = twin.path if twin else self._free_path(run, origin, ledger)
-        if path in self._stored[ledger.node]:
+        else:
+            ledger = self._open(twin.node)
+            path = twin.path
+
+        if path in self._places.of_node(ledger.node):
             self.result.known_runs += 1
         else:
             self.result.runs += 1
-            self._remember(ledger.node, path, run, origin)
+            self._places.add(ledger.node, path, run, origin)
         RunCopy(self._mirror, ledger, run, path).copy()
         if note := completeness.left_on_purpose(run.files.left):
             ledger.note(note)
         if not run.files.is_parsed:
-            self._judge(ledger, path)
+            self._record_what_lacks(ledger, path)
 
     def close(self, given: list[str], left_out: list[Problem]) -> None:
+        """Close each node as its agent would, and make it all durable."""
         for node, unfinished in self._unfinished.items():
             ledger = self._mirror.ledger(self._capture, node)
             self._report_lone_launchers(ledger)
-            counts = len(ledger.sources), digest_of(ledger.sources), len(ledger.gaps)
-            self._mirror.apply(Close(self._capture, node, *counts, sorted(unfinished)))
+            close = Close(
+                self._capture,
+                node,
+                sources=len(ledger.sources),
+                digest=digest_of(ledger.sources),
+                gaps=len(ledger.gaps),
+                unfinished=sorted(unfinished),
+            )
+            self._mirror.apply(close)
         self._mirror.checkpoint()
         # What an earlier import left out of these same places has just been looked at again.
         places = tuple(f"{path}/" for path in given)
         earlier = [problem for problem in self._plan.left_out if not f"{problem.source}/".startswith(places)]
-        self._plan.left_out = [*earlier, *left_out][: 10 * MAX_LISTED]
+        self._plan.left_out = (earlier + left_out)[:_MAX_LEFT_OUT]
         self._plan.nodes = self._store.own_nodes(self._capture)
         self._store.save_plan(self._capture, self._plan)
 
     def _open(self, node: str) -> Ledger:
         ledger = self._mirror.ledger(self._capture, node)
         if node not in self._unfinished:
-            self._unfinished[node] = set(ledger.close.unfinished if ledger.close else ())
+            self._unfinished[node] = set()
+            if ledger.close:
+                self._unfinished[node].update(ledger.close.unfinished)
             self._mirror.apply(Open(self._capture, node, Command(Type.START, capture=self._capture)))
         return ledger
 
-    def _remember(self, node: str, path: str, run: FoundRun, origin: Origin | None = None) -> None:
-        origin = origin or origin_of(run.root, run.run, run.files)
-        is_launcher = completeness.is_launcher([name.removeprefix(f"{run.run}/") for name in run.files.raw])
-        stored = _StoredRun(node, path, origin, is_launcher and not run.files.is_parsed)
-        self._stored[node][path] = stored
-        for mark in {*origin.marks, *content_marks(run.root, run.files)}:
-            self._by_mark[mark].append(stored)
-
-    def _twin_of(self, run: FoundRun, origin: Origin) -> _StoredRun | None:
-        """The stored run of which this is a copy, or an earlier or later state."""
-        for mark in origin.marks:
-            for stored in self._by_mark[mark]:
-                raw = self._store.node(self._capture, stored.node).raw
-                if run.files.is_parsed or contents_agree(run.root, run.run, raw, stored.path, run.files):
-                    return stored
-        return None
-
-    def _free_path(self, run: FoundRun, origin: Origin, ledger: Ledger) -> str:
-        """Where a run with no twin goes: the first place in which nothing stored contradicts it."""
-        raw = self._store.node(self._capture, ledger.node).raw
-        names = {path: run.name_of(path) for path in run.files.kept}
-        rank_files = set(filter(is_rank_file, names.values()))
-
-        def fits(shelf: str) -> bool:
-            if origin.marks and f"{shelf}/{run.name}" in self._stored[ledger.node]:
-                return False
-            others = set(filter(is_rank_file, self._store.disk.names(raw / shelf)))
-            if rank_files and not others <= rank_files:
-                return False
-            return all(
-                begins_with_stored(run.root, path, ledger.sources.get(f"{shelf}/{name}"))
-                for path, name in names.items()
-            )
-
-        return f"{next(filter(fits, self._shelves(run, origin, ledger.node)))}/{run.name}"
-
-    def _shelves(self, run: FoundRun, origin: Origin, node: str) -> Iterator[str]:
-        if not origin.marks:
-            # A run that states nothing is known again only by its name and its bytes.
-            yield from (
-                os.path.dirname(path) for path in self._stored[node] if os.path.basename(path) == run.name
-            )
-        shelf = run.shelf
-        if is_cluster_database(run.name):
-            # Beside other runs it would be taken for their summary.
-            shelf = f"cluster-{zlib.crc32(''.join(origin.marks).encode()):08x}"
-        yield f"{ROOT}/{shelf}".rstrip("/")
-        yield from (f"{ROOT}/copy-{number}/{shelf}".rstrip("/") for number in count(2))
-
-    def _judge(self, ledger: Ledger, path: str) -> None:
-        """Record what the run lacks, now that this copy has been added to any earlier ones."""
+    def _record_what_lacks(self, ledger: Ledger, path: str) -> None:
+        """Record what a raw run lacks, now that this copy has been added to any earlier ones."""
         names = [name for name in ledger.sources if name.startswith(f"{path}/")]
         # Slices age out with their `.done`, so a stream may begin at any number.
         firsts = first_slices(name.removesuffix(DONE) for name in names)
         if any(firsts.values()):
             ledger.note(f"{path} does not begin at slice 0, as when the profiler has aged out its first")
         problems = list(completeness.lost_slices(names, firsts))
-        if completeness.has_no_data(names) and not self._stored[ledger.node][path].is_launcher:
+        if completeness.has_no_data(names) and not self._places.of_node(ledger.node)[path].is_launcher:
             problems.append(completeness.no_data(path))
         explained = {gap.source for gap in ledger.gaps}
         for problem in problems:
@@ -198,7 +160,8 @@ class _Importer:
             self._unfinished[ledger.node].add(path)
 
     def _report_lone_launchers(self, ledger: Ledger) -> None:
-        runs = self._stored[ledger.node].values()
+        """A launcher is a problem only while its node has none of the workers that it started."""
+        runs = self._places.of_node(ledger.node).values()
         gaps = {Gap.of(self._capture, ledger.node, completeness.no_device(run.path)) for run in runs}
         if all(run.is_launcher for run in runs):
             ledger.gaps |= gaps

@@ -13,9 +13,11 @@ from msprof_agent.readers.catalog import stored_schemas
 from msprof_agent.store.manifest import Part
 
 ROW_GROUP_ROWS = 128 * 1024
+"""Rows wait in memory until they are this many. DuckDB reads groups of about this size best."""
 MERGE_PARTS = 8
+"""This many small files of one level become one of the next."""
 BIG_ROWS = 50_000
-"""A file this large is left as it is, and a pass merges no more once it has made one: new rows wait."""
+"""A file this large is not merged. A pass stops merging after this many rows, since new rows wait for it."""
 
 
 class PartWriter:
@@ -42,8 +44,10 @@ class PartWriter:
 
     def add(self, run: int, rows: pa.Table) -> None:
         shares = self.part.shares
-        earlier = shares.pop()[1] if shares and shares[-1][0] == run else 0
-        shares.append((run, earlier + len(rows)))
+        earlier_rows = 0
+        if shares and shares[-1][0] == run:
+            _, earlier_rows = shares.pop()
+        shares.append((run, earlier_rows + len(rows)))
         self._waiting.append(rows)
         self._waiting_rows += len(rows)
         if self._waiting_rows >= ROW_GROUP_ROWS:
@@ -105,19 +109,22 @@ def without_runs(folder: Path, parts: list[Part], runs: Set[int]) -> Iterator[Pa
 
 def merge_some(folder: Path, parts: list[Part]) -> list[Part]:
     """Return the same rows in fewer files. Like merges with like, so a row is seldom rewritten."""
-    tiers: dict[tuple[str, int], list[Part]] = defaultdict(list)
+    small: dict[tuple[str, int], list[Part]] = defaultdict(list)
     for part in parts:
         if not part.provisional and part.rows < BIG_ROWS:
-            tiers[part.table, part.level].append(part)
+            small[part.table, part.level].append(part)
     by_file = {part.file: part for part in parts}
-    rewritten = 0
-    for alike in sorted(tiers.values(), key=len, reverse=True):
-        if len(alike) >= MERGE_PARTS and rewritten < BIG_ROWS:
-            first, *rest = alike[:MERGE_PARTS]
-            by_file[first.file] = _merge(folder, [first, *rest])
-            rewritten += by_file[first.file].rows
-            for part in rest:
-                del by_file[part.file]
+    merged_rows = 0
+    for alike in sorted(small.values(), key=len, reverse=True):
+        if len(alike) < MERGE_PARTS or merged_rows >= BIG_ROWS:
+            break
+        oldest = alike[:MERGE_PARTS]
+        merged = _merge(folder, oldest)
+        merged_rows += merged.rows
+        # The new file takes the first one's place in the list, so the rows keep their order.
+        by_file[oldest[0].file] = merged
+        for part in oldest[1:]:
+            del by_file[part.file]
     return list(by_file.values())
 
 

@@ -18,6 +18,9 @@ from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.protocol.plan import Plan
 from msprof_agent.store.layout import PLAN_FILE, UNDO_FILE, NodeFolder, Store
 
+_RAW_DEPTH = 4 * MAX_DEPTH
+"""A stored file lies no deeper than this: below its shelf, its run, and the folders inside the run."""
+
 
 class _Before(msgspec.Struct):
     """What a capture held before an import."""
@@ -29,6 +32,7 @@ class _Before(msgspec.Struct):
 
 @contextmanager
 def all_or_nothing(store: Store, capture: str) -> Iterator[None]:
+    """Hold the capture's lock, and put the capture back as it was if the block fails."""
     home = store.folder(capture)
     home.mkdir(parents=True, exist_ok=True)
     with locked(home):
@@ -75,18 +79,21 @@ def _put_back(store: Store, capture: str, before: _Before) -> None:
 
 
 def _put_back_node(folder: NodeFolder, ledger: Ledger) -> None:
+    """Remove the files and bytes that this ledger does not list, and save it again."""
     has_changed = False
-    for name in list(files_below(folder.raw, depth=4 * MAX_DEPTH)):
+    for name in list(files_below(folder.raw, depth=_RAW_DEPTH)):
+        path = folder.raw / name
         source = ledger.sources.get(name)
         if source is None:
-            (folder.raw / name).unlink()
-            with suppress(OSError):
-                os.removedirs((folder.raw / name).parent)
+            path.unlink()
+            with suppress(OSError):  # The folder holds other files.
+                os.removedirs(path.parent)
             has_changed = True
-        elif (folder.raw / name).stat().st_size > source.extent:
-            os.truncate(folder.raw / name, source.extent)
+        elif path.stat().st_size > source.extent:
+            os.truncate(path, source.extent)
             has_changed = True
     if has_changed or folder.summary() != ledger.summary():
+        # Tables may have been made from what was just removed, and a repair outdates them.
         ledger.repairs += 1
         folder.disk.save(folder.ledger_file, ledger)
         folder.disk.save(folder.summary_file, ledger.summary())

@@ -21,7 +21,11 @@ MAX_NESTING = 4
 
 
 class Unpacker:
-    """It gathers the runs, and says where each thing that it left was, as the user knows the place."""
+    """Gathers the runs, and names all that it leaves.
+
+    An unpacked file lies in the scratch folder, which means nothing to the user. So it is *shown* under the
+    path of its archive.
+    """
 
     def __init__(self, scratch: Path, progress: Callable[[str], None]) -> None:
         self._scratch = scratch
@@ -30,9 +34,12 @@ class Unpacker:
         self._upload: Path | None = None
         """The one path that was given, which may be an upload."""
         self.given: list[str] = []
+        """The paths that the user gave."""
         self.runs: list[FoundRun] = []
         self.left_out: list[Problem] = []
+        """What may hold data and cannot be taken. It reaches the verdict."""
         self.skipped: list[str] = []
+        """What is left on purpose, or holds no run."""
 
     def search(self, paths: Sequence[Path]) -> None:
         self.given = [printable(str(path.resolve())) for path in paths]
@@ -40,9 +47,10 @@ class Unpacker:
             self._upload = paths[0].resolve()
         inputs = Inputs()
         inputs.add_all(paths)
-        self._take(inputs, printable, None, 0)
+        self._take(inputs, printable, budget=None, depth=0)
 
     def _take(self, inputs: Inputs, show: Callable[[str], str], budget: Budget | None, depth: int) -> None:
+        """Take what was found inside `depth` archives, all of which draw on the outermost one's budget."""
         self.runs += inputs.runs
         self.left_out += (replace(problem, source=show(problem.source or "")) for problem in inputs.left_out)
         self.skipped += map(show, inputs.skipped)
@@ -69,10 +77,10 @@ class Unpacker:
         if archive == self._upload and (manifest := read_manifest(folder)):
             self._take_upload(folder, manifest)
             return
-        found_before = len(self.runs), len(self.left_out)
+        found_before = len(self.runs) + len(self.left_out)
         self._take_folder(folder, shown, budget, depth)
         self._report_links(links, folder, shown)
-        if (len(self.runs), len(self.left_out)) == found_before:
+        if len(self.runs) + len(self.left_out) == found_before:
             self.skipped.append(f"{shown}: it holds no run")
 
     def _take_folder(self, folder: Path, shown: str, budget: Budget | None, depth: int) -> None:
@@ -81,19 +89,22 @@ class Unpacker:
         self._take(inputs, lambda text: text.replace(str(folder.resolve()), shown), budget, depth)
 
     def _take_upload(self, folder: Path, manifest: Manifest) -> None:
+        """An upload is an archive that a client made of its user's paths, with what the client left out."""
         self.given = manifest.given
         self.left_out += manifest.left_out
         self.skipped += manifest.skipped
         for number, shown in enumerate(manifest.parts):
             part = folder / str(number)
-            if number in manifest.archives and part.exists():
+            if not part.exists():
+                continue
+            if number in manifest.archives:
                 # Each archive has its own limits, as it would have with no aggregator between.
-                self._open(part / "archive", shown, None, 1)
-            elif part.exists():
-                self._take_folder(part, shown, None, 0)
+                self._open(part / "archive", shown, budget=None, depth=1)
+            else:
+                self._take_folder(part, shown, budget=None, depth=0)
 
     def _refuse(self, shown: str, bad: BadArchive) -> None:
-        """A file that was given by name may be anything, as after a shell's `*`."""
+        """Name a bad archive. One of several given files may be no archive at all, as after a shell's `*`."""
         name = os.path.basename(shown)
         if is_archive_name(name) or len(self.given) == 1:
             self.left_out.append(problem_with(shown, bad.cause, f"{bad.fix}, and import it again"))

@@ -23,6 +23,8 @@ T = TypeVar("T")
 _PROCESSES = multiprocessing.get_context("forkserver")
 _ALWAYS_PRELOADED = "msprof_agent.rank.preload"
 _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED])
+_DASK_SECONDS = 10
+"""A Dask scheduler has this long to answer."""
 _STACKS_BYTES = 512 * 1024 * 1024
 """The stacks of a library's threads count as data, though little of them is ever used."""
 
@@ -64,7 +66,7 @@ def pool(settings: AggregatorSettings) -> Executor:
     import distributed
 
     try:
-        client = distributed.Client(dask_scheduler, timeout=10, set_as_default=False)
+        client = distributed.Client(dask_scheduler, timeout=_DASK_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise Error(f"no Dask scheduler at {dask_scheduler}: {error}; check dask_scheduler") from None
     executor: Executor = client.get_executor(pure=False)
@@ -88,15 +90,16 @@ def isolated(work: Callable[[], T], limits: Limits | None = None) -> T:
         process.join()
         ours.close()
     if isinstance(outcome, MemoryError):
-        raise (
-            limits.out_of_memory() if limits else Error("its process was killed; check the machine's memory")
-        )
+        if limits:
+            raise limits.out_of_memory()
+        raise Error("its process was killed; check the machine's memory")
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
 
 
 def _serve(work: Callable[[], Any], limits: Limits | None, pipe: Connection) -> None:
+    """Do the work in this process, and send back its result or its exception."""
     _end_with_parent()
     if limits:
         allowed = _data_bytes_in_use() + limits.memory + _STACKS_BYTES
@@ -109,6 +112,7 @@ def _serve(work: Callable[[], Any], limits: Limits | None, pipe: Connection) -> 
 
 
 def _data_bytes_in_use() -> int:
+    """Return the size of this process's data, which proc(5) gives as the last field but one."""
     *_, data_pages, _ = Path("/proc/self/statm").read_text().split()
     return int(data_pages) * resource.getpagesize()
 
@@ -119,6 +123,8 @@ def _begin_worker(settings: AggregatorSettings) -> None:
 
 
 def _end_with_parent() -> None:
+    """Have this process end when its parent does, even if the parent is killed."""
+
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             wait([parent.sentinel])

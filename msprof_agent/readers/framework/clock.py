@@ -13,6 +13,8 @@ from msprof_agent.records.streams import base_name
 
 
 class _StartInfo(msgspec.Struct):
+    """What `profiler_info.json` says of the framework's clock, under torch_npu's names."""
+
     syscnt_enable: bool | None = None
     freq: float = 0
     start_cnt: int = 0

@@ -39,6 +39,7 @@ class QueuePairing(msgspec.Struct):
     """The marks that still wait for a partner. It is kept between passes."""
 
     starts: dict[str, int] = {}
+    """The time of each start that waits for its end."""
     enqueues: dict[int, Span] = {}
     dequeues: dict[int, Span] = {}
     """A quick dequeue can end before its enqueue does."""

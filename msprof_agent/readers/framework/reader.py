@@ -1,5 +1,6 @@
 """Reading `FRAMEWORK/` as its files grow."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,6 +37,8 @@ _FREE = 1
 
 
 class FileProgress(msgspec.Struct):
+    """How far one file has been read, and whether damage at that place has ended its reading."""
+
     position: int = 0
     damaged: bool = False
 
@@ -57,7 +60,7 @@ class FrameworkReader:
     stands_in = False
 
     def claims(self, path: str) -> bool:
-        return path.split("/")[-2:-1] == [FRAMEWORK]
+        return base_name(os.path.dirname(path)) == FRAMEWORK
 
     def read(self, reading: Reading) -> None:
         # Until the raw run has said when it began, its clock is not known.
@@ -77,7 +80,7 @@ class _FrameworkPass:
 
     def read(self) -> None:
         reading = self._reading
-        files = {path: kept for path, kept in reading.folder.current.items() if kept in reading.files}
+        files = reading.current_files
         self._check_assumptions(set(files.values()))
         known: dict[str, tuple[records.Framing, Callable[[list[bytes]], None]]] = {
             "torch.op_range": (records.OPERATORS, self._write_operators),
@@ -85,10 +88,11 @@ class _FrameworkPass:
             "torch.memory_usage": (records.MEMORY_CHANGES, self._write_memory),
             "torch.gc_record": (records.COLLECTIONS, self._write_collections),
         }
-        for path, kept in sorted(files.items()):
+        for path, stored_path in sorted(files.items()):
             if base_name(path) in known:
-                self._read_file(kept, *known[base_name(path)])
-            elif reading.folder.sizes[kept]:
+                framing, write = known[base_name(path)]
+                self._read_file(stored_path, framing, write)
+            elif reading.folder.sizes[stored_path]:
                 cause = "it is stored, but left undecoded on purpose: no table is made from it"
                 reading.info.undecoded.append(Undecoded(path, cause))
         if self._progress.has_operators:
@@ -110,9 +114,8 @@ class _FrameworkPass:
         with (reading.folder.root / path).open("rb") as file:
             while progress.position < size and not progress.damaged:
                 file.seek(progress.position)
-                framed = records.split_records(
-                    file.read(min(size - progress.position, _CHUNK_BYTES)), framing
-                )
+                data = file.read(min(size - progress.position, _CHUNK_BYTES))
+                framed = records.split_records(data, framing)
                 progress.damaged = framed.damaged
                 if not framed.values:
                     break

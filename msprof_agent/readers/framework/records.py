@@ -96,6 +96,7 @@ class Framed:
 
 
 def split_records(data: bytes, framing: Framing) -> Framed:
+    """Cut out the whole records at the start of some bytes, each without its header."""
     if framing.type is None:
         end = len(data) - len(data) % framing.fixed_size
         starts = range(0, end, framing.fixed_size)
@@ -115,6 +116,7 @@ def split_records(data: bytes, framing: Framing) -> Framed:
 
 
 def _fields(value: bytes, position: int) -> Iterator[tuple[int, bytes]]:
+    """Yield the type and the bytes of each text field from this position on."""
     while position + _HEADER.size <= len(value):
         field_type, length = _HEADER.unpack_from(value, position)
         position += _HEADER.size + length

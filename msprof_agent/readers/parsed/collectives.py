@@ -8,13 +8,15 @@ from msprof_agent.arrays import NONE, Array, Rows
 from msprof_agent.model import tables
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.parsed.workspace import Workspace
-from msprof_agent.readers.raw.hccl import COUNTS_AS, Sums, add_up
+from msprof_agent.readers.raw import model_rows
+from msprof_agent.readers.raw.hccl import Sums, add_up
 from msprof_agent.readers.raw.meanings import meaning_of
 from msprof_agent.readers.rows import RowWriter, name_hashes
 from msprof_agent.records import enums
 from msprof_agent.records.layout import Names
 
 _TASKS_AT_ONCE = 200_000
+"""About this many tasks are added up together, which bounds the memory that it takes."""
 
 # Where only the last digits of a group's hash are known, and no known group ends so, they stand for it.
 _FIND_GROUPS = """
@@ -99,6 +101,7 @@ _MATRIX_LINKS = """
 
 
 def write_collectives(workspace: Workspace, writer: RowWriter, infos: list[RunInfo], node: str) -> None:
+    """Write the tables that are added up from tasks, and offer the others."""
     _list_runs(workspace, infos, node)
     workspace.execute(_NUMBER_OPS)
     if workspace.has_rows("described_tasks"):
@@ -161,38 +164,11 @@ def _write_chunk(ops: pa.Table, tasks: pa.Table, workspace: Workspace, writer: R
     def keys(op: Array) -> dict[str, pa.Array]:
         return {name: ops[name].take(op) for name in ("member", "own_seq", "op_name")}
 
-    totals = _optional(
-        sums.ops,
-        bytes="bytes",
-        transit_ns="transit",
-        wait_ns="wait",
-        sync_ns="sync",
-        waited_for="waited_for",
-        longest_wait_ns="longest_wait",
-    )
-    workspace.insert("op_sums", pa.table({"op": ops["op"], **totals}))
-
-    planes = _optional(
-        sums.planes, plane_id="plane_id", tasks="tasks", bytes="bytes", transit_ns="transit", wait_ns="wait"
-    )
-    writer.write(tables.RANK_PLANES, keys(sums.planes["op"]) | planes)
-
-    links = _optional(
-        sums.links,
-        plane_id="plane_id",
-        peer="remote_rank",
-        transfers="transfers",
-        bytes="bytes",
-        start_ns="start",
-        transit_ns="transit",
-    )
-    links["link"] = _enum_names(sums.links["link_type"], enums.LINK)
-    links["pulled"] = pa.array(sums.links["pulled"])
-    writer.write(tables.RANK_LINKS, keys(sums.links["op"]) | links)
-
     stated = {name: tasks[name] for name in tasks.column_names if name not in ("op", "place", "is_payload")}
-    stated["counts_as"] = _enum_names(sums.counts_as, COUNTS_AS)
-    writer.write(tables.RANK_TASKS, keys(op_of_task) | stated)
+    workspace.insert("op_sums", pa.table({"op": ops["op"], **model_rows.total_columns(sums)}))
+    writer.write(tables.RANK_PLANES, keys(sums.planes["op"]) | model_rows.plane_columns(sums))
+    writer.write(tables.RANK_LINKS, keys(sums.links["op"]) | model_rows.link_columns(sums))
+    writer.write(tables.RANK_TASKS, keys(op_of_task) | stated | model_rows.counts_as_column(sums))
 
 
 def _add_up(ops: pa.Table, tasks: pa.Table, op_of_task: Array) -> Sums:
@@ -220,19 +196,12 @@ def _add_up(ops: pa.Table, tasks: pa.Table, op_of_task: Array) -> Sums:
     return add_up(Rows(p2p=_numbers(ops["p2p"]) == 1, start=_numbers(ops["start_ns"])), as_records, meanings)
 
 
-def _optional(rows: Rows, **columns: str) -> dict[str, pa.Array]:
-    """Return these columns of `rows` under new names, with null for NONE."""
-    return {name: pa.array(rows[own], mask=rows[own] == NONE) for name, own in columns.items()}
-
-
 def _numbers(column: pa.ChunkedArray) -> Array:
     values: Array = column.cast(pa.int64()).fill_null(NONE).to_numpy()
     return values
 
 
 def _enum_numbers(column: pa.ChunkedArray, names: Names) -> Array:
-    return _numbers(pa.array(list(names)).take(pc.index_in(column, pa.array(list(names.values())))))
-
-
-def _enum_names(numbers: Array, names: Names) -> pa.Array:
-    return pa.array(list(names.values())).take(pc.index_in(numbers.astype(np.int64), pa.array(list(names))))
+    """Return the number of each of an enum's names, or NONE for one that it does not have."""
+    places = pc.index_in(column, pa.array(list(names.values())))
+    return _numbers(pa.array(list(names)).take(places))

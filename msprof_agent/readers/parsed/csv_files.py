@@ -11,6 +11,7 @@ from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
 _DELIMITERS = ",;\t"
 _HEADER_SEARCH_BYTES = 64 * 1024
 _HEADER_SEARCH_LINES = 20
+_PRECISION_SAMPLE_ROWS = 1000
 _EPOCH_MICROSECONDS = 1e14
 """A time above this has at least 15 digits before the point, and a spreadsheet keeps no more."""
 
@@ -40,7 +41,8 @@ class CsvFile:
         time = f"number({self.column(*spellings)})"
         [(exact, example)] = workspace.rows(
             rf"""SELECT bool_or(regexp_full_match({time}, '\d+\.\d+')), first({time})
-                 FROM (FROM {self.source} LIMIT 1000) WHERE {time}::DOUBLE > {_EPOCH_MICROSECONDS}"""
+                 FROM (FROM {self.source} LIMIT {_PRECISION_SAMPLE_ROWS})
+                 WHERE {time}::DOUBLE > {_EPOCH_MICROSECONDS}"""
         )
         if example is not None and not exact:
             raise Unreadable(
@@ -55,9 +57,8 @@ def open_csv(path: Path, workspace: Workspace, *required: tuple[str, ...]) -> Cs
         lines = file.read(_HEADER_SEARCH_BYTES).split("\n")
     for number, line in enumerate(islice(lines, _HEADER_SEARCH_LINES)):
         for delimiter in _DELIMITERS:
-            header = [
-                name.strip() for name in next(csv.reader([line.replace("\0", "?")], delimiter=delimiter), [])
-            ]
+            cells = next(csv.reader([line.replace("\0", "?")], delimiter=delimiter), [])
+            header = [cell.strip() for cell in cells]
             if all(_place_of(header, spellings) is not None for spellings in required):
                 return CsvFile(header, _source(workspace.plain_path(path), header, delimiter, number + 1))
     wanted = " and ".join(spellings[0] for spellings in required)

@@ -1,13 +1,11 @@
 """What a process's database says of the framework: its operators, steps and memory."""
 
 from msprof_agent.model import tables
+from msprof_agent.readers.parsed.database_columns import SPAN, THREAD
 from msprof_agent.readers.parsed.host import offer_framework_spans, offer_memory_events
 from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
 from msprof_agent.readers.parsed.workspace import Workspace
 
-SPAN = {"start_ns": Field("startNs", required=True), "end_ns": Field("endNs", required=True)}
-THREAD = "thread & 4294967295"
-"""A `globalTid` holds the process in its upper half."""
 _OPERATOR = 50001
 _QUEUE = 50002
 _USER_RANGE = 50004
@@ -15,6 +13,7 @@ _USER_RANGE = 50004
 
 
 def load_framework(file: SqliteFile, workspace: Workspace) -> None:
+    """Load and offer the operators, the job's own ranges, garbage collections, steps and handovers."""
     file.copy(
         "PYTORCH_API",
         "torch_calls",
@@ -55,6 +54,7 @@ def load_framework(file: SqliteFile, workspace: Workspace) -> None:
 
 
 def load_memory(file: SqliteFile, workspace: Workspace) -> None:
+    """Load and offer the allocator's totals and its blocks."""
     totals = {
         "device_id": Field("deviceId"),
         "time_ns": Field("timestamp timestampNs"),

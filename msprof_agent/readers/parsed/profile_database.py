@@ -8,20 +8,19 @@ import msgspec
 from msprof_agent.model import tables
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.producer import MAX_RANK
-from msprof_agent.readers.parsed.database_host import SPAN, THREAD, load_framework, load_memory
+from msprof_agent.readers.parsed.database_collectives import load_collectives
+from msprof_agent.readers.parsed.database_columns import SPAN, TASK_KEY, THREAD, enum_sql
+from msprof_agent.readers.parsed.database_host import load_framework, load_memory
 from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
 from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
 from msprof_agent.records import enums
-from msprof_agent.records.layout import Names
-from msprof_agent.records.sidecars import name_hash, signed
+from msprof_agent.records.sidecars import name_hash
 
 NEWEST_SCHEMA = 1
 """The highest `SCHEMA_VERSION_MAJOR` that is read. Huawei raises it when old readers would go wrong."""
 
 _WORK_TABLES = {"TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API"}
-_TASK_KEY = Field("globalTaskId", required=True)
 _SHAPE_COLUMNS = tables.SHAPES.schema.names[1:]
-_RDMA_PAYLOAD = enums.number_of(enums.RDMA_TYPE, "PAYLOAD")
 
 
 class _Group(msgspec.Struct):
@@ -42,10 +41,11 @@ def load_profile_database(file: SqliteFile, workspace: Workspace, info: RunInfo)
     workspace.execute("DELETE FROM strings WHERE value = 'N/A'")
     _load_calls(file, workspace)
     _load_tasks(file, workspace)
-    _load_collectives(file, workspace)
+    load_collectives(file, workspace)
     _describe_tasks(workspace)
     _offer_tasks(workspace)
     _load_counters(file, workspace)
+    _load_frequencies(file, workspace)
     load_framework(file, workspace)
     load_memory(file, workspace)
     _describe(file, workspace, info)
@@ -71,11 +71,6 @@ def _check_schema(file: SqliteFile, workspace: Workspace) -> dict[str, str]:
     return dict(workspace.rows("SELECT name, value FROM metadata WHERE value IS NOT NULL"))
 
 
-def _enum_sql(column: str, names: Names) -> str:
-    cases = " ".join(f"WHEN {number} THEN '{name}'" for number, name in names.items())
-    return f"CASE {column} {cases} END"
-
-
 def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "CANN_API API",
@@ -88,7 +83,7 @@ def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
     )
     workspace.offer(
         tables.HOST_CALLS,
-        f"""SELECT {THREAD} AS thread_id, {_enum_sql("level", enums.LEVEL)} AS level, value AS name,
+        f"""SELECT {THREAD} AS thread_id, {enum_sql("level", enums.LEVEL)} AS level, value AS name,
                    nullif(start_ns, 0) AS start_ns, nullif(end_ns, 0) AS end_ns
             FROM calls LEFT JOIN strings ON id = name_id""",
     )
@@ -99,7 +94,7 @@ def _load_tasks(file: SqliteFile, workspace: Workspace) -> None:
         "TASK",
         "device_tasks",
         **SPAN,
-        task=_TASK_KEY,
+        task=TASK_KEY,
         device_id=Field("deviceId"),
         connection=Field("connectionId"),
         type_id=Field("taskType"),
@@ -110,84 +105,14 @@ def _load_tasks(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "COMPUTE_TASK_INFO",
         "kernels",
-        task=_TASK_KEY,
+        task=TASK_KEY,
         name_id=Field("name", required=True),
         block_dims=Field("blockDim blockNum"),
         core_id=Field("taskType"),
         op_type_id=Field("opType"),
         **{name: Field(name) for name in _SHAPE_COLUMNS},
     )
-    file.copy("COMMUNICATION_SCHEDULE_TASK_INFO", "hccl_kernels", task=_TASK_KEY, name_id=Field("name"))
-
-
-def _load_collectives(file: SqliteFile, workspace: Workspace) -> None:
-    file.copy(
-        "COMMUNICATION_OP",
-        "stated_ops",
-        **SPAN,
-        op=Field("opId", required=True),
-        label_id=Field("opName", required=True),
-        group_id=Field("groupName"),
-        connection=Field("connectionId"),
-        device_id=Field("deviceId"),
-        data_type=Field("dataType"),
-        algorithm_id=Field("algType"),
-        count=Field("count"),
-        rank_size=Field("rankSize"),
-    )
-    file.copy(
-        "COMMUNICATION_TASK_INFO",
-        "stated_op_tasks",
-        task=_TASK_KEY,
-        op=Field("opId", required=True),
-        name_id=Field("taskType"),
-        plane_id=Field("planeId"),
-        place=Field("srcRank"),
-        peer=Field("dstRank"),
-        bytes=Field("size"),
-        link=Field("linkType"),
-        transport=Field("transportType"),
-        rdma_type=Field("rdmaType"),
-        notify_id=Field("notifyId"),
-    )
-    # Each replay of a graph runs the same task again, so the collective's window picks the execution.
-    workspace.execute(
-        f"""INSERT INTO op_tasks BY NAME
-            SELECT op, value AS name, stated_id(plane_id) AS plane_id, stated_id(place) AS place,
-                   stated_id(peer) AS peer, CASE WHEN bytes >= 0 THEN bytes END AS bytes,
-                   t.start_ns, t.end_ns, {_enum_sql("link", enums.LINK)} AS link,
-                   {_enum_sql("transport", enums.TRANSPORT)} AS transport,
-                   rdma_type = {_RDMA_PAYLOAD} AS is_payload, stream_id, task_id,
-                   nullif(notify_id, 9223372036854775807) AS notify_id
-            FROM stated_op_tasks s JOIN stated_ops o USING (op) JOIN device_tasks t USING (task)
-            LEFT JOIN strings ON id = s.name_id
-            WHERE t.end_ns >= o.start_ns AND t.start_ns <= o.end_ns"""
-    )
-    workspace.execute("CREATE TABLE group_hashes (group_id BIGINT, group_hash BIGINT)")
-    groups = workspace.rows("SELECT id, value FROM strings WHERE id IN (SELECT group_id FROM stated_ops)")
-    for group_id, name in groups:
-        workspace.execute("INSERT INTO group_hashes VALUES (?, ?)", group_id, group_hash(name))
-    workspace.execute(
-        f"""INSERT INTO ops BY NAME
-            SELECT op, coalesce(stated_id(o.device_id), t.device_id) AS device_id, label.value AS label,
-                   group_hash, o.start_ns, o.end_ns, c.connection AS launch_id, c.start_ns AS launch_ns,
-                   count, {_enum_sql("data_type", enums.HCCL_DATA_TYPE)} AS data_type,
-                   algorithm.value AS algorithm, nullif(stated_id(rank_size), 0) AS rank_size
-            FROM stated_ops o
-            LEFT JOIN (SELECT op, min(device_id) AS device_id
-                       FROM stated_op_tasks JOIN device_tasks USING (task) GROUP BY op) t USING (op)
-            LEFT JOIN group_hashes USING (group_id)
-            LEFT JOIN calls c ON c.connection = o.connection
-            LEFT JOIN strings label ON label.id = label_id
-            LEFT JOIN strings algorithm ON algorithm.id = algorithm_id"""
-    )
-
-
-def group_hash(name: str) -> int:
-    """Return a group's hash. Where Huawei's parser did not find the name, it wrote the hash in its place."""
-    if name.isascii() and name.isdigit() and int(name) < 2**64:
-        return signed(int(name))
-    return name_hash(name)
+    file.copy("COMMUNICATION_SCHEDULE_TASK_INFO", "hccl_kernels", task=TASK_KEY, name_id=Field("name"))
 
 
 def _describe_tasks(workspace: Workspace) -> None:
@@ -263,9 +188,7 @@ def _offer_tasks(workspace: Workspace) -> None:
 
 
 def _load_counters(file: SqliteFile, workspace: Workspace) -> None:
-    file.copy(
-        "TASK_PMU_INFO", "counts", task=_TASK_KEY, name_id=Field("name"), value=Field("value", "DOUBLE")
-    )
+    file.copy("TASK_PMU_INFO", "counts", task=TASK_KEY, name_id=Field("name"), value=Field("value", "DOUBLE"))
     # The database has times in ns under shorter names than `op_summary` gives them. Nothing says to which
     # execution of a replayed task a count belongs, so those are left out.
     workspace.offer(
@@ -284,6 +207,9 @@ def _load_counters(file: SqliteFile, workspace: Workspace) -> None:
            WHERE counts.value IS NOT NULL""",
         "counts",
     )
+
+
+def _load_frequencies(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "AICORE_FREQ",
         "frequencies",

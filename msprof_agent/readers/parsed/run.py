@@ -57,8 +57,7 @@ class _ParsedRun:
         self._reading = reading
         self._workspace = workspace
         self._info = reading.info
-        claimed = set(reading.files)
-        self._files = {path: kept for path, kept in reading.folder.current.items() if kept in claimed}
+        self._files = reading.current_files
 
     def read(self) -> None:
         workspace = self._workspace
@@ -199,5 +198,7 @@ class _ParsedRun:
 
 
 def _export_time(path: str) -> str:
-    match = _EXPORT_TIME.search(base_name(path))
-    return match[1] if match else ""
+    """Return the time in a file's name as text that sorts, or the empty string if it has none."""
+    if match := _EXPORT_TIME.search(base_name(path)):
+        return match[1]
+    return ""

@@ -16,7 +16,11 @@ from adbc_driver_sqlite import StatementOptions, dbapi
 
 from msprof_agent.readers.parsed.workspace import BATCH_ROWS, Unreadable, Workspace
 
+# These are from SQLite's "Database File Format", section 1.3.
+_HEADER_BYTES = 100
 _MAGIC = b"SQLite format 3\0"
+_PAGE_SIZE = slice(16, 18)
+_PAGE_COUNT = slice(28, 32)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class SqliteFile:
                 self._workspace.insert(target, batch, ", ".join(entering))
 
     def _find_columns(self, table: str, fields: dict[str, Field]) -> dict[str, str]:
+        """Return this file's spelling of each wanted column that it has."""
         listed = self._fetch(f"SELECT name FROM pragma_table_info('{table}')")
         names = [name for batch in listed for name in batch["name"].to_pylist() if name.isidentifier()]
         present = {plain_name(name): name for name in names}
@@ -119,13 +124,13 @@ def open_sqlite(path: Path, workspace: Workspace) -> Iterator[SqliteFile]:
 def _check_header(path: Path) -> None:
     """SQLite notices a cut only when it reads a lost page, and then does not say that it was a cut."""
     with path.open("rb") as file:
-        header = file.read(100)
+        header = file.read(_HEADER_BYTES)
     if not header:
         raise Unreadable("the file is empty; copy or export it again")
     if not header.startswith(_MAGIC):
         raise Unreadable("it is not a SQLite database; copy or export it again")
-    page_size = int.from_bytes(header[16:18], "big")
-    pages = int.from_bytes(header[28:32], "big")
+    page_size = int.from_bytes(header[_PAGE_SIZE], "big")
+    pages = int.from_bytes(header[_PAGE_COUNT], "big")
     size = path.stat().st_size
     if size < page_size * pages:
         raise Unreadable(f"the database is cut at {size} of {page_size * pages} bytes; copy it again")

@@ -57,6 +57,10 @@ class _Collective(msgspec.Struct):
     times: _Times = msgspec.field(name="Communication Time Info")
     traffic: dict[str, _Traffic] = msgspec.field(default={}, name="Communication Bandwidth Info")
 
+    @property
+    def megabytes(self) -> float:
+        return float(sum(self.traffic[name].megabytes for name in _TRANSPORTS if name in self.traffic))
+
 
 Entry = TypeVar("Entry")
 
@@ -88,6 +92,7 @@ def _entries(path: Path, model: type[Entry]) -> list[tuple[str, str, str, Entry]
 
 
 def load_communication_json(path: Path, workspace: Workspace) -> None:
+    """Load each collective's window, group and bytes into `listed_ops`."""
     rows = [
         {
             "step": step,
@@ -95,7 +100,7 @@ def load_communication_json(path: Path, workspace: Workspace) -> None:
             "group": group,
             "start_us": op.times.start_us,
             "elapsed_ms": op.times.elapsed_ms,
-            "megabytes": sum(op.traffic[name].megabytes for name in _TRANSPORTS if name in op.traffic) * 1.0,
+            "megabytes": op.megabytes,
         }
         for step, label, group, op in _entries(path, _Collective)
         if op.times.start_us
@@ -105,6 +110,7 @@ def load_communication_json(path: Path, workspace: Workspace) -> None:
 
 
 def load_matrix_json(path: Path, workspace: Workspace) -> None:
+    """Load each link's traffic into `matrix`. A link is named by its two ends, as in `0-1`."""
     rows = []
     for step, entry, group, links in _entries(path, dict[str, _Traffic]):
         for ends, traffic in links.items():

@@ -7,8 +7,8 @@ name of its process, and for a collective also from the name of its thread.
 from pathlib import Path
 
 from msprof_agent.model import tables
+from msprof_agent.readers.parsed.database_collectives import group_hash
 from msprof_agent.readers.parsed.host import offer_framework_spans
-from msprof_agent.readers.parsed.profile_database import group_hash
 from msprof_agent.readers.parsed.workspace import Workspace
 
 _NOTIFY_BYTES = 4

@@ -14,7 +14,7 @@ from msprof_agent.records.sidecars import mixed_text, name_hash
 
 _HASH_BYTES = 8
 _TYPE_BITS = 32
-_TYPE = 0xFFFFFFFF
+_TYPE_MASK = 2**_TYPE_BITS - 1
 _hash_of = lru_cache(maxsize=65_536)(name_hash)
 
 
@@ -39,28 +39,32 @@ class Context:
 
     def type_hashes(self, levels: Array | int, types: Array) -> Array:
         """Return a hash for each type of call or task. Its name holds for one run, so the run is in it."""
-        keys = np.asarray(levels, np.int64) << _TYPE_BITS | types.astype(np.int64) & _TYPE
+        keys = (np.asarray(levels, np.int64) << _TYPE_BITS) | (types.astype(np.int64) & _TYPE_MASK)
         encoded = pa.array(keys).dictionary_encode()
-        known = encoded.dictionary.to_numpy()
-        hashes = mix(self.run_id, known)
-        guesses = (f"{key >> _TYPE_BITS}_{key & _TYPE}" for key in known.tolist())
-        self.guesses.update(zip(hashes.tolist(), guesses, strict=True))
+        different = encoded.dictionary.to_numpy()
+        hashes = mix(self.run_id, different)
+        # Until the dictionary names a type, it is shown as its level and number.
+        for key, hashed in zip(different.tolist(), hashes.tolist(), strict=True):
+            self.guesses[hashed] = f"{key >> _TYPE_BITS}_{key & _TYPE_MASK}"
         return np.asarray(hashes[encoded.indices.to_numpy()])
 
     def text_hashes(self, texts: Sequence[str]) -> Array:
+        """Return the profiler's hash of each text, and remember what it stands for."""
         hashes = [_hash_of(text) for text in texts]
         self.guesses.update(zip(hashes, texts, strict=True))
         return np.array(hashes, np.int64)
 
     def mixed_hashes(self, column: Array) -> Array:
-        """Return a hash for each `MsprofMixData`. A short string could also be a hash, so its bytes serve."""
-        values, index = distinct(column)
-        hashes = []
-        for raw in values.tolist():
-            key = int.from_bytes(raw[:_HASH_BYTES].ljust(_HASH_BYTES, b"\0"), "little", signed=True)
-            if text := mixed_text(raw):
-                if len(raw.partition(b"\0")[0]) > _HASH_BYTES:
-                    key = _hash_of(text)
-                self.guesses[key] = text
-            hashes.append(key)
-        return np.array(hashes, np.int64)[index]
+        """Return a hash for each `MsprofMixData`, which holds either a string or the hash of one."""
+        different, index = distinct(column)
+        return np.array([self._mixed_hash(raw) for raw in different.tolist()], np.int64)[index]
+
+    def _mixed_hash(self, raw: bytes) -> int:
+        """A short string could also be a hash that the dictionary knows, so its bytes serve as its hash."""
+        key = int.from_bytes(raw[:_HASH_BYTES].ljust(_HASH_BYTES, b"\0"), "little", signed=True)
+        if text := mixed_text(raw):
+            string, _, _ = raw.partition(b"\0")
+            if len(string) > _HASH_BYTES:
+                key = _hash_of(text)
+            self.guesses[key] = text
+        return key

@@ -7,7 +7,7 @@ for each block. A 310B has one kind of core, and its columns have no prefix.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +19,13 @@ from msprof_agent.readers.raw.arrow import numbers, optional, texts
 from msprof_agent.readers.raw.context import Context
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.model_rows import origin_columns
-from msprof_agent.readers.sidecars import Sidecars
+from msprof_agent.readers.sidecars import Document, Sidecars
 from msprof_agent.records.kinds_device import COUNTED_EVENTS
 from msprof_agent.records.metrics import FETCH_EVENT, Form, Metric, metrics_of
 
 _PLATFORM_910B = 5
+_MAX_CORES = 2**16
+"""A larger count of cores is taken for damage."""
 _BITS_PER_GB = 8 * 2**30
 _KERNELS_AT_ONCE = 20_000
 """A kernel has about 25 rows, so they are made a part at a time."""
@@ -34,9 +36,12 @@ class CoreType:
     """One kind of core, and the keys under which the sidecar files describe it."""
 
     prefix: str
+    """What its columns begin with."""
     time_column: str
-    settings: str
+    settings_key: str
+    """What its keys in `sample.json` begin with."""
     count_key: str
+    """The key under which `info.json` says how many such cores the chip has."""
     counts_vector_records: bool | None
     """Whether its records are the vector cores', or None if all records are its own."""
     lacks: str
@@ -44,13 +49,26 @@ class CoreType:
 
 
 _ONLY_CORE = CoreType(
-    "", "aicore_time(us)", "ai_core", "ai_core_num", None, r"l2_|vec_(?!exe)|(ub_\w+|l0c_write)_bw\("
+    prefix="",
+    time_column="aicore_time(us)",
+    settings_key="ai_core",
+    count_key="ai_core_num",
+    counts_vector_records=None,
+    lacks=r"l2_|vec_(?!exe)|(ub_\w+|l0c_write)_bw\(",
 )
-_CUBE_CORE = CoreType(
-    "aic_", "aicore_time(us)", "ai_core", "ai_core_num", False, r"vec|l2_|ub_\w+_bw(\(|_vector)|l0c_\w+_bw\("
+_CUBE_CORE = replace(
+    _ONLY_CORE,
+    prefix="aic_",
+    counts_vector_records=False,
+    lacks=r"vec|l2_|ub_\w+_bw(\(|_vector)|l0c_\w+_bw\(",
 )
 _VECTOR_CORE = CoreType(
-    "aiv_", "aiv_time(us)", "aiv", "aiv_num", True, r"mac|mte1|cube_|l[12]_|l0[ab]_|l0c_\w+_cube"
+    prefix="aiv_",
+    time_column="aiv_time(us)",
+    settings_key="aiv",
+    count_key="aiv_num",
+    counts_vector_records=True,
+    lacks=r"mac|mte1|cube_|l[12]_|l0[ab]_|l0c_\w+_cube",
 )
 
 
@@ -72,36 +90,33 @@ class Counters:
 
     def tables(self, tasks: Rows) -> Iterator[pa.Table]:
         """Yield the rows of those of the assigned tasks that are given."""
-        led = self._counts["number"][~self._counts["of_block"]]
-        kernels = tasks.where(np.isin(tasks["number"], led))
+        with_leading_record = self._counts["number"][~self._counts["of_block"]]
+        kernels = tasks.where(np.isin(tasks["number"], with_leading_record))
         for device, rows in groups_of(kernels["device"]):
             for first in range(0, len(rows), _KERNELS_AT_ONCE):
                 part = kernels.take(rows[first : first + _KERNELS_AT_ONCE])
                 yield self._table(part, self._columns(part, device))
 
     def _columns(self, kernels: Rows, device: int) -> dict[str, Array]:
+        """Return each counter's value for each of one device's kernels. It is NaN where it is not known."""
         counts = self._counts.where(np.isin(self._counts["number"], kernels["number"]))
         counts["kernel"] = np.searchsorted(kernels["number"], counts["number"])
         chip = self._sidecars.chip(device)
-        sample = self._sidecars.sample(device)
         nominal_mhz = float(megahertz(chip.get("aic_frequency")) or np.nan)
-        mhz = self._mhz_at(kernels, nominal_mhz)
-        has_two_cores = self._context.platform == _PLATFORM_910B
+        mhz = self._mhz_at_end(kernels, nominal_mhz)
         columns: dict[str, Array] = {}
-        for core in (_CUBE_CORE, _VECTOR_CORE) if has_two_cores else (_ONLY_CORE,):
+        for core in self._core_types():
             sums = _sum_by_kernel(counts, core, kernels.size)
-            time_us = _time_us(sums, kernels, _core_count(chip, core), mhz)
-            columns[core.time_column] = time_us
-            columns[f"{core.prefix}total_cycles"] = sums["cycles"]
-            events = _events_in(str(sample.get(f"{core.settings}_profiling_events")))
-            counted = dict(zip(events, sums["counts"].T, strict=False))
-            for metric in metrics_of(str(sample.get(f"{core.settings}_metrics")), events):
-                if not re.match(core.lacks, metric.name):
-                    for name, values in _evaluate(metric, counted, sums["cycles"], time_us, nominal_mhz):
-                        columns[core.prefix + name] = values
+            sums["time_us"] = _time_us(sums, kernels, _core_count(chip, core), mhz)
+            columns |= _columns_of_core(core, sums, self._sidecars.sample(device), nominal_mhz)
         return columns | _derived(columns, kernels, _core_count(chip, _CUBE_CORE) * nominal_mhz)
 
-    def _mhz_at(self, kernels: Rows, nominal_mhz: float) -> Array:
+    def _core_types(self) -> list[CoreType]:
+        if self._context.platform == _PLATFORM_910B:
+            return [_CUBE_CORE, _VECTOR_CORE]
+        return [_ONLY_CORE]
+
+    def _mhz_at_end(self, kernels: Rows, nominal_mhz: float) -> Array:
         changes = self._frequencies.where(self._frequencies["mhz"] > 0)
         when = np.maximum(kernels["start"], kernels["end"])
         change = Timeline(changes["device"], changes["time"]).last_until(kernels["device"], when)
@@ -123,13 +138,27 @@ class Counters:
         )
 
 
+def _columns_of_core(core: CoreType, sums: Rows, sample: Document, nominal_mhz: float) -> dict[str, Array]:
+    columns = {core.time_column: sums["time_us"], f"{core.prefix}total_cycles": sums["cycles"]}
+    events = _events_in(str(sample.get(f"{core.settings_key}_profiling_events")))
+    counted = dict(zip(events, sums["counts"].T, strict=False))
+    for metric in metrics_of(str(sample.get(f"{core.settings_key}_metrics")), events):
+        if not re.match(core.lacks, metric.name):
+            for name, values in _evaluate(metric, counted, sums["cycles"], sums["time_us"], nominal_mhz):
+                columns[core.prefix + name] = values
+    return columns
+
+
 def _events_in(text: str) -> list[int]:
+    """Read a list such as `0x8,0xa`."""
     return [int(number, 16) for number in re.findall(r"0x([0-9a-fA-F]{1,8})", text)][:COUNTED_EVENTS]
 
 
-def _core_count(chip: dict[str, object], core: CoreType) -> float:
+def _core_count(chip: Document, core: CoreType) -> float:
     count = chip.get(core.count_key)
-    return float(count) if isinstance(count, int) and 0 < count < 2**16 else np.nan
+    if isinstance(count, int) and 0 < count < _MAX_CORES:
+        return float(count)
+    return np.nan
 
 
 def _sum_by_kernel(counts: Rows, core: CoreType, kernels: int) -> Rows:
@@ -158,6 +187,7 @@ def _time_us(sums: Rows, kernels: Rows, cores: float, mhz: Array) -> Array:
 def _evaluate(
     metric: Metric, counted: dict[int, Array], cycles: Array, time_us: Array, mhz: float
 ) -> Iterator[tuple[str, Array]]:
+    """Yield the name and the values of each column that a metric gives."""
     total = np.sum([counted[event] * weight for event, weight in metric.weights.items()], axis=0)
     per_cycle = _share(total, cycles)
     match metric.form:
@@ -191,4 +221,5 @@ def _derived(columns: dict[str, Array], kernels: Rows, cube_cycles_per_us: float
 
 
 def _share(part: Array, whole: Array) -> Array:
+    """Divide, with 0 where the whole is 0."""
     return np.asarray(np.divide(part, whole, out=np.zeros(len(part)), where=whole != 0))

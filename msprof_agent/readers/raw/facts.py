@@ -21,6 +21,7 @@ _PROJECTIONS = facts_cann8.PROJECTIONS | facts_2021.PROJECTIONS
 
 
 def facts_of(records: Records, context: Context, path: str) -> Facts:
+    """Return the facts in some records of the stream at this path. Most kinds of record have none."""
     if records.kind.table == "hccl":
         return [("hccl_2021", facts_2021.hccl_facts(records, context, path))]
     if project := _PROJECTIONS.get(records.kind.table):
@@ -43,14 +44,17 @@ class FactSet:
         return iter(self._parts)
 
     def __getitem__(self, name: str) -> Rows:
-        whole = Rows.concat(self._parts.get(name) or [_no_facts()[name]])
-        if name in self._parts:
-            self._parts[name] = [whole]
+        if name not in self._parts:
+            return Rows(_no_facts()[name])
+        whole = Rows.concat(self._parts[name])
+        self._parts[name] = [whole]
+        # The caller gets columns to which it may add its own.
         return Rows(whole)
 
 
 @cache
 def _no_facts() -> dict[str, Rows]:
+    """Return the empty columns of each sort of fact, as one blank record of each kind shows them."""
     empty = {}
     for kind in all_kinds():
         blank = Records(kind, np.zeros(1, dtype_of(kind.fields, kind.row_size)), np.zeros(1))

@@ -32,6 +32,7 @@ _ARMS_OF_NO_TASK = ["flag", "stage", "end", ""]
 
 
 def _timeless(values: Array) -> Array:
+    """Return the time NEVER for each record, so that no cut lets its fact go."""
     return np.broadcast_to(np.int64(NEVER), len(values))
 
 
@@ -92,13 +93,9 @@ def hccl_facts(records: Records, context: Context, path: str) -> Rows:
     """Return every arm's fields in one set of columns. A collective's name is in the name of its file."""
     values = records.values
     arms = arms_of(records)
-    columns = {name: np.full(len(values), NONE, np.int64) for name in _ARM_FIELDS}
-    for arm, fields in records.kind.arms.items():
-        in_arm = arms == arm
-        for name in columns.keys() & {field.name for field in fields}:
-            columns[name][in_arm] = unset_as_none(records.arm(arm)[name][in_arm])
+    columns = _fields_of_all_arms(records, arms)
     raw_names, index = distinct(values["name"])
-    names = [fixed_text(raw).strip("\"' ") for raw in raw_names.tolist()]
+    names = [_usual_spelling(fixed_text(raw)) for raw in raw_names.tolist()]
     op_name = columns["ccl_tag"]
     if in_file_name := re.match(r"HCCL\.(hcom_[A-Za-z]+)_", base_name(path)):
         op_name = np.repeat(context.text_hashes([f"{in_file_name[1]}_"]), len(values))
@@ -107,12 +104,27 @@ def hccl_facts(records: Records, context: Context, path: str) -> Rows:
         time=_timeless(values),
         **widened(values, "plane_id", "device_id", "stream_id"),
         ts=np.nan_to_num(values["ts"]),
-        name=context.text_hashes([_USUAL_SPELLING.get(plain(name), name) for name in names])[index],
+        name=context.text_hashes(names)[index],
         op_name=op_name,
         file=np.repeat(context.text_hashes([path.rpartition(".slice_")[0]]), len(values)),
         is_flag=arms == "flag",
         is_task=~np.isin(arms, _ARMS_OF_NO_TASK),
     )
+
+
+def _fields_of_all_arms(records: Records, arms: Array) -> dict[str, Array]:
+    """Return a column for each field that the join reads. It is NONE where a record's arm lacks the field."""
+    columns = {name: np.full(len(arms), NONE, np.int64) for name in _ARM_FIELDS}
+    for arm, fields in records.kind.arms.items():
+        in_arm = arms == arm
+        for name in columns.keys() & {field.name for field in fields}:
+            columns[name][in_arm] = unset_as_none(records.arm(arm)[name][in_arm])
+    return columns
+
+
+def _usual_spelling(name: str) -> str:
+    """Return a task's name as today's releases spell it."""
+    return _USUAL_SPELLING.get(plain(name), name.strip("\"' "))
 
 
 PROJECTIONS: dict[str, Projection] = {

@@ -18,9 +18,11 @@ from msprof_agent.records.kinds_host import DEVICE_BITS
 Projection = Callable[[Array, Context], dict[str, Rows]]
 
 _LAUNCH_CALL = 5
+"""The type of the call that a run's `type_info_dic` names `launch`."""
 _SLAVE_CALL = 0x10002
 """The type of an HCCL call that queues its task on a stream other than the caller's."""
 _WORD_BITS = 16
+"""A task's id has this many bits, and its batch counts how often they have wrapped."""
 _END = number_of(enums.DEVICE_EVENT, "END")
 _SUBTASK_START = number_of(enums.DEVICE_EVENT, "SUBTASK_START")
 _SUBTASK_END = number_of(enums.DEVICE_EVENT, "SUBTASK_END")
@@ -37,6 +39,7 @@ _ON_VECTOR_CORE = 0x1
 
 
 def _stamp(values: Array, context: Context) -> dict[str, Array]:
+    """Return when and on which thread each record was written, which ties it to a call."""
     return {
         "time": context.host_clock.to_ns(values["time_ns"]),
         "thread": values["thread_id"].astype(np.int64),
@@ -54,17 +57,21 @@ def _calls(values: Array, context: Context) -> dict[str, Rows]:
         )
         return rows.where((rows["time"] != NONE) & (rows["end"] != NONE))
 
-    level = values["level"]
-    launches = calls(np.flatnonzero((level == enums.NODE_LEVEL) & (values["name"] == _LAUNCH_CALL)))
+    is_launch = (values["level"] == enums.NODE_LEVEL) & (values["name"] == _LAUNCH_CALL)
+    is_hccl_call = values["level"] == enums.HCCL_LEVEL
+    launches = calls(np.flatnonzero(is_launch))
     del launches["is_slave"]
     launches["id"] = mix(launches["thread"], launches["time"], launches["end"])
-    return {"launch": launches, "hccl_call": calls(np.flatnonzero(level == enums.HCCL_LEVEL))}
+    return {"launch": launches, "hccl_call": calls(np.flatnonzero(is_hccl_call))}
 
 
 def _tracks(values: Array, context: Context) -> dict[str, Rows]:
+    """A track is the host's record of a task that it queued. A wide one has its batch inside its id."""
     is_wide = "batch_id" not in (values.dtype.names or ())
     task = values["task_id"].astype(np.int64)
-    batch = task >> _WORD_BITS if is_wide else values["batch_id"].astype(np.int64)
+    batch = task >> _WORD_BITS
+    if not is_wide:
+        batch = values["batch_id"].astype(np.int64)
     if context.id_format is IdFormat.UNIQUE:
         task |= batch << _WORD_BITS
         batch = np.full(len(values), NONE)
@@ -154,13 +161,17 @@ def _graph_operators(values: Array, context: Context) -> dict[str, Rows]:
     return {"graph_operator": operators}
 
 
-def _events(times: Array, key: Array, function: Array, known: Array, context: Context) -> dict[str, Rows]:
-    events = Rows(time=context.device_clock.to_ns(times), key=key, is_end=function & _END == _END)
-    return {"event": events.where(known & (events["time"] != NONE))}
+def _events(times: Array, key: Array, function: Array, is_known: Array, context: Context) -> dict[str, Rows]:
+    """Return the starts and ends of tasks. The function of a sub-task's end has the bit of an end too."""
+    events = Rows(time=context.device_clock.to_ns(times), key=key, is_end=(function & _END) == _END)
+    return {"event": events.where(is_known & (events["time"] != NONE))}
 
 
 def _device_log(values: Array, context: Context) -> dict[str, Rows]:
-    header, stream_word, task_word = (values[name].copy() for name in ("event", "stream_word", "task_word"))
+    # Each of these fields is read several times, which is faster once its values lie side by side.
+    header = values["event"].copy()
+    stream_word = values["stream_word"].copy()
+    task_word = values["task_word"].copy()
     function = header & FUNCTION_BITS
     of_subtask = (function == _SUBTASK_START) | (function == _SUBTASK_END)
     key = context.id_format.logged_key(context.device or 0, header, stream_word, task_word)
@@ -175,6 +186,7 @@ def _device_log_950(values: Array, context: Context) -> dict[str, Rows]:
 
 
 def _markers(values: Array, context: Context) -> dict[str, Rows]:
+    """The AI CPU's kernel writes a marker before a collective's first task, and another after its last."""
     device = context.device or 0
     markers = Rows(
         time=context.device_clock.to_ns(values["time_ns"]),
@@ -204,9 +216,9 @@ def _counts(values: Array, context: Context, *, of_block: bool) -> dict[str, Row
     is_subtask = scheduling == _AS_SUBTASK
     cube_leads = np.where(is_subtask, np.isin(subtask_type, _CUBE_SUBTASKS), np.isin(scheduling, _CUBE_TASKS))
     on_vector = ~cube_leads
-    usable = values["subtask_word"] & _OVERFLOWED == 0
+    usable = (values["subtask_word"] & _OVERFLOWED) == 0
     if of_block:
-        on_vector = values["core_word"] & _ON_VECTOR_CORE != 0
+        on_vector = (values["core_word"] & _ON_VECTOR_CORE) != 0
         usable = is_subtask & np.isin(subtask_type, _MIXED_SUBTASKS) & (on_vector == cube_leads)
     counts = Rows(
         time=context.device_clock.to_ns(values["start_ns"]),
@@ -221,12 +233,12 @@ def _counts(values: Array, context: Context, *, of_block: bool) -> dict[str, Row
 
 
 def _frequencies(values: Array, context: Context) -> dict[str, Rows]:
-    times = context.device_clock.to_ns(values["time_ns"])
-    return {
-        "frequency": Rows(
-            time=times, device=np.full(len(values), context.device or 0), **widened(values, "mhz")
-        )
-    }
+    changes = Rows(
+        time=context.device_clock.to_ns(values["time_ns"]),
+        device=np.full(len(values), context.device or 0),
+        mhz=values["mhz"].astype(np.int64),
+    )
+    return {"frequency": changes}
 
 
 PROJECTIONS: dict[str, Projection] = {

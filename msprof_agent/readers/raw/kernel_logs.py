@@ -22,13 +22,12 @@ class KernelLogReader:
                 continue
             with (folder.root / stored_path).open("rb") as lines:
                 marks = kernel_marks(lines)
-            constants = {
-                "node": reading.node,
-                "run": folder.name,
-                "run_id": reading.info.id,
-                "core": base_name(path).removesuffix(KERNEL_LOG),
+            columns: dict[str, list[object]] = {
+                "node": [reading.node] * len(marks),
+                "run": [folder.name] * len(marks),
+                "run_id": [reading.info.id] * len(marks),
+                "core": [base_name(path).removesuffix(KERNEL_LOG)] * len(marks),
             }
-            columns = {name: [value] * len(marks) for name, value in constants.items()}
             for name in ("trace_id", "name", "start_tick", "end_tick", "depth"):
                 columns[name] = [getattr(mark, name) for mark in marks]
             reading.sink(KERNEL_MARKS.name, KERNEL_MARKS.rows(columns), False)

@@ -12,8 +12,9 @@ from msprof_agent.model.schema import Table
 from msprof_agent.model.tables import TaskKind
 from msprof_agent.readers.raw.arrow import constant, hashes, named, numbers, optional, texts
 from msprof_agent.readers.raw.chunks import Records
+from msprof_agent.readers.raw.columns import Columns
 from msprof_agent.readers.raw.context import Context
-from msprof_agent.readers.raw.hccl import COUNTS_AS, add_up
+from msprof_agent.readers.raw.hccl import COUNTS_AS, Sums, add_up
 from msprof_agent.readers.raw.joined import KIND_NUMBERS
 from msprof_agent.readers.raw.meanings import POINT_TO_POINT, Meanings, means
 from msprof_agent.readers.raw.shapes import SHAPE_COLUMNS, Shapes
@@ -27,12 +28,17 @@ _STEP_RANGE = re.compile(r"step (\d{1,18})")
 
 
 def identify_members(ops: Rows, context: Context, meanings: Meanings) -> None:
-    """Give each op its `member`. Sends and receives involve two ranks only, so they are counted apart."""
+    """Give each op its `member`: the place of this device in the op's group.
+
+    Sends and receives involve two ranks only, and fused operators are not judged, so each is counted apart.
+    """
     ops["p2p"] = means(ops["name"], POINT_TO_POINT, meanings.names)
-    ops["member"] = mix(context.run_id, ops["device"], ops["group"], ops["p2p"] + 2 * ops["fused"])
+    sort = ops["p2p"] + 2 * ops["fused"]
+    ops["member"] = mix(context.run_id, ops["device"], ops["group"], sort)
 
 
-def origin_columns(context: Context, rows: int) -> dict[str, pa.Array]:
+def origin_columns(context: Context, rows: int) -> Columns:
+    """Return the columns that say whose rows these are."""
     return {
         "node": constant(context.node, rows),
         "run": constant(context.run, rows),
@@ -40,18 +46,14 @@ def origin_columns(context: Context, rows: int) -> dict[str, pa.Array]:
     }
 
 
-def _optional_columns(rows: Rows, **sources: str) -> dict[str, pa.Array]:
-    return {name: optional(rows[source]) for name, source in sources.items()}
-
-
-def _enum(values: Array, names: Names) -> pa.Array:
-    return named(values, names, values == NONE)
-
-
 def launch_table(launches: Rows, context: Context) -> pa.Table:
-    columns = _optional_columns(launches, launch_id="id", thread_id="thread", start_ns="time", end_ns="end")
-    columns.update(run_id=numbers(np.full(launches.size, context.run_id)), name_hash=hashes(launches["name"]))
-    return tables.LAUNCHES.rows(columns)
+    return tables.LAUNCHES.rows(
+        {
+            "run_id": numbers(np.full(launches.size, context.run_id)),
+            "name_hash": hashes(launches["name"]),
+            **_renamed(launches, launch_id="id", thread_id="thread", start_ns="time", end_ns="end"),
+        }
+    )
 
 
 def task_table(tasks: Rows, context: Context) -> pa.Table:
@@ -59,13 +61,9 @@ def task_table(tasks: Rows, context: Context) -> pa.Table:
     return tables.TASKS.rows(
         {
             **origin_columns(context, tasks.size),
-            **_optional_columns(
-                tasks, device_id="device", stream_id="stream", task_id="task", batch_id="batch"
-            ),
-            **_optional_columns(
-                tasks, start_ns="start", end_ns="end", launch_id="launch_id", launch_ns="launched"
-            ),
-            **_optional_columns(tasks, block_dims="block_dims", model_id="model"),
+            **_renamed(tasks, device_id="device", stream_id="stream", task_id="task", batch_id="batch"),
+            **_renamed(tasks, start_ns="start", end_ns="end", launch_id="launch_id", launch_ns="launched"),
+            **_renamed(tasks, block_dims="block_dims", model_id="model"),
             "name_hash": hashes(tasks["name"]),
             "task_type_hash": hashes(tasks["type"]),
             "op_type_hash": hashes(tasks["op_type"]),
@@ -80,83 +78,63 @@ def task_table(tasks: Rows, context: Context) -> pa.Table:
 def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Meanings) -> Iterator[TableRows]:
     """Yield this rank's own view of its collectives: its own count, and peers as the group numbers them."""
     sums = add_up(ops, tasks, meanings.names)
-
-    def keys(op: Array) -> dict[str, pa.Array]:
-        return {
-            "member": numbers(ops["member"][op]),
-            "own_seq": numbers(ops["seq"][op]),
-            "op_name_hash": numbers(ops["name"][op]),
-        }
-
-    own = {
-        **keys(np.arange(ops.size)),
-        **_optional_columns(ops, start_ns="start", end_ns="end", stream_id="stream", count="count"),
-        **_optional_columns(ops, launch_id="launch_id", launch_ns="launched"),
-        **_optional_columns(sums.ops, bytes="bytes", transit_ns="transit", wait_ns="wait", sync_ns="sync"),
-        **_optional_columns(sums.ops, waited_for="waited_for", longest_wait_ns="longest_wait"),
-        "data_type": _enum(ops["data_type"], enums.HCCL_DATA_TYPE),
-        "algorithm_hash": hashes(ops["algorithm"]),
-    }
-    planes = {
-        **keys(sums.planes["op"]),
-        **_optional_columns(sums.planes, plane_id="plane_id", tasks="tasks", bytes="bytes"),
-        **_optional_columns(sums.planes, transit_ns="transit", wait_ns="wait"),
-    }
-    links = {
-        **keys(sums.links["op"]),
-        **_optional_columns(sums.links, plane_id="plane_id", peer="remote_rank", transfers="transfers"),
-        **_optional_columns(sums.links, bytes="bytes", start_ns="start", transit_ns="transit"),
-        "link": _enum(sums.links["link_type"], enums.LINK),
-        "pulled": numbers(sums.links["pulled"]),
-    }
-    own_tasks = {
-        **keys(tasks["op"]),
-        **_optional_columns(
-            tasks, plane_id="plane_id", peer="remote_rank", bytes="size", notify_id="notify_id"
-        ),
-        **_optional_columns(tasks, start_ns="start", end_ns="end", stream_id="stream", task_id="task"),
-        "name_hash": numbers(tasks["name"]),
-        "link": _enum(tasks["link_type"], enums.LINK),
-        "transport": _enum(tasks["transport_type"], enums.TRANSPORT),
-        "counts_as": _enum(sums.counts_as, COUNTS_AS),
-    }
+    own_ops = _op_keys(ops, np.arange(ops.size)) | _op_columns(ops) | total_columns(sums)
+    planes = _op_keys(ops, sums.planes["op"]) | plane_columns(sums)
+    links = _op_keys(ops, sums.links["op"]) | link_columns(sums)
+    own_tasks = _op_keys(ops, tasks["op"]) | _hccl_task_columns(tasks) | counts_as_column(sums)
     yield tables.RANK_MEMBERS, _member_table(ops, context)
-    yield tables.RANK_OPS, tables.RANK_OPS.rows(own)
+    yield tables.RANK_OPS, tables.RANK_OPS.rows(own_ops)
     yield tables.RANK_PLANES, tables.RANK_PLANES.rows(planes)
     yield tables.RANK_LINKS, tables.RANK_LINKS.rows(links)
     yield tables.RANK_TASKS, tables.RANK_TASKS.rows(own_tasks)
 
 
-def _member_table(ops: Rows, context: Context) -> pa.Table:
-    _, first, member = np.unique(ops["member"], return_index=True, return_inverse=True)
-    members = ops.take(first)
-    for name in ("local_rank", "rank_size"):
-        np.maximum.at(members[name], member, ops[name])
-    return tables.RANK_MEMBERS.rows(
-        {
-            **origin_columns(context, members.size),
-            **_optional_columns(members, device_id="device", local_rank="local_rank"),
-            **_optional_columns(members, global_rank="global_rank", rank_size="rank_size"),
-            **{name: numbers(members[name]) for name in ("member", "p2p", "fused")},
-            "group_hash": numbers(members["group"]),
-        }
+def total_columns(sums: Sums) -> Columns:
+    """Return the columns of `rank_ops` that are added up from each collective's tasks."""
+    return {
+        **_renamed(sums.ops, bytes="bytes", transit_ns="transit", wait_ns="wait", sync_ns="sync"),
+        **_renamed(sums.ops, waited_for="waited_for", longest_wait_ns="longest_wait"),
+    }
+
+
+def plane_columns(sums: Sums) -> Columns:
+    """Return the columns of `rank_planes`, less those that name the collective."""
+    return _renamed(
+        sums.planes, plane_id="plane_id", tasks="tasks", bytes="bytes", transit_ns="transit", wait_ns="wait"
     )
 
 
+def link_columns(sums: Sums) -> Columns:
+    """Return the columns of `rank_links`, less those that name the collective."""
+    return {
+        **_renamed(sums.links, plane_id="plane_id", peer="remote_rank", transfers="transfers"),
+        **_renamed(sums.links, bytes="bytes", start_ns="start", transit_ns="transit"),
+        "link": _enum(sums.links["link_type"], enums.LINK),
+        "pulled": numbers(sums.links["pulled"]),
+    }
+
+
+def counts_as_column(sums: Sums) -> Columns:
+    """Return the column of `rank_tasks` that says which sum each task went into."""
+    return {"counts_as": _enum(sums.counts_as, COUNTS_AS)}
+
+
 def shape_table(shapes: Shapes) -> pa.Table:
-    described = {name: [row[n] or None for row in shapes.values()] for n, name in enumerate(SHAPE_COLUMNS)}
-    return tables.SHAPES.rows({"shape_id": list(shapes), **described})
+    columns = {
+        name: [shape[place] or None for shape in shapes.values()] for place, name in enumerate(SHAPE_COLUMNS)
+    }
+    return tables.SHAPES.rows({"shape_id": list(shapes), **columns})
 
 
 def name_table(names: Mapping[int, str], *, from_dictionary: bool) -> pa.Table:
-    stated = np.full(len(names), from_dictionary)
+    stated = [from_dictionary] * len(names)
     return tables.NAMES.rows({"hash": list(names), "name": list(names.values()), "from_dictionary": stated})
 
 
 def step_table(steps: Rows, context: Context) -> pa.Table:
     return tables.STEP_MARKS.rows(
         {
-            **_optional_columns(steps, step="step", start_ns="start", end_ns="end"),
+            **_renamed(steps, step="step", start_ns="start", end_ns="end"),
             "run_id": np.full(steps.size, context.run_id),
             "on_device": np.zeros(steps.size, bool),
         }
@@ -165,28 +143,92 @@ def step_table(steps: Rows, context: Context) -> pa.Table:
 
 def unjoined_tables(records: Records, context: Context) -> Iterator[TableRows]:
     """Yield the model's rows that these records give by themselves."""
-    values = records.values
-    if records.kind.table == "msproftx":
-        yield tables.STEP_MARKS, step_table(_step_ranges(values, context), context)
-    if records.kind.table == "frequency_changes":
-        columns = {
+    match records.kind.table:
+        case "msproftx":
+            yield tables.STEP_MARKS, step_table(_step_ranges(records.values, context), context)
+        case "frequency_changes":
+            yield tables.FREQUENCIES, _frequency_table(records.values, context)
+
+
+def _renamed(rows: Rows, **sources: str) -> Columns:
+    """Return columns of `rows` under the model's names, with null for NONE."""
+    return {name: optional(rows[source]) for name, source in sources.items()}
+
+
+def _enum(values: Array, names: Names) -> pa.Array:
+    return named(values, names, values == NONE)
+
+
+def _op_keys(ops: Rows, op: Array) -> Columns:
+    """Return the columns that name the collective of each row."""
+    return {
+        "member": numbers(ops["member"][op]),
+        "own_seq": numbers(ops["seq"][op]),
+        "op_name_hash": numbers(ops["name"][op]),
+    }
+
+
+def _op_columns(ops: Rows) -> Columns:
+    return {
+        **_renamed(ops, start_ns="start", end_ns="end", stream_id="stream", count="count"),
+        **_renamed(ops, launch_id="launch_id", launch_ns="launched"),
+        "data_type": _enum(ops["data_type"], enums.HCCL_DATA_TYPE),
+        "algorithm_hash": hashes(ops["algorithm"]),
+    }
+
+
+def _hccl_task_columns(tasks: Rows) -> Columns:
+    return {
+        **_renamed(tasks, plane_id="plane_id", peer="remote_rank", bytes="size", notify_id="notify_id"),
+        **_renamed(tasks, start_ns="start", end_ns="end", stream_id="stream", task_id="task"),
+        "name_hash": numbers(tasks["name"]),
+        "link": _enum(tasks["link_type"], enums.LINK),
+        "transport": _enum(tasks["transport_type"], enums.TRANSPORT),
+    }
+
+
+def _member_table(ops: Rows, context: Context) -> pa.Table:
+    _, first_op, member_of_op = np.unique(ops["member"], return_index=True, return_inverse=True)
+    members = ops.take(first_op)
+    # Not every op states these, and NONE is less than any number that one does state.
+    for name in ("local_rank", "rank_size"):
+        np.maximum.at(members[name], member_of_op, ops[name])
+    return tables.RANK_MEMBERS.rows(
+        {
+            **origin_columns(context, members.size),
+            **_renamed(members, device_id="device", local_rank="local_rank"),
+            **_renamed(members, global_rank="global_rank", rank_size="rank_size"),
+            **{name: numbers(members[name]) for name in ("member", "p2p", "fused")},
+            "group_hash": numbers(members["group"]),
+        }
+    )
+
+
+def _frequency_table(values: Array, context: Context) -> pa.Table:
+    return tables.FREQUENCIES.rows(
+        {
             **origin_columns(context, len(values)),
             "device_id": np.full(len(values), context.device or 0),
             "time_ns": optional(context.device_clock.to_ns(values["time_ns"])),
             "mhz": values["mhz"].astype(np.float64),
         }
-        yield tables.FREQUENCIES, tables.FREQUENCIES.rows(columns)
+    )
 
 
 def _step_ranges(values: Array, context: Context) -> Rows:
     """Return the ranges that the job named `step N`, less those of its warm-up."""
     messages, index = distinct(values["message"])
-    matches = (_STEP_RANGE.fullmatch(fixed_text(raw)) for raw in messages.tolist())
+    steps = np.array([_step_named(fixed_text(raw)) for raw in messages.tolist()], np.int64)
     ranges = Rows(
-        step=np.array([int(match[1]) if match else NONE for match in matches], np.int64)[index],
+        step=steps[index],
         start=context.host_clock.to_ns(values["start_ns"]),
         end=context.host_clock.to_ns(values["end_ns"]),
     )
-    return ranges.where(
-        (ranges["step"] != NONE) & (ranges["end"] > np.maximum(ranges["start"], context.started_ns))
-    )
+    ends_in_profile = ranges["end"] > np.maximum(ranges["start"], context.started_ns)
+    return ranges.where((ranges["step"] != NONE) & ends_in_profile)
+
+
+def _step_named(message: str) -> int:
+    if match := _STEP_RANGE.fullmatch(message):
+        return int(match[1])
+    return NONE

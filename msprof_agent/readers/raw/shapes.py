@@ -30,15 +30,18 @@ def shapes_of(owners: Array, tensors: Rows, wanted: Array, data_types: Names) ->
     """Return a hash of all the tensor records of each wanted owner, or 0, and what each hash stands for."""
     if not tensors.size:
         return np.zeros(len(wanted), np.int64), {}
-    known, owner = np.unique(owners, return_inverse=True)
-    hashes = reduce_by(np.add, owner, mix(tensors["hash"], ordinals(owner)), len(known), 0)
+    different_owners, owner = np.unique(owners, return_inverse=True)
+    # A sum would not depend on the order of an owner's records, so each is first mixed with its place.
+    placed_hashes = mix(tensors["hash"], ordinals(owner))
+    hashes = reduce_by(np.add, owner, placed_hashes, len(different_owners), 0)
     records = Index(owner)
-    distinct_hashes, examples = np.unique(hashes, return_index=True)
+    different_hashes, examples = np.unique(hashes, return_index=True)
     shapes = {}
-    for shape, first, rows in zip(distinct_hashes.tolist(), *records.bounds(examples), strict=True):
-        parts = tensors["tensors"][records.order[first : first + rows]]
-        shapes[shape] = _describe([words for part in parts for words in part], data_types)
-    return at(hashes, Index(known).nth(wanted), 0), shapes
+    for shape, first, count in zip(different_hashes, *records.bounds(examples), strict=True):
+        rows = records.order[first : first + count]
+        words = [tensor for record in tensors["tensors"][rows] for tensor in record]
+        shapes[int(shape)] = _describe(words, data_types)
+    return at(hashes, Index(different_owners).nth(wanted), 0), shapes
 
 
 def _describe(tensors: list[list[int]], data_types: Names) -> tuple[str, ...]:
