@@ -87,3 +87,7 @@ def test_a_neighbour_that_shares_most_of_the_stalls_is_left_out():
 
 def test_stalls_that_all_ranks_share_are_nobodys():
     assert chance("x.x.x", "x.x.x", neighbours=2) == 1
+
+
+def test_the_tail_counts_the_ways_to_choose():
+    assert binomial_tail(6, 10, 0.5) == approx((210 + 120 + 45 + 10 + 1) / 1024)

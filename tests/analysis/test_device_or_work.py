@@ -184,3 +184,9 @@ def test_stages_are_compared_by_a_usual_ranks_sums_of_the_operators_that_all_hav
     assert (grid.operators.tolist(), grid.roles) == ([2, 3], "roles")
     assert grid.times.tolist() == [[[3, 4]], [[6, 15]]]
     assert grid.calls.tolist() == [[[2, 1]], [[1, 2]]]
+
+
+def test_a_single_stage_keeps_its_own_operators():
+    times = np.ones((1, 1, 2))
+    stage = SimpleNamespace(grid=KernelGrid(times, times, np.array([1, 2]), "roles"))
+    assert grid_of_stages([stage]).operators.tolist() == [1, 2]

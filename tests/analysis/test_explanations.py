@@ -79,3 +79,7 @@ def test_a_host_operator_must_explain_a_third_of_the_idle_time():
 def test_there_is_no_answer_if_nothing_took_longer_or_no_peer_recorded_anything():
     assert host_operator({"load": 1}, {"load": 2}) is None
     assert host_operator({"load": 40}, {}) is None
+
+
+def test_the_inner_operator_is_the_shorter_one_whatever_its_name():
+    assert host_operator({"a": 35, "b": 31}, {"a": 5, "b": 1}).name == "b"

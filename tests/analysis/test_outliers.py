@@ -349,3 +349,33 @@ def test_a_slow_node_is_completed_beside_a_lone_slow_rank():
     values = steady(30, 0, 0, 0, 0, 0, 0, 5, 5, 3)
     found = compared(values, spread=0.001).outliers(0.035, list("aabbbbbccc"))
     assert [outlier.row for outlier in found] == [0, 7, 8, 9]
+
+
+def test_a_step_that_is_long_on_all_ranks_makes_none_of_them_unhealthy_and_hides_none():
+    assert compared([[0, 900, 0], [0, 900, 0], [20, 920, 20]]).healthy.tolist() == [True, True, False]
+    assert compared([[0, 900, 0], [2, 902, 2], [1, 901, 1]]).baseline[2].tolist() == [1, 901, 1]
+
+
+def test_a_rank_with_no_peer_is_not_counted_among_the_tests():
+    values = [[0, 0, 0], [0, 0, 0], [0, 30, 0], [0, 0, 0]]
+    assert compared(values, cohorts=[[0, 1, 2], [3]]).noise == compared(values[:3]).noise
+
+
+@pytest.mark.parametrize(("least", "expected"), [(26, [0]), (24, [])])
+def test_of_four_steps_each_must_show_a_quarter_of_the_mean_excess(least, expected):
+    values = steady(*[0] * 40)
+    values[0] = [125, least, 125, 125]
+    assert lasting(compared(values)) == expected
+
+
+def test_two_steps_do_not_say_how_rare_a_slow_one_is():
+    values = steady(*[0] * 40, steps=2)
+    values[:8, 0] = 80
+    values[39] = 100
+    assert lasting(compared(values)) == [39]
+
+
+def test_the_rest_of_each_slow_node_is_found():
+    excess = np.ones((6, 1))
+    found = [Outlier(row, np.array([True]), 1, lasting=True) for row in (0, 1, 3, 4)]
+    assert [outlier.row for outlier in rest_of_nodes(found, excess, "aaabbb")] == [2, 5]

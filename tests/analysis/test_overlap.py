@@ -85,3 +85,12 @@ def test_ranks_whose_gaps_stay_long_for_a_while_hide_compute():
     times[1, 30:] += 1
     work = lockstep(times, gaps_only=range(2))
     assert hides_compute(work, work.cohorts[0])
+
+
+def test_a_gap_that_is_long_on_all_ranks_is_no_lead():
+    assert not leads_persist(np.array([[9] * 8 + [0] * 8] * 16), steps=1)
+
+
+def test_each_collective_is_held_against_the_one_just_before_it():
+    spans = [(0, 10), (12, 20), (15, 30), (35, 40)]
+    assert hides(spans, spans)

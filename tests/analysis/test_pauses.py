@@ -120,3 +120,9 @@ def test_a_quarter_of_a_pause_must_come_in_one_piece():
 def test_a_pause_can_hide_behind_a_longer_wait_for_data():
     work = with_idle_times(pausing({(0, 1): 40, (0, 2): 41}, usual=40), longest_gap=[[0, 40, 40, 40]])
     assert paused_ms(work) == [0, 40, 0, 0]
+
+
+def test_a_pause_is_mended_on_its_own_rank_only():
+    work = pausing({(0, 1): 40, (2, 3): 60, (1, 1): 3})
+    [finding], _ = examined(work)
+    assert finding.cost_ns == (37 + 60) * MS

@@ -52,6 +52,13 @@ def test_a_faster_host_saves_time_until_another_rank_is_last(make):
     assert work.host[0, 1] == 20 * MS
 
 
+def test_a_host_is_changed_for_its_own_rank_only():
+    work = lockstep(even(ranks=3, steps=2), host=[[0, 4], [0, 20], [0, 30]])
+    scenario = Scenario(work)
+    scenario.set_host(2, np.zeros(2))
+    assert saved_ms(work, scenario) == 10
+
+
 def test_the_gaps_between_kernels_shrink_with_the_host():
     work = one_step(trace(0, [(0, 10), (14, 20), (24, 30)], [(30, 32)]))
     scenario = Scenario(work)

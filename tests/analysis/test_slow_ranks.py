@@ -24,7 +24,7 @@ def slowed(factors, since=0, **shape):
 
 def waiting(waits, usual=0, ranks=4):
     """Rank 1 has these waits for its host, and the others the usual one."""
-    host = np.full((ranks, len(waits)), float(usual))
+    host = np.full((ranks, len(waits)), usual, float)
     host[1] = waits
     return lockstep(even(ranks, len(waits)), host=host)
 
@@ -209,3 +209,23 @@ def test_where_peers_idle_too_a_slow_host_must_cost_one_percent(usual, excess, e
 
 def test_a_slow_device_is_named_from_half_a_percent_even_where_its_peers_idle():
     assert named(lockstep(slowed({1: 1.1}), host=60, transfer=850)) == [[1]]
+
+
+def test_a_node_of_two_ranks_is_a_slow_node_beside_a_slow_rank_of_another():
+    findings, _ = examined(lockstep(slowed({0: 2, 1: 2, 2: 1.5}, ranks=8)), per_node=2)
+    assert [(finding.kind, finding.ranks) for finding in findings] == [
+        ("slow_node", [0, 1]),
+        ("slow_rank", [2]),
+    ]
+
+
+def test_only_the_idle_time_beyond_that_of_the_peers_is_stated():
+    [finding], _ = examined(waiting([0, 55, 55, 55], usual=[0, 10, 10, 10]))
+    assert "the device sat idle 45.0 ms longer in a step" in finding.summary
+
+
+def test_earlier_notes_are_kept():
+    case = case_of(lockstep(slowed({1: 2})))
+    case.notes.append("earlier")
+    find_slow_ranks(case)
+    assert case.notes == ["earlier"]

@@ -97,3 +97,11 @@ def test_stages_whose_compute_may_hide_in_collectives_are_not_compared():
     assert finding.operators == []
     work.replay = None
     assert examined(work) == ([], [])
+
+
+def test_steps_that_are_long_on_all_stages_do_not_make_the_excess_uncertain():
+    times = even(ranks=2)
+    times[:, ::2] *= 5
+    times[1, :, 0] *= 1.9
+    [finding], _ = examined(lockstep(times, stages=[0, 1]))
+    assert (finding.ranks, finding.occurrences) == ([1], 4)

@@ -282,3 +282,19 @@ def test_mending_a_suspect_changes_its_kernels_unless_its_host_is_to_blame(cause
     suspect.mend(scenario)
     assert milliseconds(scenario.compute()[1]) == approx(compute)
     assert scenario.saving() * work.elapsed_ns / MS == approx(7 + 20 + 90 - compute[1])
+
+
+def test_mending_one_suspect_leaves_the_other_ranks_as_they_are():
+    work = lockstep(even(ranks=2, steps=2), host=[[5, 5], [20, 20]])
+    scenario = Scenario(work)
+    Suspect(1, "host", np.ones(2, bool), 0.2, True, [0], np.zeros(2), 20 * MS).mend(scenario)
+    assert scenario.saving() * work.elapsed_ns / MS == approx(15 + 15)
+
+
+def test_two_slow_nodes_that_each_hold_a_stage_are_both_found():
+    work = lockstep(slowed(1.5, rows=[0, 1]), stages=[0, 1, 2, 3])
+    assert sorted(verdicts(work)) == [(0, "kernels", 0.5), (1, "kernels", 0.5)]
+
+
+def test_each_slots_pace_is_held_against_that_slot_on_the_peers():
+    assert shown_ms([1, 10, 40], usual=[1, 10, 30]) == 2 * 10

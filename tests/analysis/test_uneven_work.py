@@ -195,3 +195,35 @@ def test_a_spike_of_40_percent_in_three_quarters_of_three_or_more_steps_is():
 def test_a_spike_must_be_twice_that_of_the_steady_kernels():
     assert spiking([0.61] * 3, steady_spike=0.3)
     assert not spiking([0.6] * 3, steady_spike=0.3)
+
+
+def test_a_slow_device_is_not_taken_for_the_busiest_rank():
+    times = roaming(ranks=8)
+    times[7] *= 1.2
+    [finding] = examined(times)
+    # The mean step has 95 ms of work, and the busiest rank of each has 130.
+    assert finding.slowdown == approx(130 / 95 - 1, rel=1e-4)
+    assert finding.summary.startswith("ranks get unequal work in Attention: the busiest")
+
+
+def test_the_swings_of_all_stages_add_up():
+    times = even(ranks=8)
+    for step in range(4):
+        times[step, step, ATTENTION] += 40
+        times[4 + step, step, :ADAM] += [50, 20]
+    [finding] = examined(times, stages=[0] * 4 + [1] * 4)
+    assert finding.summary.startswith("ranks get unequal work in Attention, MatMul:")
+
+
+def test_a_spike_is_measured_from_the_median_rank_in_its_slot():
+    deviation = np.zeros((40, 3, 2))
+    deviation[:, :, 0] = 0.02
+    deviation[0, :, 0] += 0.39
+    assert not varying_slots(deviation, np.array([0.5, 0.5]), np.array([False, True])).any()
+
+
+def test_a_hiccup_counts_as_no_more_than_what_is_usual_in_its_own_slot():
+    deviation = np.zeros((10, 2, 2))
+    deviation[:, :, 0] = 0.3
+    deviation[0, 0, 1] = 90
+    assert varying_slots(deviation, np.array([0.5, 0.5]), np.zeros(2, bool)).tolist() == [True, False]

@@ -303,3 +303,12 @@ def test_tracks_wander_if_their_first_and_last_thirds_differ(differences_ms, sca
 
 def test_two_ends_show_no_wandering():
     assert not wanders(*tracks([10, 40], [10, 20]), Fit(scatter_ns=MS, shared=2, measured=True))
+
+
+def test_known_clocks_also_choose_for_a_track_that_is_behind():
+    assert refitted(later(REGULAR[2:8], -10), clock_ms=-10) == (True, 2)
+    assert refitted(later(REGULAR[2:8], 10), clock_ms=-10) == (True, 4)
+
+
+def test_a_single_end_within_a_millisecond_of_a_partner_is_paired_though_it_is_not_obvious():
+    assert best_fit(*tracks([58.2])).shift == 4

@@ -147,3 +147,9 @@ def test_no_role_is_guessed_in_a_job_that_states_any():
     layout.group([0, 1])
     layout.group([0, 2], role="ep")
     assert layout.roles() == [None, "ep"]
+
+
+def test_the_span_of_a_group_goes_from_its_first_rank_to_its_last():
+    layout = Layout(range(8))
+    layout.group([0, 1, 5])
+    assert layout.roles() == ["dp"]

@@ -230,3 +230,23 @@ def test_a_jobs_workers_stand_in_the_order_of_their_nodes():
 
 def test_no_workers_make_no_jobs():
     assert jobs_of(Sketch()) == {}
+
+
+def test_teams_that_state_different_sizes_of_one_group_are_two_jobs():
+    sketch = Sketch()
+    members = [sketch.rank(rank, size=4 + rank // 2) for rank in range(4)]
+    assert jobs_of(sketch, [trial(*members[:2]), trial(*members[2:])]) == {(0, 1): None, (2, 3): None}
+
+
+def test_two_workers_on_one_device_are_two_jobs_though_neither_is_the_most_disputed():
+    sketch = Sketch()
+    for device, group in ((0, 1), (0, 2), (0, 3), (1, 1), (1, 1)):
+        sketch.join(sketch.worker(device=device), group=group)
+    assert jobs_of(sketch) == {(0, 3): None, (1,): None, (2,): None, (4,): None}
+
+
+def test_groups_that_share_nothing_are_two_jobs_if_only_one_has_ranks():
+    sketch = Sketch()
+    sketch.rank(0)
+    sketch.join(sketch.worker(), group=2)
+    assert jobs_of(sketch) == {(0,): None, (1,): None}
