@@ -10,9 +10,8 @@ from msprof_agent.model.runs import RunInfo
 
 
 def cache(folder, files=("a/1.parquet",), **run):
-    store = SimpleNamespace(folder={"c": folder}.get)
     runs = [("n0", RunInfo(**{"id": 0, "name": "run", "size": 5} | run))]
-    return Cache(SimpleNamespace(store=store, capture="c", files={"tasks": files}, runs=runs))
+    return Cache(folder, SimpleNamespace(files={"tasks": files}, runs=runs))
 
 
 def kept_files(folder):

@@ -2,10 +2,13 @@
 
 import zlib
 from collections import defaultdict
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import duckdb
 import pyarrow as pa
 
 from msprof_agent.job import schemas
@@ -21,6 +24,8 @@ MS = 1_000_000
 OPS_PER_MEMBER = 100
 _NOWHERE = Path(__file__)
 """No folder can be made below a file, so no result is kept."""
+_DATABASES = cycle(f"tables{number}" for number in range(8))
+"""No test uses more databases at once, so each new one frees the memory of the eighth before it."""
 
 
 def hashed(name):
@@ -86,7 +91,8 @@ class Rows:
     def tables(self):
         summaries = self.store.summaries
         self.store.summaries = {}
-        tables = CaptureTables(self.store, "c", threads=1)
+        with patch("duckdb.connect", return_value=_empty_database()):
+            tables = CaptureTables(self.store, "c")
         self.store.summaries = summaries
         tables.runs = self.runs
         tables.of_runs = lambda _run_ids: tables
@@ -98,6 +104,17 @@ class Rows:
             if table.startswith("stored_"):
                 tables.files[table.removeprefix("stored_")] = ["by hand"]
         return tables
+
+
+@cache
+def _duckdb():
+    return duckdb.connect(config={"threads": 1, "python_enable_replacements": False})
+
+
+def _empty_database():
+    """Starting DuckDB takes 25 ms, and a new database in one that runs takes half of one."""
+    name = next(_DATABASES)
+    return _duckdb().cursor().execute(f"ATTACH OR REPLACE ':memory:' AS {name}; USE {name}")
 
 
 class _OnDemand:
