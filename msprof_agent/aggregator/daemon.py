@@ -21,6 +21,7 @@ from msprof_agent.aggregator.watching.service import Watching
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import Error
 from msprof_agent.net import Address, server_tls
+from msprof_agent.protocol.alerts import WatchedJob
 from msprof_agent.service import notify, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.ingest import Round
@@ -43,18 +44,20 @@ async def run_aggregator(settings: AggregatorSettings) -> None:
         for node, want in done.wants:
             receiver.answer(node, want)
 
+    def watched_jobs() -> list[WatchedJob]:
+        return watching.watcher.jobs()
+
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(store.root, "another aggregator; stop it, or choose another store"))
         service = PageService(settings, listening_since=clock.now())
         fleet = Fleet(settings)
         plans = Plans(store, fleet.online)
         journal_writer = JournalWriter(store, settings.store_limit, applied)
-        controller = Controller(store, fleet, plans, journal_writer.tombstones)
+        controller = Controller(store, fleet, plans, journal_writer.tombstones, watched_jobs)
         receiver = Receiver(settings, journal_writer)
         decoding = Decoding(settings, store)
         housekeeping = Housekeeping(settings, service, journal_writer, decoding, plans)
         watching = Watching(settings, store.disk, SlowdownCaptures(controller, service, decoding))
-        controller.watched_jobs = watching.watcher.jobs
         api = Api(
             settings,
             store,

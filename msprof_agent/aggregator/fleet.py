@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from msprof_agent.aggregator.orders import Fields, Order
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.mqtt import Broker, Message
-from msprof_agent.protocol.names import EVERY_NODE, check_name
+from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Receipt
 from msprof_agent.protocol.status import HEARTBEAT_SECONDS, NodeStatus, Reply, Topics
 from msprof_agent.service import Wakeup
@@ -92,32 +93,20 @@ class Fleet:
                 f"the aggregator has no connection to its broker at {self.broker.address}; start that"
             )
 
-    async def send(self, node: str, fields: dict[str, Any]) -> None:
+    async def send(self, node: str, fields: Fields) -> None:
         await self.broker.publish(Message(self._topics.command(node), msgspec.json.encode(fields)))
 
-    async def ask(
-        self,
-        nodes: Collection[str],
-        fields: dict[str, Any],
-        own_fields: Mapping[str, dict[str, Any]] | None = None,
-    ) -> list[Receipt]:
-        """Send a command, or with `own_fields` each node's own form of it, and return the nodes' answers.
+    async def ask(self, order: Order) -> list[Receipt]:
+        """Send a command, and return its nodes' answers.
 
         Only a reply counts, since a broker can accept a command and then drop it.
         """
-        question = _Question(set(nodes))
+        fields = order.fields
+        question = _Question(set(order.nodes))
         self._questions[fields["id"]] = question
-        began = time.monotonic()
         try:
-            addressed = {"nodes": sorted(nodes)}
-            if fields["type"] == "stop" and len(nodes) > 1 and question.awaited.issuperset(self.online()):
-                addressed = {}  # Each node would be sent the whole list, which here says nothing.
-            if own_fields:
-                await asyncio.gather(*(self.send(node, own_fields[node] | addressed) for node in nodes))
-            elif len(nodes) == 1:
-                await self.send(min(nodes), fields | addressed)
-            else:
-                await self.send(EVERY_NODE, fields | addressed)
+            await asyncio.gather(*(self.send(node, message) for node, message in order.messages()))
+            began = time.monotonic()
             while any(self._may_answer(node, fields, time.monotonic() - began) for node in question.awaited):
                 answered = len(question.replies)
                 await question.all_answered.wait(_LOOK_SECONDS)
@@ -125,9 +114,9 @@ class Fleet:
                     began = time.monotonic()  # A crowd's replies take a while to pass.
         finally:
             del self._questions[fields["id"]]
-        return [self._receipt(node, question.replies.get(node)) for node in sorted(nodes)]
+        return [self._receipt(node, question.replies.get(node)) for node in order.nodes]
 
-    def _may_answer(self, node: str, fields: dict[str, Any], waited: float) -> bool:
+    def _may_answer(self, node: str, fields: Fields, waited: float) -> bool:
         """Return whether it is worth waiting on. A node whose hook is at work gets as long as that takes."""
         status = self.status(node)
         if status is None:

@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
+from msprof_agent.aggregator.orders import Fields
 from msprof_agent.errors import NotFound, UsageError
 from msprof_agent.protocol.alerts import WatchedJob, WatchedWorker
-
-Fields = dict[str, Any]
 
 _MAX_NAMES_SHOWN = 10
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from bisect import bisect_left
 from collections.abc import Callable
 
 from msprof_agent import clock
@@ -65,7 +66,9 @@ class Plans:
         command = parse_leniently(read_payload(payload), capture)
         if isinstance(command, Resend) or command.capture is None:
             return
-        addressed = command.nodes if node == EVERY_NODE else (check_name(node, "node"),)
+        addressed = command.nodes
+        if node != EVERY_NODE:
+            addressed = command.nodes or (check_name(node, "node"),)
         if command.type.begins:
             self._on_start(command.capture, command, addressed)
         elif command.type.ends and command.devices is None:
@@ -94,7 +97,11 @@ class Plans:
             plan = self._overheard[name] = Plan(clock.now(), named=bool(addressed), duration=start.duration)
             for oldest in list(self._overheard)[:-_MAX_OVERHEARD]:
                 self.forget(oldest)
-        plan.nodes = sorted({*plan.nodes, *(start.nodes or addressed or self._online())})
+        # A start may come as one message for each node, so the list is not sorted anew for each.
+        for node in addressed or self._online():
+            place = bisect_left(plan.nodes, node)
+            if plan.nodes[place : place + 1] != [node]:
+                plan.nodes.insert(place, node)
         self._start_ids.setdefault(name, set()).add(start.id)
         self._mark(name)
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from typing import Any
 
 from msprof_agent import clock
 from msprof_agent.aggregator.fleet import Fleet
+from msprof_agent.aggregator.orders import Fields, Order
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.protocol.plan import Plan
 from msprof_agent.protocol.status import NodeStatus
@@ -16,8 +16,6 @@ from msprof_agent.store.tombstones import Tombstones
 REPEAT_SECONDS = 1.0
 _LINGER_SECONDS = 3600
 """A capture is watched this long past its duration, since slow hooks start its clock late."""
-
-Fields = dict[str, Any]
 
 
 class Reminders:
@@ -66,8 +64,8 @@ class Reminders:
             unaware.difference_update(await asyncio.to_thread(self._store.own_nodes, name))
         if plan.stopped_at:
             return []
-        rest = {"nodes": plan.nodes, "durationSeconds": seconds_left}
-        return [(node, plan.request_for(node) | rest) for node in unaware]
+        start = Order.to_start(plan)
+        return [(node, start.fields_for(node) | {"durationSeconds": seconds_left}) for node in unaware]
 
     def _owed_for_deleted(self) -> Iterator[tuple[str, Fields]]:
         for name, tombstone in self._tombstones.standing.items():

@@ -29,6 +29,8 @@ _EXTRA_OF_LIBRARY = {
     "distributed": "cluster",
 }
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""At Python's own 700, a large cluster's many lasting objects are searched for cycles again and again."""
 
 
 class _Commands(click.Group):
@@ -61,6 +63,7 @@ def program() -> None:
 def main() -> None:
     # numpy's BLAS would start a thread for each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # Collecting the libraries' objects on the way out would only take time.
     try:
         sys.exit(program.main(prog_name="msprof-agent", standalone_mode=False) or 0)
