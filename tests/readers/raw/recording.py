@@ -41,9 +41,13 @@ TASK_TYPES = {
 ABSENT_BY_DEFAULT = ("context_id", "remote_rank", "local_rank", "rank_size")
 
 _names_by_hash = {}
-_NO_FACTS = FactSet([])
-_LAUNCH_COLUMNS = tuple(_NO_FACTS["launch"])
-"""Looking up any sort of fact prepares them all. Done here, it is not repeated for each mutant."""
+_SORTS = (
+    *("launch", "hccl_call", "track", "wide_track", "operator", "tensors", "collective", "hccl", "event"),
+    *("graph_stream", "graph_operator", "group_streams", "marker", "aicpu_task"),
+    *("hwts_event", "ge_task", "ge_tensor", "runtime_track", "hccl_2021"),
+)
+_NO_FACTS = {sort: FactSet([])[sort] for sort in _SORTS}
+"""The empty columns that the decoder gives to each sort of fact."""
 
 
 def hashed(value):
