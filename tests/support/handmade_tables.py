@@ -114,7 +114,11 @@ def _duckdb():
 def _empty_database():
     """Starting DuckDB takes 25 ms, and a new database in one that runs takes half of one."""
     name = next(_DATABASES)
-    return _duckdb().cursor().execute(f"ATTACH OR REPLACE ':memory:' AS {name}; USE {name}")
+    return (
+        _duckdb()
+        .cursor()
+        .execute(f"DETACH DATABASE IF EXISTS {name}; ATTACH ':memory:' AS {name}; USE {name}")
+    )
 
 
 class _OnDemand:
