@@ -8,36 +8,36 @@ from hypothesis import strategies as st
 from msprof_agent.analysis.longest_path import CycleError, EventGraph
 
 
-def earliest(size, *edges):
-    """Each edge is its source, its target and its delay."""
-    sources, targets, delays = np.array(edges, np.int64).reshape(-1, 3).T
-    return EventGraph(size, sources, targets).earliest(delays).tolist()
+def earliest(delays, *edges):
+    """Each event has a delay, and each edge is its source and its target."""
+    sources, targets = np.array(edges, np.int64).reshape(-1, 2).T
+    return EventGraph(len(delays), sources, targets).earliest(np.array(delays, float)).tolist()
 
 
-def test_an_event_comes_after_its_latest_predecessor():
-    assert earliest(4, (3, 1, 1), (3, 2, 5), (1, 0, 7), (2, 0, 1)) == [8, 1, 5, 0]
+def test_an_event_comes_its_delay_after_its_latest_predecessor():
+    assert earliest([1, 5, 7, 2], (3, 1), (3, 2), (1, 0), (2, 0)) == [10, 7, 9, 2]
 
 
-def test_events_that_wait_for_nothing_come_at_0_and_a_delay_may_be_negative():
-    assert earliest(4, (1, 2, -3)) == [0, 0, -3, 0]
+def test_events_that_wait_for_nothing_count_from_0_and_a_delay_may_be_negative():
+    assert earliest([4, -1, -3], (1, 2)) == [4, -1, -4]
 
 
-def test_of_two_edges_between_the_same_events_the_longer_counts():
-    assert earliest(3, (0, 1, 2), (0, 1, 5), (1, 2, 1)) == [0, 5, 6]
+def test_two_edges_between_the_same_events_count_once():
+    assert earliest([1, 2, 4], (0, 1), (0, 1), (1, 2)) == [1, 3, 7]
 
 
 def test_events_that_wait_for_each_other_are_refused():
     with pytest.raises(CycleError):
-        earliest(3, (0, 1, 0), (1, 2, 0), (2, 1, 0))
+        earliest([0, 0, 0], (0, 1), (1, 2), (2, 1))
 
 
 @settings(max_examples=20)
-@given(
-    st.permutations(range(8)), st.lists(st.tuples(st.integers(0, 6), st.integers(1, 7), st.integers(0, 9)))
-)
+@given(st.permutations(range(8)), st.lists(st.tuples(st.integers(0, 6), st.integers(1, 7))))
 def test_the_moments_are_those_of_a_walk_through_the_events_in_their_order(order, drawn):
-    edges = [(order[first], order[min(first + ahead, 7)], delay) for first, ahead, delay in sorted(drawn)]
-    moments = [0] * 8
-    for source, target, delay in edges:
-        moments[target] = max(moments[target], moments[source] + delay)
-    assert earliest(8, *edges) == moments
+    edges = [(order[first], order[min(first + ahead, 7)]) for first, ahead in drawn]
+    moments = {}
+    for event in order:
+        moments[event] = event + max(
+            (moments[source] for source, target in edges if target == event), default=0
+        )
+    assert earliest(range(8), *edges) == [moments[event] for event in range(8)]

@@ -107,3 +107,9 @@ def test_the_limit_of_memory_is_named_with_its_setting(run):
 
 def test_a_query_has_four_threads(run):
     assert run("SELECT current_setting('threads') AS n") == b'[{"n":4}]'
+
+
+def test_a_failure_while_the_statement_runs_is_one_line_too(run):
+    with pytest.raises(UsageError) as error:
+        run("SELECT 'x'::INT")
+    assert str(error.value) == "Conversion Error: Could not convert string 'x' to INT32"

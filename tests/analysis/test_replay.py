@@ -3,25 +3,14 @@
 import numpy as np
 import pytest
 
-from msprof_agent.analysis.longest_path import CycleError, EventGraph
 from msprof_agent.analysis.scenario import Scenario
-from tests.support.handmade import MS, one_step, trace
+from tests.support.handmade import MS, milliseconds, one_step, trace
 
 
 def saved_ms(work, row, factor):
     scenario = Scenario(work)
     scenario.scale_kernels(row, factor)
     return pytest.approx(scenario.saving() * work.elapsed_ns / MS, abs=0.01)
-
-
-def test_an_event_comes_after_its_latest_predecessor():
-    graph = EventGraph(4, sources=np.array([3, 3, 1, 2]), targets=np.array([1, 2, 0, 0]))
-    assert graph.earliest(np.array([1.0, 5, 7, 2])).tolist() == [10, 7, 9, 2]
-
-
-def test_events_that_wait_for_each_other_are_refused():
-    with pytest.raises(CycleError):
-        EventGraph(3, sources=np.array([0, 1, 2]), targets=np.array([1, 2, 1]))
 
 
 def test_only_the_rank_that_came_last_saves_time_and_only_until_another_is_last():
@@ -79,3 +68,55 @@ def test_no_price_is_given_where_a_member_leaves_an_all_reduce_before_another_co
     work = one_step(trace(0, [(0, 10), (12, 40)], [(10, 12)]), trace(1, [(0, 30), (32, 40)], [(30, 32)]))
     assert work.replay_error == pytest.approx(0.45, abs=0.01)
     assert not work.can_price
+
+
+def test_each_activity_has_its_lag_its_work_and_its_gaps():
+    first = trace(0, [(101, 105), (107, 110), (123, 124)], [(111, 122)])
+    replay = one_step(first, trace(1, [(100, 120)], [(120, 123)])).replay
+    assert milliseconds(replay.start) == [101, 123, 111, 100, 120]
+    measured = replay.measured
+    assert milliseconds(measured.lag) == [0, 1, 1, 0, 0]
+    assert milliseconds(measured.work) == [7, 1, 2, 20, 3]
+    assert milliseconds(measured.gaps) == [2, 0, 0, 0, 0]
+    assert (milliseconds(replay.transfers), replay.unchanged_ns, replay.miss_ns) == ([2, 3], 24 * MS, 0)
+    assert (replay.roots.tolist(), replay.operations.tolist(), replay.comm_rows.tolist()) == (
+        [0, 3],
+        [2, 4],
+        [0, 1],
+    )
+    assert [replay.activities_of(row) for row in (0, 1)] == [slice(0, 3), slice(3, 5)]
+    assert [replay.pieces_of(row) for row in (0, 1)] == [slice(0, 2), slice(3, 4)]
+    assert replay.rows_of(np.arange(5)).tolist() == [0, 0, 0, 1, 1]
+
+
+def test_a_copy_of_the_durations_can_be_changed_and_played_without_touching_the_measured_ones():
+    replay = one_step(trace(0, [(0, 4), (6, 10)], [(11, 20)])).replay
+    durations = replay.measured.copy()
+    durations.lag[:] = [0.5, 0.25]
+    durations.work[:] = [1, 2]
+    durations.gaps[0] = 4
+    assert (replay.play(durations), replay.play(replay.measured)) == (7.75, 20 * MS)
+
+
+def transfers_ms(*ranks, **options):
+    return milliseconds(one_step(*ranks, **options).replay.transfers)
+
+
+def test_a_transfer_counts_from_the_last_arrival_and_ends_at_most_100_microseconds_before_it():
+    assert transfers_ms(trace(0, [], [(10, 15)]), trace(1, [], [(20, 22)])) == [-0.1, 2]
+
+
+def test_a_send_and_its_receive_keep_their_own_transfers():
+    ranks = trace(0, [], [(0, 9)], p2p=True), trace(1, [], [(5, 11)], p2p=True)
+    assert transfers_ms(*ranks, p2p_pairs=[(0, 100)]) == [4, 6]
+
+
+def test_an_operation_that_has_lost_its_peers_gets_the_shortest_transfer_of_its_kind():
+    spans = [(0, 9), (10, 13), (20, 28), (30, 31)]
+    assert transfers_ms(trace(0, [], spans, judged=[False, True, True, True], label=[5, 5, 5, 6])) == [
+        3,
+        3,
+        8,
+        1,
+    ]
+    assert transfers_ms(trace(0, [], spans[:2], p2p=True)) == [3, 3]

@@ -122,3 +122,13 @@ def test_each_reason_for_no_price_is_put_into_words():
         "replayed unchanged, it misses the measured time by 6%, "
         "as when peers of its sends were not captured or records were lost"
     )
+
+
+def test_a_suspect_is_mended_only_in_its_slow_steps(predicted_ms):
+    times = even()
+    times[1, 2:] *= 2
+    assert predicted_ms(lockstep(times), fix_ranks=[1]) == 100
+
+
+def test_the_other_ranks_keep_their_hosts(predicted_ms):
+    assert predicted_ms(lockstep(even(), host=[[0, 2, 2, 2], *[[0] * 4] * 3]), fix_ranks=[1]) == 101.5

@@ -1,6 +1,7 @@
 """Sends find their receives, clocks are passed from stage to stage, and the layout of a job shows."""
 
 from msprof_agent.job.merge import name_jobs
+from msprof_agent.job.partition import INSEPARABLE
 from msprof_agent.job.workers import OpKind
 from tests.support.sketches import ENDS, MS, OTHER_ENDS, Sketch, later
 
@@ -150,3 +151,41 @@ def test_stages_on_both_sides_of_an_absent_one_are_not_taken_for_neighbours():
 
 def test_names_come_from_the_first_node_and_never_repeat():
     assert name_jobs(["a", "b", "a", "a.2", "a"]) == ["job-a", "job-b", "job-a.2", "job-a.2.2", "job-a.3"]
+
+
+def test_jobs_are_named_in_the_order_of_their_starts_and_keep_what_was_found_out():
+    sketch = Sketch()
+    for node, started_ns, ends in (("a", 20, ENDS), ("b", 10, OTHER_ENDS)):
+        sketch.join(sketch.worker(node, rank=0, started_ns=started_ns), ends, size=4)
+    jobs = sketch.merge()
+    assert [(job.name, job.doubt, job.ranks_assumed, job.world_size) for job in jobs] == [
+        ("job-b", None, False, 4),
+        ("job-a", None, False, 4),
+    ]
+
+
+def test_stages_that_name_no_peers_find_their_jobs_beside_the_bonds_of_collectives():
+    sketch = Sketch()
+    for node, ends in (("a", ENDS), ("b", OTHER_ENDS)):
+        first = sketch.rank(0, ends, node).worker
+        sketch.rank(1, ends, node)
+        sketch.join(first, ends, group=2, kinds=SENDS)
+        sketch.join(sketch.worker(node, rank=2), ends, group=2, kinds=RECEIVES)
+    assert sketch.jobs() == [[0, 1, 2], [3, 4, 5]]
+    assert [job.doubt for job in sketch.merge()] == [None, None]
+
+
+def test_a_job_in_doubt_says_why():
+    sketch = Sketch()
+    for rank, node in zip([0, 1, 0, 1], "aabb", strict=True):
+        sketch.rank(rank, ENDS, node)
+    assert [job.doubt for job in sketch.merge()] == [INSEPARABLE] * 2
+
+
+def test_clocks_that_a_later_group_shows_settle_an_earlier_one():
+    sketch = Sketch()
+    first = sketch.rank(0, [30, 60, 95]).worker
+    late = sketch.rank(1, [3060], "b")
+    sketch.join(first, ENDS, group=2)
+    sketch.join(late.worker, later(ENDS, 3000), group=2)
+    assert sketch.merge()[0].series[0].shifts[late] == 1

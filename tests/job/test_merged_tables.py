@@ -2,6 +2,7 @@
 
 import pytest
 
+from msprof_agent.job import schemas
 from msprof_agent.job.merged_tables import merge
 from msprof_agent.job.partition import INSEPARABLE
 from msprof_agent.model.runs import RunInfo
@@ -143,4 +144,17 @@ def test_jobs_that_cannot_be_told_apart_are_not_judged_and_runs_with_no_times_gi
 def test_a_capture_with_no_runs_has_empty_tables():
     assert Runs().merged() == {
         name: [] for name in ("jobs", "ranks", "groups", "members", "places", "p2p_pairs")
+    }
+
+
+def test_ids_past_the_precision_of_a_float_stay_exact():
+    runs = Runs()
+    for rank in range(2):
+        runs.member(2**60 + rank, runs.run("a", rank), ENDS[: 3 + rank])
+    assert [row["first_op_id"] for row in runs.merged()["members"]] == [0, 3]
+
+
+def test_each_table_has_its_declared_columns():
+    assert {name: table.schema for name, table in merge(Runs().tables).items()} == {
+        name: table.schema for name, table in schemas.TABLES.items()
     }

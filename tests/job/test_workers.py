@@ -129,3 +129,13 @@ def test_workers_sort_by_the_name_and_number_of_their_node_then_by_device_then_b
         return natural_order(Worker(node, RunInfo(0, run, 0), device))
 
     assert key(*first) < key(*second)
+
+
+def test_a_member_on_a_device_that_its_run_does_not_list_makes_a_worker_for_it():
+    rows = capture({})
+    member(rows, 2**60, device_id=5)
+    member(rows, 2**60 + 1, device_id=5)
+    rows.add("stored_rank_ops", member=2**60 + 1, own_seq=0, op_name_hash=2**60 + 1)
+    [worker], operations = read_workers(rows.tables)
+    assert (worker.device, [len(own.op_ids) for own in worker.members]) == (5, [0, 1])
+    assert operations.name.tolist() == [2**60 + 1]
