@@ -33,14 +33,18 @@ def decode_and_reduce(root: Path, capture: str, node: str, rebuild: bool = False
 def reduce_node(node: NodeTables, cores: int = 1) -> list[Part]:
     """Write a node's reduced tables, and return them. A failure here must not withhold its other tables."""
     try:
-        database = Database([node], threads=cores)
-        sums = {one.table.name: one.of(database) for one in SUMS}
-        reductions = pa.Table.from_pylist(list(_reductions(database)), REDUCTIONS.schema)
+        return write_reduced(Database([node], threads=cores), node.folder.tables)
     except Exception:
         log.exception("node not reduced", node=node.name)
         return []
-    parts = [_write(node.folder.tables, name, rows) for name, rows in sums.items() if len(rows)]
-    return [*parts, _write(node.folder.tables, REDUCTIONS.name, reductions)]
+
+
+def write_reduced(database: Database, folder: Path) -> list[Part]:
+    """Write each sum that has rows, and the table `reductions`, which marks the node as reduced."""
+    sums = {one.table.name: one.of(database) for one in SUMS}
+    reductions = pa.Table.from_pylist(list(_reductions(database)), REDUCTIONS.schema)
+    parts = [_write(folder, name, rows) for name, rows in sums.items() if len(rows)]
+    return [*parts, _write(folder, REDUCTIONS.name, reductions)]
 
 
 def _reductions(database: Database) -> Iterator[dict[str, object]]:

@@ -206,7 +206,13 @@ class MergedJob(Rows):
             **usual | columns,
         )
         self.add(
-            "stored_rank_members", member=member, run_id=rank, device_id=worker.device, group=group, p2p=p2p
+            "stored_rank_members",
+            member=member,
+            run_id=rank,
+            device_id=worker.device,
+            group=group,
+            p2p=p2p,
+            fused=columns.get("fused"),
         )
         for own_seq, operation in enumerate(operations):
             row = self.add("stored_rank_ops", member=member, own_seq=own_seq, **vars(operation))
