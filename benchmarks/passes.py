@@ -5,6 +5,7 @@ from contextlib import suppress
 from statistics import median
 
 from benchmarks.measure import row, scratch
+from msprof_agent.logs import configure_logs
 from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.rank.decoding import decode_and_reduce
 from msprof_agent.simulate.job import Job
@@ -54,7 +55,9 @@ class GrowingCapture:
 
 
 def run(options):
-    job = Job(nodes=1, devices=2, steps=10**6)
+    configure_logs()
+    # Two ranks of the live benchmark's job write as fast as they do there.
+    job = Job(nodes=1, steps=10**6, missing_ranks=frozenset(range(2, 8)))
     with scratch() as folder:
         capture = GrowingCapture(folder, (1, options.minutes))
         with suppress(Ended):

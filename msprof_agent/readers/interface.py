@@ -16,7 +16,7 @@ import pyarrow as pa
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.folder import Folder
 
-DECODER_VERSION = 4
+DECODER_VERSION = 5
 """Raise it when the same files would give other tables. Stores then rebuild by themselves."""
 
 Sink = Callable[[str, pa.Table, bool], None]
