@@ -22,7 +22,8 @@ from msprof_agent.protocol.commands import parse_command
 from msprof_agent.protocol.requests import HANG_SECONDS, Query, Receipt, Receipts
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
-from msprof_agent.remote import DEFAULT_SERVER, Remote, operator_name
+from msprof_agent.remote import Remote, operator_name
+from msprof_agent.settings import DEFAULT_SERVER
 
 if TYPE_CHECKING:
     import pyarrow

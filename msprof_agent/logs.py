@@ -1,12 +1,14 @@
-"""The one way in which the daemons, their workers and the command line log: structlog, to standard error."""
+"""The one way in which the daemons, their workers and the command line log: structlog, to standard error.
+
+structlog takes a tenth of a second to import, and most commands never log. So this module imports it only
+when it is about to be configured.
+"""
 
 import logging
 import os
 import sys
-from typing import Literal
-
-import structlog
-from structlog.typing import EventDict, Processor
+from collections.abc import MutableMapping
+from typing import Any, Literal
 
 from msprof_agent.text import printable
 
@@ -17,7 +19,9 @@ _NOISY_LIBRARIES = ("mqtt", "amqtt", "transitions")
 
 def configure_logs(level: str = "warning", layout: Literal["text", "json"] = "text") -> None:
     """Send this process's log events of `level` and above to standard error."""
-    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
+    import structlog
+
+    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
     if layout == "json":
         processors += [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
     else:
@@ -31,7 +35,15 @@ def configure_logs(level: str = "warning", layout: Literal["text", "json"] = "te
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
-def _as_line(_logger: object, _method: str, event: EventDict) -> str:
+def ensure_logs_configured() -> None:
+    """Send warnings to standard error, unless this process has already chosen how to log."""
+    import structlog
+
+    if not structlog.is_configured():
+        configure_logs()
+
+
+def _as_line(_logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
     """Return an event as one line. systemd's journal adds its own time, and reads the level from a prefix."""
     level = event.pop("level")
     time = event.pop("timestamp")

@@ -17,7 +17,7 @@ from msprof_agent.errors import Error, UsageError
 from msprof_agent.job.tables import TABLES, CaptureTables
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.protocol.verdict import CaptureStatus
-from msprof_agent.reports.capture_service import CaptureService
+from msprof_agent.reports.report_service import ReportService
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 
@@ -104,9 +104,9 @@ class Capture:
         return self.table(name).to_pandas(types_mapper=pandas.ArrowDtype)
 
 
-def _service_for(store: Path) -> CaptureService:
+def _service_for(store: Path) -> ReportService:
     # A pool of processes would run the caller's script again in each of them.
-    return CaptureService(AggregatorSettings(store=store, decode_workers=1))
+    return ReportService(AggregatorSettings(store=store, decode_workers=1))
 
 
 def _only_capture_in(store: Path) -> str:

@@ -23,11 +23,11 @@ from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Export, Exported, Imported, Query, Receipts, WhatIf
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
+from msprof_agent.settings import DEFAULT_SERVER
 from msprof_agent.text import count, show_size
 
 T = TypeVar("T")
 
-DEFAULT_SERVER = "http://127.0.0.1:7879"
 _SHORTEST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 1.0
 _RESTART_SECONDS = 30

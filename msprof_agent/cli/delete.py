@@ -3,19 +3,20 @@
 import click
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import show
 
 
 @click.command("delete")
 @click.argument("name")
 @options.as_json
-@options.with_holder
-def command(holder: options.Holder, name: str, as_json: bool) -> None:
+@options.with_location
+def command(location: Location, name: str, as_json: bool) -> None:
     """Delete a capture that has ended. The nodes' own files stay.
 
     \b
     Example:
       msprof-agent delete run1
     """
-    holder.delete(name)
+    location.for_status().delete(name)
     show(as_json, {"capture": name, "deleted": True}, [f"Deleted {name}"])

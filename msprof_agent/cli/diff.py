@@ -2,6 +2,7 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import PARTLY_DONE, show
 from msprof_agent.protocol.requests import DIFF_THRESHOLD
 from msprof_agent.reports import diff_text
@@ -20,9 +21,9 @@ _PERCENT = options.Parsed(
 @click.option("--job", metavar="JOB", help="The job to compare, if a capture holds several.")
 @click.option("--after-job", metavar="JOB", help="The job in AFTER, if it has another name there.")
 @options.as_json
-@options.with_backend
+@options.with_location
 def command(
-    backend: options.Backend,
+    location: Location,
     before: str,
     after: str,
     threshold: float,
@@ -39,6 +40,6 @@ def command(
     Example:
       msprof-agent diff monday tuesday --threshold 5%
     """
-    result = msgspec.json.decode(backend.diff(before, after, threshold, job, after_job))
+    result = msgspec.json.decode(location.for_analysis().diff(before, after, threshold, job, after_job))
     show(as_json, result, diff_text.diff(result))
     return PARTLY_DONE if result["regressed"] else 0

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import show
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.requests import Export, ExportFormat
@@ -25,8 +26,8 @@ from msprof_agent.text import count, show_size
     "--max-size", "max_bytes", type=options.SIZE, help="Trace: end it at this size.  [default: 200MB]"
 )
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, out: Path, as_json: bool, **given: Any) -> None:
+@options.with_location
+def command(location: Location, name: str, out: Path, as_json: bool, **given: Any) -> None:
     """Write a capture as raw files, Parquet, a trace, or msprof-analyze's folders.
 
     \b
@@ -45,6 +46,6 @@ def command(backend: options.Backend, name: str, out: Path, as_json: bool, **giv
     if request.format != "trace" and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not an empty folder; choose another --out")
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    done = backend.export(name, request, out.absolute())
+    done = location.for_analysis().export(name, request, out.absolute())
     note = f"; {done.note}" if done.note else ""
     show(as_json, done, [f"Wrote {count(done.files, 'file')}, {show_size(done.bytes)}, to {out}{note}"])

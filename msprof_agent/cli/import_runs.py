@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import show
 from msprof_agent.reports import status_text
 from msprof_agent.text import count
@@ -15,16 +16,17 @@ from msprof_agent.text import count
 @click.argument("name")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH)
 @options.as_json
-@options.with_holder
-def command(holder: options.Holder, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
+@options.with_location
+def command(location: Location, name: str, paths: tuple[Path, ...], as_json: bool) -> None:
     """Store raw runs or parsed output, found at any depth in folders and in zip or tar archives.
 
     \b
     Example:
       msprof-agent import run1 ./prof node2.tar.gz --store ./store
     """
-    imported = holder.import_runs(name, paths)
-    status = holder.status(name)
+    service = location.for_status()
+    imported = service.import_runs(name, paths)
+    status = service.status(name)
     known = f"; {imported.known_runs} already stored" if imported.known_runs else ""
     lines = [
         f"Imported {count(imported.runs, 'run')}{known}",

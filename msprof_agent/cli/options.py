@@ -1,27 +1,18 @@
-"""Options that commands share, and the choice between an aggregator and a store."""
+"""The options that several commands share."""
 
-import pkgutil
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from msprof_agent.cli.output import progress
+from msprof_agent.cli.location import Location, Server, default_location
 from msprof_agent.errors import UsageError
-from msprof_agent.http_client import Unreachable
-from msprof_agent.remote import DEFAULT_SERVER, Remote
-from msprof_agent.settings import ENVIRONMENT_PREFIX, AggregatorSettings, load, read_secret
+from msprof_agent.settings import DEFAULT_SERVER, ENVIRONMENT_PREFIX
 from msprof_agent.text import parse_duration, parse_size
 
-if TYPE_CHECKING:
-    from msprof_agent.local import LocalStore
-    from msprof_agent.web.service import PageService
-
-Holder: TypeAlias = "Remote | LocalStore"
-Backend: TypeAlias = "Remote | PageService"
 Function = Callable[..., Any]
 
 PATH = click.Path(path_type=Path)
@@ -39,8 +30,10 @@ class Parsed(click.ParamType[Any]):
         self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value  # A default is already parsed.
         try:
-            return self._parse(value) if isinstance(value, str) else value
+            return self._parse(value)
         except (UsageError, ValueError) as error:
             self.fail(str(error), param, ctx)
 
@@ -49,73 +42,53 @@ DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", parse_size)
 
 
-def _variable(flag: str, **options: Any) -> Callable[[Function], Function]:
-    return click.option(f"--{flag}", envvar=ENVIRONMENT_PREFIX + flag.upper().replace("-", "_"), **options)
+def with_server(command: Function) -> Function:
+    """Add the options that name an aggregator. The command gets a `Remote` as its first argument."""
 
-
-def _server_options(function: Function) -> Function:
-    function = _variable("tls-ca", type=PATH, metavar="FILE", help="The CA certificate, for https.")(function)
-    function = _variable("token-file", type=PATH, metavar="FILE", help="Holds the HTTP token.")(function)
-    return _variable("server", metavar="URL", help=f"The aggregator.  [default: {DEFAULT_SERVER}]")(function)
-
-
-def _remote(server: str | None, token_file: Path | None, tls_ca: Path | None) -> Remote:
-    return Remote(server or DEFAULT_SERVER, read_secret(token_file), tls_ca, progress)
-
-
-def with_server(function: Function) -> Function:
-    """The command gets a `Remote` as its first argument."""
-
-    @wraps(function)
+    @wraps(command)
     def call(server: str | None, token_file: Path | None, tls_ca: Path | None, **rest: Any) -> Any:
-        return function(_remote(server, token_file, tls_ca), **rest)
+        return command(Server(server, token_file, tls_ca).remote(), **rest)
 
-    return _server_options(call)
-
-
-def with_holder(function: Function) -> Function:
-    """The command gets an aggregator, or a store without the query engine, which is slow to load."""
-    return _with_either(function, "msprof_agent.local:LocalStore")
+    return _add_server_options(call)
 
 
-def with_backend(function: Function) -> Function:
-    """The command gets an aggregator, or a store that answers as one does."""
-    return _with_either(function, "msprof_agent.web.service:PageService")
+def with_location(command: Function) -> Function:
+    """Add the options that name an aggregator or a store. The command's first argument is a `Location`."""
 
-
-def _with_either(function: Function, local_class: str) -> Function:
-    """Told neither `--server` nor `--store`, it tries the default of each in turn."""
-
-    @wraps(function)
+    @wraps(command)
     def call(
         server: str | None, token_file: Path | None, tls_ca: Path | None, store: Path | None, **rest: Any
     ) -> Any:
-        if _typed("server") and _typed("store"):
-            raise UsageError("give --server or --store, not both")
-        if server and not _typed("store"):
-            return function(_remote(server, token_file, tls_ca), **rest)
-        settings = load(AggregatorSettings, flags={"store": store})
-        if store is None and _answers(remote := _remote(None, token_file, tls_ca), settings.store):
-            return function(remote, **rest)
-        from msprof_agent.logs import configure_logs
+        return command(_location(Server(server, token_file, tls_ca), store), **rest)
 
-        configure_logs()
-        return function(pkgutil.resolve_name(local_class)(settings, progress=progress), **rest)
-
-    store_option = _variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")
-    return _server_options(store_option(call))
+    store = _option_or_variable("store", type=PATH, metavar="DIR", help="Use a store with no daemon.")
+    return _add_server_options(store(call))
 
 
-def _typed(option: str) -> bool:
+def _location(server: Server, store: Path | None) -> Location:
+    """Choose between the two. A flag counts for more than a variable, and of two variables the server's."""
+    if _is_typed("server") and _is_typed("store"):
+        raise UsageError("give --server or --store, not both")
+    if server.url and not _is_typed("store"):
+        return Location(server, None)
+    if store is not None:
+        return Location(None, store)
+    return default_location(server, may_create_store=click.get_current_context().info_name == "import")
+
+
+def _is_typed(option: str) -> bool:
     return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
 
 
-def _answers(remote: Remote, instead: Path) -> bool:
-    try:
-        remote.health()
-    except Unreachable as error:
-        if click.get_current_context().info_name != "import" and not instead.exists():
-            raise Unreachable(f"{error}; or give --store") from None
-        click.echo(f"no aggregator at {DEFAULT_SERVER}, so using the store {instead}", err=True)
-        return False
-    return True
+def _add_server_options(command: Function) -> Function:
+    server = _option_or_variable(
+        "server", metavar="URL", help=f"The aggregator.  [default: {DEFAULT_SERVER}]"
+    )
+    token_file = _option_or_variable("token-file", type=PATH, metavar="FILE", help="Holds the HTTP token.")
+    tls_ca = _option_or_variable("tls-ca", type=PATH, metavar="FILE", help="The CA certificate, for https.")
+    return server(token_file(tls_ca(command)))
+
+
+def _option_or_variable(flag: str, **attributes: Any) -> Callable[[Function], Function]:
+    variable = ENVIRONMENT_PREFIX + flag.upper().replace("-", "_")
+    return click.option(f"--{flag}", envvar=variable, **attributes)

@@ -5,6 +5,7 @@ import msgspec
 
 from msprof_agent import text
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import progress, say, show
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.requests import Query
@@ -15,8 +16,8 @@ from msprof_agent.protocol.requests import Query
 @click.argument("sql")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header row.")
 @options.as_json
-@options.with_backend
-def command(backend: options.Backend, name: str, sql: str, as_csv: bool, as_json: bool) -> None:
+@options.with_location
+def command(location: Location, name: str, sql: str, as_csv: bool, as_json: bool) -> None:
     """Run SQL over a capture's tables; SHOW TABLES lists them.
 
     \b
@@ -25,13 +26,14 @@ def command(backend: options.Backend, name: str, sql: str, as_csv: bool, as_json
     """
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
+    service = location.for_analysis()
     if as_csv:
-        result = backend.query(name, Query(sql, "csv"))
+        result = service.query(name, Query(sql, "csv"))
         progress("")
         click.echo(result, nl=False)
     elif as_json:
-        show(True, backend.query(name, Query(sql, "json")), [])
+        show(True, service.query(name, Query(sql, "json")), [])
     else:
-        cells = msgspec.json.decode(backend.query(name, Query(sql, "table")))
+        cells = msgspec.json.decode(service.query(name, Query(sql, "table")))
         textual = (column for column, numeric in enumerate(cells["numeric"]) if not numeric)
         say(text.table(cells["columns"], cells["rows"], textual))

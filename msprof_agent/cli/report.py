@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import PARTLY_DONE, show
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.reports import text
@@ -20,9 +21,9 @@ from msprof_agent.reports import text
 )
 @click.option("--fail-on-findings", is_flag=True, help="Exit with status 3 if there is a finding.")
 @options.as_json
-@options.with_backend
+@options.with_location
 def command(
-    backend: options.Backend,
+    location: Location,
     name: str,
     job: str | None,
     html: Path | None,
@@ -36,11 +37,11 @@ def command(
     Example:
       msprof-agent report run1 --html run1.html
     """
-    encoded = backend.report(name, hang_after, job=job)
+    encoded = location.for_report().report(name, hang_after, job=job)
     report = msgspec.json.decode(encoded)
     lines = list(text.report(report))
     if html:
-        html.write_bytes(backend.html(name, hang_after, job))
+        html.write_bytes(location.for_html().html(name, hang_after, job))
         lines += ["", f"Wrote {html}"]
     show(as_json, encoded, lines)
     return PARTLY_DONE if fail_on_findings and report["findings"] else 0

@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
+from msprof_agent.cli.location import Location
 from msprof_agent.cli.output import show
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.requests import WhatIf
@@ -39,9 +40,9 @@ def _parse_link(given: str) -> tuple[int, int]:
 )
 @click.option("--even", is_flag=True, help="Give every operator its mean time over all ranks and steps.")
 @options.as_json
-@options.with_backend
+@options.with_location
 def command(
-    backend: options.Backend,
+    location: Location,
     name: str,
     job: str | None,
     fix_ranks: tuple[list[int], ...],
@@ -56,5 +57,5 @@ def command(
       msprof-agent whatif run1 --fix-rank 13
     """
     ranks = [rank for listed in fix_ranks for rank in listed]
-    prediction = backend.whatif(name, WhatIf(job, ranks, list(fix_links), even))
+    prediction = location.for_analysis().whatif(name, WhatIf(job, ranks, list(fix_links), even))
     show(as_json, prediction, text.prediction(msgspec.json.decode(prediction)))

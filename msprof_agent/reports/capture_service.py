@@ -9,23 +9,22 @@ from msprof_agent.analysis.diff import diff
 from msprof_agent.analysis.query import run_query
 from msprof_agent.analysis.whatif import what_if
 from msprof_agent.disk.listing import files_below
-from msprof_agent.job.tables import CaptureTables
-from msprof_agent.local import LocalStore
 from msprof_agent.protocol.requests import Export, Exported, Query, WhatIf
 from msprof_agent.reports.ascend import export_ascend
 from msprof_agent.reports.folders import export_parquet, export_raw
-from msprof_agent.reports.report import Report, build_report
+from msprof_agent.reports.report_service import ReportService
 from msprof_agent.reports.trace import export_trace
-from msprof_agent.store.status import read_status
 from msprof_agent.store.workers import Limits, isolated
 
 
-class CaptureService(LocalStore):
-    def report(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
-        return msgspec.json.encode(self._report(self._merged(capture), hang_seconds, job))
+class CaptureService(ReportService):
+    """A store that answers every question that the command line can ask of a capture.
+
+    An answer is the bytes that the aggregator would send, so `Remote` can stand in for this class.
+    """
 
     def whatif(self, capture: str, question: WhatIf) -> bytes:
-        return msgspec.json.encode(what_if(self._merged(capture), question))
+        return msgspec.json.encode(what_if(self._tables(capture), question))
 
     def query(self, capture: str, query: Query) -> bytes:
         self._decoded(capture)
@@ -35,26 +34,19 @@ class CaptureService(LocalStore):
     def diff(
         self, before: str, after: str, threshold: float, job: str | None = None, after_job: str | None = None
     ) -> bytes:
-        return msgspec.json.encode(diff(self._merged(before), self._merged(after), threshold, job, after_job))
+        return msgspec.json.encode(diff(self._tables(before), self._tables(after), threshold, job, after_job))
 
     def export(self, capture: str, request: Export, out: Path) -> Exported:
         match request.format:
             case "trace":
-                note = export_trace(self._merged(capture), request, out)
+                note = export_trace(self._tables(capture), request, out)
                 return Exported(1, out.stat().st_size, note)
             case "raw":
                 export_raw(self._holding(capture), capture, self.settings.shared_store, out, self.progress)
             case "parquet":
-                export_parquet(self._merged(capture), request.job, out, self.progress)
+                export_parquet(self._tables(capture), request.job, out, self.progress)
             case "ascend":
-                export_ascend(self._merged(capture), request.job, out)
+                export_ascend(self._tables(capture), request.job, out)
         out.mkdir(parents=True, exist_ok=True)
         sizes = [(out / path).stat().st_size for path in files_below(out)]
         return Exported(len(sizes), sum(sizes))
-
-    def _report(self, merged: CaptureTables, hang_seconds: float, job: str | None) -> Report:
-        status = read_status(merged.store, merged.capture, self._silence_policy())
-        return build_report(merged, status, hang_seconds, job)
-
-    def _merged(self, capture: str) -> CaptureTables:
-        return CaptureTables(self._decoded(capture), capture)

@@ -16,6 +16,8 @@ from msprof_agent.protocol.switches import Layout
 from msprof_agent.protocol.verdict import DRAIN_SECONDS, SILENT_SECONDS
 from msprof_agent.records.streams import HOST_DEVICE
 
+DEFAULT_SERVER = "http://127.0.0.1:7879"
+"""An aggregator with the default `http` setting answers here."""
 RESERVED_ROOTS = ("socket", "import")
 """The store keeps records from sockets and imports under these names, beside those of watched folders."""
 _HOME = Path("~/.local/state/msprof-agent")

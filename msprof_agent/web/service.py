@@ -19,7 +19,10 @@ from msprof_agent.web.timeline.sheets import SheetIndex, SheetKey, write_sheet
 
 
 class PageService(CaptureService):
-    """The aggregator calls these in other processes, so each answer is bytes or plain data."""
+    """A store that also answers the page's views.
+
+    The aggregator calls these methods in other processes, so each answer is bytes or plain data.
+    """
 
     def html(self, capture: str, hang_seconds: float, job: str | None = None) -> bytes:
         return render_html(ReportFile(self.status(capture), self._analysis(capture, hang_seconds, job)))
@@ -29,28 +32,28 @@ class PageService(CaptureService):
 
     def comparison(self, capture: str, choice: BaselineChoice) -> bytes:
         return msgspec.json.encode(
-            comparison_of(self._merged(choice.baseline), self._merged(capture), choice)
+            comparison_of(self._tables(choice.baseline), self._tables(capture), choice)
         )
 
     def memory(self, capture: str, choice: RankChoice) -> bytes:
-        return msgspec.json.encode(memory_curve(self._merged(capture), choice))
+        return msgspec.json.encode(memory_curve(self._tables(capture), choice))
 
     def outline(self, capture: str, job: str | None) -> bytes:
-        tables = self._merged(capture)
+        tables = self._tables(capture)
         return msgspec.json.encode(
             kept(tables, f"outline of {job!r}", Outline, lambda: outline_of(tables, job))
         )
 
     def step_spans(self, capture: str, view: JobView) -> bytes:
-        return msgspec.json.encode(step_spans(self._merged(capture), view.job, view.origin_ns))
+        return msgspec.json.encode(step_spans(self._tables(capture), view.job, view.origin_ns))
 
     def collective(self, capture: str, choice: CollectiveChoice) -> bytes:
-        return msgspec.json.encode(collective_of(self._merged(capture), choice))
+        return msgspec.json.encode(collective_of(self._tables(capture), choice))
 
     def write_sheets(self, capture: str, files: Mapping[SheetKey, Path]) -> dict[SheetKey, SheetIndex]:
-        tables = self._merged(capture)
+        tables = self._tables(capture)
         return {key: write_sheet(tables, key, file) for key, file in files.items()}
 
     def _analysis(self, capture: str, hang_seconds: float, job: str | None) -> Analysis:
-        tables = self._merged(capture)
+        tables = self._tables(capture)
         return analysis_of(tables, self._report(tables, hang_seconds, job))
