@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import aiomqtt
@@ -17,6 +17,9 @@ from msprof_agent.settings import Settings, read_secret
 log = structlog.get_logger()
 
 _KEEPALIVE_SECONDS = 15
+"""The broker sends a client's will once that client has been silent half as long again."""
+_FINISH_CONNECTING_SECONDS = 2.0
+"""A client that is cancelled while it connects gets this long to finish, so that it can disconnect."""
 _MAX_QUEUED = 20_000
 """aiomqtt's queue is otherwise unbounded. This is as many as the shipped broker holds for a client."""
 
@@ -57,6 +60,9 @@ class Broker:
     ) -> AsyncIterator[AsyncIterator[Message]]:
         """Connect once, subscribe to `topics`, and give the messages that arrive."""
         asyncio.get_running_loop().set_exception_handler(_log_unless_disconnection)
+        last_will = None
+        if will:
+            last_will = aiomqtt.Will(will.topic, will.payload, qos=1, retain=will.retained)
         client = aiomqtt.Client(
             self.address.host,
             self.address.port,
@@ -65,17 +71,18 @@ class Broker:
             username=self._username,
             password=self._password,
             tls_context=self._tls,
-            will=aiomqtt.Will(will.topic, will.payload, qos=1, retain=will.retained) if will else None,
+            will=last_will,
             keepalive=_KEEPALIVE_SECONDS,
             max_queued_incoming_messages=_MAX_QUEUED,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         client.pending_calls_threshold = _MAX_QUEUED
         try:
-            async with client:
+            async with AsyncExitStack() as stack:
+                await _connect(client, stack)
                 await client.subscribe([(topic, 1) for topic in topics])
                 self._client = client
-                yield (Message(m.topic.value, bytes(m.payload), m.retain) async for m in client.messages)
+                yield _messages_of(client)
         except aiomqtt.MqttError as error:
             raise BrokerError(f"no connection to the broker at {self.address}: {error}") from None
         finally:
@@ -116,8 +123,36 @@ class Broker:
         return True
 
 
+async def _connect(client: aiomqtt.Client, stack: AsyncExitStack) -> None:
+    """Connect a client, and leave its disconnecting to `stack`.
+
+    aiomqtt cannot be cancelled while it connects: its thread and its socket go on, and later fail with a
+    traceback. So a cancellation first waits for the attempt to end.
+    """
+    connecting = asyncio.ensure_future(stack.enter_async_context(client))
+    try:
+        await asyncio.shield(connecting)
+    except asyncio.CancelledError:
+        with suppress(aiomqtt.MqttError, asyncio.TimeoutError):
+            await asyncio.wait_for(connecting, _FINISH_CONNECTING_SECONDS)
+        raise
+
+
+async def _messages_of(client: aiomqtt.Client) -> AsyncIterator[Message]:
+    async for message in client.messages:
+        yield Message(message.topic.value, bytes(message.payload), message.retain)
+
+
 def _log_unless_disconnection(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """aiomqtt leaves the cause of a disconnection in a future that nobody reads. It is logged elsewhere."""
+    """Log what the event loop reports, but for two ways in which aiomqtt meets the end of a connection.
+
+    It leaves the cause in a future that nobody reads, and that is logged elsewhere. And when a broker that
+    never answered hangs up at last, a callback stumbles over the cancelled attempt.
+    """
+    error = context.get("exception")
     is_unread_future = "future" in context and not isinstance(context["future"], asyncio.Task)
-    if not (is_unread_future and isinstance(context.get("exception"), aiomqtt.MqttError)):
-        loop.default_exception_handler(context)
+    if is_unread_future and isinstance(error, aiomqtt.MqttError):
+        return
+    if "handle" in context and isinstance(error, asyncio.CancelledError):
+        return
+    loop.default_exception_handler(context)

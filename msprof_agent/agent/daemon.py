@@ -9,8 +9,11 @@ import structlog
 from msprof_agent import __version__
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.control import Control
+from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.job_status.publisher import JobStatusPublisher
+from msprof_agent.agent.lifecycle import Lifecycle
 from msprof_agent.agent.presence import Presence
+from msprof_agent.agent.replies import Replies
 from msprof_agent.agent.sockets import RecordSocket
 from msprof_agent.agent.spool import Spool
 from msprof_agent.agent.state import StateFolder
@@ -20,7 +23,7 @@ from msprof_agent.disk.folders import claim_formats, locked
 from msprof_agent.disk.log import SEGMENT_BYTES, Log
 from msprof_agent.protocol.status import CaptureState, DeviceState, NodeStatus
 from msprof_agent.records.streams import HOST_DEVICE
-from msprof_agent.service import notify, together
+from msprof_agent.service import Background, notify, together
 from msprof_agent.settings import AgentSettings
 
 log = structlog.get_logger()
@@ -50,13 +53,19 @@ class Agent:
         spool = Spool(Log(disk, settings.state / "spool", segment_bytes), settings.spool_limit)
         self._collector = Collector(spool, state, settings.poll)
         self._sockets = RecordSocket(settings, self._collector)
-        self._control = Control(settings, self._collector, self._sockets, self._wake)
+        self._hooks = Hooks(settings)
+        self._background = Background()
+        self._lifecycle = Lifecycle(
+            settings, self._collector, self._sockets, self._hooks, self._background, self._wake
+        )
+        control = Control(settings, self._lifecycle, Replies(state), self._background)
         self._uplink = Uplink(settings, self._instance, self._collector)
-        self._presence = Presence(settings, self._control, self._status)
-        self._phases: list[tuple[str, str]] = []
+        self._presence = Presence(settings, control, self._background, self._status)
+        self._phases: dict[str, str] = {}
+        """The phase of each capture at the last turn."""
 
     async def run(self) -> None:
-        self._control.lifecycle.resume()
+        self._lifecycle.resume()
         await self._sockets.open()
         notify("READY=1")
         log.info("agent ready", node=self._settings.node, version=__version__)
@@ -67,7 +76,7 @@ class Agent:
                 self._uplink.run(),
                 self._presence.run(),
                 JobStatusPublisher(self._settings).run(),
-                self._control.background.run(),
+                self._background.run(),
             )
         except asyncio.CancelledError:
             self._sockets.close()
@@ -76,12 +85,12 @@ class Agent:
             log.info("agent stopped", spool_bytes=self._collector.spool.size)
             raise
         finally:
-            await self._control.lifecycle.hooks.close()
+            await self._hooks.close()
 
     def _each_turn(self) -> None:
-        self._control.lifecycle.enforce_limits()
+        self._lifecycle.enforce_limits()
         self._sockets.flush()
-        phases: list[tuple[str, str]] = [(n, c.saved.phase) for n, c in self._collector.captures.items()]
+        phases = {name: str(capture.saved.phase) for name, capture in self._collector.captures.items()}
         if phases != self._phases:
             self._phases = phases
             self._presence.wakeup.ring()
@@ -92,7 +101,7 @@ class Agent:
 
     def _device_states(self) -> dict[int, DeviceState]:
         """Return the busy devices, and the idle ones too where the settings say which the node has."""
-        table = self._control.table
+        table = self._lifecycle.table
         devices: dict[int, DeviceState] = {}
         if len(self._settings.devices) < HOST_DEVICE:
             devices = dict.fromkeys(sorted(self._settings.devices), DeviceState("idle"))
@@ -112,7 +121,7 @@ class Agent:
             instance=self._instance,
             started_at=self._started_at,
             time=time.time(),
-            inited=self._control.table.inited,
+            inited=self._lifecycle.table.inited,
             uplink=self._uplink.state,
             devices=self._device_states(),
             captures=captures | {name: capture.state() for name, capture in collector.captures.items()},

@@ -18,6 +18,7 @@ from msprof_agent.agent.state import Saved, boot_id
 from msprof_agent.disk.files import Damaged
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command
+from msprof_agent.protocol.states import Table
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import Background
 from msprof_agent.settings import AgentSettings
@@ -26,23 +27,43 @@ from msprof_agent.text import fold_numbers
 log = structlog.get_logger()
 
 _SLOW_START_SECONDS = 1.0
+"""A start that takes this long is shown in the node's status, or the node would count as silent."""
 
 
 class Lifecycle:
-    """It carries out what the state table has allowed. `wake` makes the agent act on a change."""
+    """It carries out what the state table has allowed."""
 
     def __init__(
-        self, settings: AgentSettings, collector: Collector, sockets: RecordSocket, wake: Callable[[], None]
+        self,
+        settings: AgentSettings,
+        collector: Collector,
+        sockets: RecordSocket,
+        hooks: Hooks,
+        background: Background,
+        wake: Callable[[], None],
     ) -> None:
         self._settings = settings
         self._collector = collector
         self._captures = collector.captures
         self._sockets = sockets
-        self._wake = wake
-        self.hooks = Hooks(settings)
-        self.background = Background()
+        self._hooks = hooks
+        self._background = background
+        self.wake = wake
+        """It makes the agent act on a change, and publish its status."""
         self.starting: dict[str, asyncio.Future[str]] = {}
         """The starts whose hooks have not answered yet, each with its future receipt."""
+
+    @property
+    def table(self) -> Table:
+        """The node's present state."""
+        captures = self._captures.values()
+        holders = {device: capture.saved.command for capture in captures for device in capture.running}
+        return Table(self._collector.state.memory.inited, holders)
+
+    @property
+    def used_names(self) -> set[str]:
+        """The names of the captures that are active or remembered."""
+        return {*self._captures, *self._collector.state.ended}
 
     def resume(self) -> None:
         """Carry on with the captures that were active when the agent last stopped."""
@@ -51,21 +72,25 @@ class Lifecycle:
             capture.resume(clock.now())
             log.info("capture resumed", capture=capture.name, phase=saved.phase)
             if untold := frozenset(saved.released - saved.stopped.keys()):
-                self.background.start(self._halt(capture, untold))
+                self._background.start(self._halt(capture, untold))
             if capture.running:
-                self.background.start(self._resume_hook(capture))
+                self._background.start(self._resume_hook(capture))
 
     def enforce_limits(self) -> None:
+        """Stop each capture that has run its time, or has all its records or steps."""
+        now = clock.now()
         for capture in self._captures.values():
+            if not capture.running:
+                continue
             deadline = capture.saved.deadline
-            if capture.running and deadline is not None and clock.now() >= deadline:
+            if deadline is not None and now >= deadline:
                 capture.note("stopped by its duration limit")
-                self.release(capture, capture.running)
-            elif capture.running and capture.entries.exhausted:
+                self._release(capture, capture.running)
+            elif capture.entries.exhausted:
                 capture.note("stopped by its maxRecords limit")
-                self.release(capture, capture.running)
-            elif capture.running and capture.has_all_steps(clock.now()):
-                self.release(capture, capture.running)
+                self._release(capture, capture.running)
+            elif capture.has_all_steps(now):
+                self._release(capture, capture.running)
 
     async def start(self, command: Command, devices: frozenset[int]) -> str:
         """Switch the profiler on. The devices are held meanwhile, and given back if that fails."""
@@ -73,31 +98,48 @@ class Lifecycle:
         self.starting[capture.name] = asyncio.ensure_future(self._arm(capture))
         return await self.starting[capture.name]
 
-    def release(self, capture: Capture, devices: frozenset[int]) -> None:
+    async def shrink_to(self, table: Table) -> dict[str, str]:
+        """Free the devices that this table no longer holds. Return them as text, by their captures' names."""
+        self._collector.state.memory.inited = table.inited
+        stopped = {}
+        for capture in self._captures.values():
+            if freed := capture.running - table.holders.keys():
+                self._release(capture, freed)
+                stopped[capture] = self._listed(freed)
+        for capture in stopped:
+            await self._collector.try_to_save(capture)
+        return {capture.name: devices for capture, devices in stopped.items()}
+
+    def resend(self, name: str) -> None:
+        """Have a capture that has ended ask the store what it lacks."""
+        capture = self._captures.get(name) or self._reopen(name)
+        if capture.saved.phase not in ("closing", "ended"):
+            raise Refusal(Code.REPEAT_START, f"{name} is still being collected; stop it first")
+        capture.ask_again(clock.now())
+
+    def tell_producers(self) -> None:
+        """Give each connection to the record socket to the capture that now holds its device."""
+        self._sockets.follow_captures()
+
+    def _release(self, capture: Capture, devices: frozenset[int]) -> None:
         """Free these devices at once, and have their profilers stopped."""
         capture.saved.released |= devices
-        log.info("capture stopped", capture=capture.name, devices=self.listed(devices))
-        self.background.start(self._halt(capture, devices))
+        log.info("capture stopped", capture=capture.name, devices=self._listed(devices))
+        self._background.start(self._halt(capture, devices))
 
-    def resend(self, name: str) -> str:
-        capture = self._captures.get(name)
-        if capture and capture.saved.phase not in ("closing", "ended"):
-            raise Refusal(Code.REPEAT_START, f"{name} is still being collected; stop it first")
-        if capture is None:
-            try:
-                saved = self._collector.state.load_ended(name)
-            except Damaged as damaged:
-                raise Refusal(Code.FAILURE, str(damaged)) from None
-            if saved is None:
-                raise Refusal(Code.NOT_STARTED, f"this node does not remember {name}")
-            capture = self._adopt(saved)
-        capture.ask_again(clock.now())
-        return "sending what the store lacks"
-
-    def listed(self, devices: frozenset[int]) -> str:
+    def _listed(self, devices: frozenset[int]) -> str:
         if devices == self._settings.devices | {HOST_DEVICE}:
             return "all"
         return fold_numbers(devices)
+
+    def _reopen(self, name: str) -> Capture:
+        try:
+            saved = self._collector.state.load_ended(name)
+        except Damaged as damaged:
+            raise Refusal(Code.FAILURE, str(damaged)) from None
+        if saved is None:
+            raise Refusal(Code.NOT_STARTED, f"this node does not remember {name}")
+        return self._adopt(saved)
 
     def _adopt(self, saved: Saved) -> Capture:
         saved.set_clock(clock.now, boot_id())
@@ -106,6 +148,7 @@ class Lifecycle:
         return capture
 
     async def _arm(self, capture: Capture) -> str:
+        """Switch a capture on and return its receipt, or forget it if it is refused."""
         try:
             receipt = await self._switch_on(capture)
         except Refusal:
@@ -118,22 +161,25 @@ class Lifecycle:
         capture.armed = True
         self._collector.state.memory.inited = True
         switches = ",".join(sorted(capture.saved.command.switches or ()))
-        devices = self.listed(capture.saved.devices)
+        devices = self._listed(capture.saved.devices)
         log.info("capture started", capture=capture.name, devices=devices, switches=switches)
-        return "; ".join(filter(None, (f"devices {devices}, switches {switches}", receipt)))
+        summary = f"devices {devices}, switches {switches}"
+        if receipt:
+            return f"{summary}; {receipt}"
+        return summary
 
     async def _switch_on(self, capture: Capture) -> str:
         command = capture.saved.command
-        # If the stock takes long, the status must show the capture as starting, or the node counts as silent.
-        slow_start = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self._wake)
+        slow_start = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self.wake)
         try:
             await self._check_folders(command)
             await capture.take_stock(clock.now())
-            self._sockets.follow_captures()
-            if self.hooks.present:
-                self._wake()
+            self.tell_producers()
+            if self._hooks.present:
+                self.wake()
+                # If the agent dies while the hook runs, its successor must know to switch the profiler off.
                 await self._collector.save(capture)
-            receipt = await self.hooks.start(command, capture.saved.devices)
+            receipt = await self._hooks.start(command, capture.saved.devices)
             capture.begin(clock.now(), receipt)
             await self._collector.save(capture)
         except HookError as error:
@@ -146,7 +192,7 @@ class Lifecycle:
         return receipt
 
     async def _check_folders(self, command: Command) -> None:
-        """Any folder of the capture that cannot be listed raises an `OSError`."""
+        """Raise an `OSError` if any folder of the capture cannot be listed."""
         if unset := command.dump - self._settings.dumps.keys():
             raise Refusal(Code.DIR_NO_ACCESS, f"set {min(unset)}_dump in this agent's settings")
         for folder in (*self._settings.watch, *(self._settings.dumps[kind] for kind in command.dump)):
@@ -154,16 +200,17 @@ class Lifecycle:
 
     async def _resume_hook(self, capture: Capture) -> None:
         try:
-            if note := await self.hooks.resume(capture.saved.command, capture.running):
+            if note := await self._hooks.resume(capture.saved.command, capture.running):
                 capture.note(note)
         except HookError as error:
             capture.note(f"nothing more is profiled: {error}")
 
     async def _halt(self, capture: Capture, devices: frozenset[int]) -> None:
+        """Tell the profilers of released devices to stop, and then let their files drain."""
         await self._collector.try_to_save(capture)
         self._on_change()
         try:
-            if receipt := await self.hooks.stop(capture.saved.command, devices, capture.running):
+            if receipt := await self._hooks.stop(capture.saved.command, devices, capture.running):
                 capture.note(receipt)
         except HookError as error:
             log.warning("the profiler hook failed to stop", capture=capture.name, reason=str(error))
@@ -172,8 +219,8 @@ class Lifecycle:
         self._on_change()
 
     def _on_change(self) -> None:
-        self._sockets.follow_captures()
-        self._wake()
+        self.tell_producers()
+        self.wake()
 
 
 def _try_to_list(folder: Path) -> None:

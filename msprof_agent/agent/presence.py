@@ -12,17 +12,19 @@ from msprof_agent.errors import UsageError
 from msprof_agent.mqtt import Broker, Message
 from msprof_agent.protocol.names import EVERY_NODE
 from msprof_agent.protocol.status import HEARTBEAT_SECONDS, NodeStatus, Topics
-from msprof_agent.service import Wakeup, together
+from msprof_agent.service import Background, Wakeup, together
 from msprof_agent.settings import AgentSettings
 
 log = structlog.get_logger()
 
 BUSY_HEARTBEAT_SECONDS = 1.0
+"""During a capture the status is published this often, since it shows the lag."""
 MAX_PENDING_COMMANDS = 1000
+"""A flood of commands must not take the agent's memory."""
 _GATHER_SECONDS = 0.05
 """Changes that come within this time share one status."""
-
 _FAREWELL_SECONDS = 1.0
+"""An agent that exits waits this long for the broker to take its last status."""
 _MAX_CAPTURE_CHARACTERS = 256
 """A longer name is refused anyway, and the refusal need not repeat all of it."""
 
@@ -34,9 +36,16 @@ class NameTaken(UsageError):
 class Presence:
     """It passes commands to `control`, and publishes what `status` returns at each heartbeat or change."""
 
-    def __init__(self, settings: AgentSettings, control: Control, status: Callable[[], NodeStatus]) -> None:
+    def __init__(
+        self,
+        settings: AgentSettings,
+        control: Control,
+        background: Background,
+        status: Callable[[], NodeStatus],
+    ) -> None:
         self._node = settings.node
         self._control = control
+        self._background = background
         self._status = status
         self._topics = Topics(settings.topic_prefix)
         self._broker = Broker(settings.broker, settings, settings.node)
@@ -52,7 +61,7 @@ class Presence:
         try:
             await together(self._listen(messages), self._announce())
         except asyncio.CancelledError:
-            # A clean disconnect sends no will.
+            # The broker sends no will after a clean disconnect, so the agent says it itself.
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._broker.publish(self._offline), _FAREWELL_SECONDS)
             raise
@@ -71,16 +80,20 @@ class Presence:
         async for message in messages:
             kind, node, capture = self._topics.split(message.topic)
             if message.retained or not message.payload:
-                continue
+                continue  # A retained command would be obeyed again at every connection.
             if kind == "status" and node == self._node:
                 self._check_own_status(message.payload)
             elif kind == "cmd" and node in (self._node, EVERY_NODE):
-                if len(self._control.background) < MAX_PENDING_COMMANDS:
-                    self._control.background.start(self._reply(message.payload, capture, node == EVERY_NODE))
-                else:
-                    log.warning("dropped a command", reason=f"{MAX_PENDING_COMMANDS} are waiting")
+                self._take_command(message.payload, capture, to_all=node == EVERY_NODE)
 
-    async def _reply(self, payload: bytes, capture: str | None, to_all: bool) -> None:
+    def _take_command(self, payload: bytes, capture: str | None, *, to_all: bool) -> None:
+        """Answer a command in the background, so that a slow hook does not hold up the next."""
+        if len(self._background) < MAX_PENDING_COMMANDS:
+            self._background.start(self._reply(payload, capture, to_all=to_all))
+        else:
+            log.warning("dropped a command", reason=f"{MAX_PENDING_COMMANDS} are waiting")
+
+    async def _reply(self, payload: bytes, capture: str | None, *, to_all: bool) -> None:
         if capture:
             capture = capture[:_MAX_CAPTURE_CHARACTERS]
         if reply := await self._control.answer(payload, capture, to_all=to_all):

@@ -12,6 +12,7 @@ from msprof_agent.protocol.status import Reply
 log = structlog.get_logger()
 
 REMEMBERED_REPLIES = 256
+"""A command is delivered again within seconds, so only the last few need remembering."""
 
 
 class Replies:
@@ -25,7 +26,7 @@ class Replies:
     async def once(
         self, id: str | int | None, capture: str | None, obey: Callable[[], Awaitable[Reply]]
     ) -> Reply:
-        """The reply to a command. `obey` is called unless this id has been, or is being, answered."""
+        """Return a command's reply. `obey` is called unless this id has been, or is being, answered."""
         if id is None:
             return await obey()
         memory = self._state.memory
@@ -34,7 +35,8 @@ class Replies:
                 return reply
         if (id, capture) in self._pending:
             return await asyncio.shield(self._pending[id, capture])
-        answered = self._pending[id, capture] = asyncio.get_running_loop().create_future()
+        answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._pending[id, capture] = answered
         try:
             reply = await obey()
         finally:
@@ -44,6 +46,7 @@ class Replies:
         return reply
 
     async def save(self) -> None:
+        """Write the replies down, so that a command is obeyed once even across a restart."""
         async with self._saving:
             try:
                 await asyncio.to_thread(self._state.save_memory, msgspec.json.encode(self._state.memory))

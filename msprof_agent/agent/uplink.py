@@ -2,12 +2,12 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import structlog
 
+from msprof_agent import clock
 from msprof_agent.agent.bidding import folder_id
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.spool import WINDOW_BYTES, Outbox
@@ -33,6 +33,7 @@ log = structlog.get_logger()
 
 CONNECTED = "connected"
 _MAX_FOLDERS_IN_HELLO = 64
+"""A hello must stay within the size that the aggregator allows it."""
 
 
 class UplinkError(Error):
@@ -44,12 +45,15 @@ class TurnedAway(UplinkError):
 
 
 def in_order_for(node: str, aggregators: tuple[Address, ...]) -> list[Address]:
-    """Rendezvous hashing: adding or removing an aggregator moves only the nodes that must move."""
+    """Return the aggregators in the order in which a node tries them.
+
+    This is rendezvous hashing, so adding or removing an aggregator moves only the nodes that must move.
+    """
     return sorted(aggregators, key=lambda address: hashlib.sha256(f"{node} {address}".encode()).digest())
 
 
 class Channel:
-    """One connection, in messages."""
+    """One connection to the aggregator, which carries messages."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
@@ -71,7 +75,7 @@ class Channel:
 async def connect(
     address: Address, settings: AgentSettings, hello: Hello
 ) -> AsyncIterator[tuple[Channel, Message]]:
-    """A connection that has been let in, and the aggregator's first answer."""
+    """Give a connection that has been let in, and the aggregator's first answer."""
     tls = client_tls(address, settings.tls_ca)
     try:
         opening = asyncio.open_connection(address.host, address.port, ssl=tls)
@@ -82,8 +86,13 @@ async def connect(
         finally:
             channel.writer.transport.abort()
     except (OSError, EOFError, BadFrame, asyncio.TimeoutError) as error:
-        cause = "it hung up; if it uses TLS, write tls://" if isinstance(error, EOFError) else str(error)
-        raise UplinkError(f"no connection to the aggregator at {address}: {cause or 'no answer'}") from None
+        raise UplinkError(f"no connection to the aggregator at {address}: {_cause_of(error)}") from None
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, EOFError):
+        return "it hung up; if it uses TLS, write tls://"
+    return str(error) or "no answer"
 
 
 class Uplink:
@@ -91,6 +100,7 @@ class Uplink:
 
     def __init__(self, settings: AgentSettings, instance: str, collector: Collector) -> None:
         self.state = "connecting"
+        """What the node's status says of the connection: `CONNECTED`, or why not."""
         self.wakeup = Wakeup()
         """Ring it when more of the spool is synced."""
         self._settings = settings
@@ -100,8 +110,9 @@ class Uplink:
         self._addresses = in_order_for(settings.node, settings.aggregator)
 
     async def run(self) -> None:
+        """Connect again and again. After `failover` seconds with no answer, turn to the next aggregator."""
         waiting = pauses()
-        answered_at = time.monotonic()
+        answered_at = clock.now()
         while True:
             try:
                 async with connect(self._addresses[0], self._settings, self._hello) as (channel, welcome):
@@ -111,13 +122,13 @@ class Uplink:
                     await self._converse(channel, welcome)
             except UplinkError as error:
                 if self.state == CONNECTED or isinstance(error, TurnedAway):
-                    answered_at = time.monotonic()
+                    answered_at = clock.now()
                 if str(error) != self.state:
                     log.warning(str(error), fix="spooling and trying again; check the aggregator setting")
                 self.state = str(error)
-            if time.monotonic() - answered_at > self._settings.failover:
+            if clock.now() - answered_at > self._settings.failover:
                 self._addresses.append(self._addresses.pop(0))
-                answered_at = time.monotonic()
+                answered_at = clock.now()
             await self._collector.bid_line.wanted.wait(next(waiting))
 
     async def _converse(self, channel: Channel, welcome: Message) -> None:
@@ -132,13 +143,13 @@ class Uplink:
             line.send = None
 
     async def _send(self, channel: Channel, outbox: Outbox) -> None:
-        last_ping = time.monotonic()
+        pinged_at = clock.now()
         while True:
             while frames := b"".join(outbox.frames()):
                 await self._write(channel, frames)
-            if time.monotonic() - last_ping >= PING_SECONDS:
+            if clock.now() - pinged_at >= PING_SECONDS:
                 await self._write(channel, entries.encode(Ping()))
-                last_ping = time.monotonic()
+                pinged_at = clock.now()
             await self.wakeup.wait(PING_SECONDS)
 
     async def _write(self, channel: Channel, frame: bytes) -> None:

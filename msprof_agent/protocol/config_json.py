@@ -10,29 +10,35 @@ import msgspec
 from msprof_agent.protocol.codes import Code, Refusal
 
 _ACL_SWITCHES = {"aicpu": "aicpu", "l2": "l2cache", "hccl": "hccl", "msproftx": "msproftx"}
+"""The switch for each key of `acl.json`."""
 _FEATURES = {
     "op_trace": ["acl-api", "task-time", "aicore-metrics"],
     "task_trace": ["task-trace"],
     "training_trace": ["training-trace"],
     "system_trace": ["all"],
 }
+"""The switches for each feature of a `startCfg`."""
 
 
 class _Feature(msgspec.Struct):
+    """One kind of trace that a job asks for."""
+
     name: str
 
 
 class _Job(msgspec.Struct):
+    """One item of a `startCfg` list."""
+
     features: list[_Feature]
     deviceID: str | int = "all"
 
 
 def config_fields(config: object) -> dict[str, Any]:
-    """The command fields that ask for the same as this configuration."""
+    """Return the command fields that ask for the same as this configuration."""
     try:
-        document = msgspec.convert(
-            msgspec.json.decode(config) if isinstance(config, str) else config, dict[str, Any]
-        )
+        if isinstance(config, str):
+            config = msgspec.json.decode(config)
+        document = msgspec.convert(config, dict[str, Any])
         if "startCfg" in document:
             return _from_sample(msgspec.convert(document["startCfg"], list[_Job]))
         return _from_acl(msgspec.convert(document.get("profiler", document), dict[str, Any]))

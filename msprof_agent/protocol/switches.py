@@ -9,7 +9,9 @@ from typing import Literal
 from msprof_agent.protocol.codes import Code, Refusal
 
 Layout = Literal["2020", "2021"]
+"""The year of the header whose bits a numeric switch uses."""
 Given = int | str | list[str]
+"""A mask as a command gives it: a number, a hex string, names joined by commas, or a list of names."""
 
 ALL = "all"
 ALWAYS = frozenset({"model-load", "op-detail"})
@@ -37,15 +39,20 @@ _BITS = {
     "model-load": (1 << 63, 1 << 63),
 }
 BITS: dict[Layout, dict[str, int]] = {
-    "2020": {name: bits[0] for name, bits in _BITS.items()},
-    "2021": {name: bits[1] for name, bits in _BITS.items()},
+    "2020": {name: bit for name, (bit, _) in _BITS.items()},
+    "2021": {name: bit for name, (_, bit) in _BITS.items()},
 }
+"""Each switch's bit in each layout. It is 0 where the layout lacks the switch."""
 _TASK_TIME_TODAY = 0x800
+"""Today's header builds on the layout of 2021, and has a second bit for task times."""
 _UNNAMED_TODAY = sum(1 << bit for bit in (*range(9, 24), 32, 33, 35, 62))
+"""The other bits that today's header adds. They are accepted, and select nothing."""
 _TASK_TRACE = ("task-time", "runtime-trace", "training-trace", "hccl", "data-process")
+"""The switches for which the name `task-trace` stands."""
 
 PROFILING = ("cann-host", "device", "ge-host")
 DUMP = ("data", "exception")
+"""The members of the two coarse masks, in the order of their bits."""
 
 METRICS = {
     0: "ArithmeticUtilization",
@@ -66,26 +73,32 @@ _METRIC_NAMES = {name: name for name in (*METRICS.values(), "MemoryUB", "MemoryA
 
 
 def parse_switches(given: Given, layout: Layout) -> frozenset[str]:
-    """The names that a number, a hex string or a list of names stands for."""
+    """Return the switches that a number, a hex string or a list of names stands for."""
     number = _as_number(given)
     if number is None:
         groups = {name: (name,) for name in _BITS} | {"task-trace": _TASK_TRACE, ALL: (ALL,)}
         names = _pick(given, groups, "switch")
+    elif layout == "2020":
+        names = _named_bits(number, BITS[layout], 0, "switch")
     else:
-        names = _named_bits(number, BITS[layout], _UNNAMED_TODAY if layout == "2021" else 0, "switch")
-        if layout == "2021" and number & _TASK_TIME_TODAY:
+        names = _named_bits(number, BITS[layout], _UNNAMED_TODAY, "switch")
+        if number & _TASK_TIME_TODAY:
             names |= {"task-time"}
     if not names and not number:
         raise Refusal(Code.PARAM_INVALID, "profSwitch turns nothing on; name a switch, such as hccl")
-    return frozenset({ALL}) if ALL in names else names | ALWAYS
+    if ALL in names:
+        return frozenset({ALL})
+    return names | ALWAYS
 
 
 def switch_bits(names: Iterable[str], layout: Layout) -> int:
+    """Return the number that stands for these switches."""
     names = set(names)
     return reduce(or_, (bit for name, bit in BITS[layout].items() if names & {name, ALL}), 0)
 
 
 def parse_mask(given: Given, members: tuple[str, ...], what: str) -> frozenset[str]:
+    """Return the members of a coarse mask. `what` names the mask in a refusal."""
     number = _as_number(given)
     if number is None:
         return _pick(given, {name: (name,) for name in members} | {ALL: members}, what)
@@ -93,9 +106,14 @@ def parse_mask(given: Given, members: tuple[str, ...], what: str) -> frozenset[s
 
 
 def parse_metrics(given: int | str) -> str:
+    """Return the vendor's name for a set of AI Core metrics, given its number or any of its names."""
     number = _as_number(given)
-    known = {_plain(alias): name for alias, name in _METRIC_NAMES.items()}
-    if name := known.get(_plain(str(given))) if number is None else METRICS.get(number):
+    if number is None:
+        by_alias = {_plain(alias): name for alias, name in _METRIC_NAMES.items()}
+        name = by_alias.get(_plain(str(given)))
+    else:
+        name = METRICS.get(number)
+    if name:
         return name
     raise Refusal(
         Code.UNSUPPORTED,
@@ -105,20 +123,25 @@ def parse_metrics(given: int | str) -> str:
 
 def _as_number(given: Given) -> int | None:
     text = str(given).strip().lower()
-    if re.fullmatch(r"0x[0-9a-f]{1,16}|\d{1,20}", text):
-        return int(text, 16 if "x" in text else 10)
+    if re.fullmatch(r"0x[0-9a-f]{1,16}", text):
+        return int(text, 16)
+    if re.fullmatch(r"\d{1,20}", text):
+        return int(text)
     if isinstance(given, int):
         raise Refusal(Code.PARAM_INVALID, "a mask must be an unsigned 64-bit number")
     return None
 
 
 def _plain(name: str) -> str:
+    """Return a name without what people vary in it: case, spaces, dashes and underscores."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
 def _pick(given: Given, groups: Mapping[str, tuple[str, ...]], what: str) -> frozenset[str]:
+    """Return the members of the groups that are named."""
     known = {_plain(name): members for name, members in groups.items()}
-    words = [word for word in (given if isinstance(given, list) else str(given).split(",")) if word.strip()]
+    listed = given if isinstance(given, list) else str(given).split(",")
+    words = [word for word in listed if word.strip()]
     for word in words:
         if _plain(word) not in known:
             raise Refusal(Code.UNSUPPORTED, f"unknown {what} {word[:40]!r}; use any of {', '.join(groups)}")
@@ -126,6 +149,7 @@ def _pick(given: Given, groups: Mapping[str, tuple[str, ...]], what: str) -> fro
 
 
 def _named_bits(number: int, bits: Mapping[str, int], tolerated: int, what: str) -> frozenset[str]:
+    """Return the names of the bits that are set. Any other bit must be among the `tolerated`."""
     if unknown := number & ~reduce(or_, bits.values(), tolerated):
         raise Refusal(Code.UNSUPPORTED, f"unknown {what} bits {unknown:#x}; check the layout, or use names")
     return frozenset(name for name, bit in bits.items() if number & bit)

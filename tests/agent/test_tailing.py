@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from msprof_agent.agent.throttle import Throttle
 from msprof_agent.records.streams import latest_first
 from tests.support.cluster import plant, tree
 from tests.support.stores import finished_run, steps
@@ -255,3 +256,24 @@ def test_a_full_spool_pauses_reading_and_loses_nothing(tmp_path):
 def test_a_replaced_file_is_exported_under_its_own_name_with_the_older_ones_beside_it():
     shown = latest_first(["a.~10~", "b", "a", "a.~2~", "c~"])
     assert shown == {"a": "a.~10~", "a.~2~": "a.~2~", "a.~0~": "a", "b": "b", "c~": "c~"}
+
+
+def test_a_sidecar_file_that_grows_after_a_long_rest_is_read_on(world):
+    world.start()
+    plant(finished_run({f"{STREAM}0": steps(1)}) | {"PROF_1/device_0/notes": b"early"}, world.watched)
+    world.flow(10)
+    plant({"PROF_1/device_0/notes": b", late"}, world.watched)
+    world.flow(1)
+    assert world.stored()["PROF_1/device_0/notes"] == b"early, late"
+
+
+def test_the_slice_after_one_that_ends_is_read_in_the_same_turn_with_no_listing(world, monkeypatch):
+    world.start()
+    append(world, f"{STREAM}0", steps(10))
+    world.flow(10)
+    monkeypatch.setattr(Throttle, "due", False)
+    append(world, f"{STREAM}0.done", b"filesize:640")
+    append(world, f"{STREAM}1", steps(5, 10))
+    world.flow(1)
+    monkeypatch.undo()
+    assert (world.status().records, world.node.capture.hurry) == (15, False)

@@ -11,6 +11,8 @@ class Crash(BaseException):
 
 
 class FakeDisk(Disk):
+    """`files` is what a reader sees, and `durable` what is sure to survive a power cut."""
+
     def __init__(self, random):
         super().__init__(Path("/fake"))
         self.random = random
@@ -20,13 +22,15 @@ class FakeDisk(Disk):
         """Each file's writes since its last sync."""
         self.fuse = None
         """Changes left before the process dies in one."""
-        self.full = self.sync_fails = False
+        self.full = False
+        self.sync_fails = False
         self.skips_sync_of = None
+        """A part of the paths whose syncs do nothing, to show that the tests would notice."""
 
     def names(self, folder):
         prefix = f"{folder}/"
         return sorted(
-            {path[len(prefix) :].partition("/")[0] for path in self.files if path.startswith(prefix)}
+            {path[len(prefix) :].partition("/")[0] for path in list(self.files) if path.startswith(prefix)}
         )
 
     def folders(self, parent):
@@ -48,7 +52,8 @@ class FakeDisk(Disk):
 
     def write(self, path, offset, data):
         dies = self._burn()
-        data = data[: self.random.randint(0, len(data))] if dies or self.full else data
+        if dies or self.full:
+            data = data[: self.random.randint(0, len(data))]
         self.files[str(path)] = _patched(self.files.get(str(path), b""), offset, data)
         self.dirty.setdefault(str(path), []).append((offset, data))
         self._fail(dies, self.full)
@@ -106,15 +111,18 @@ class FakeDisk(Disk):
         self.restore(survivors)
 
     def restore(self, image):
-        self.files, self.durable, self.dirty = dict(image), dict(image), {}
+        self.files = dict(image)
+        self.durable = dict(image)
+        self.dirty = {}
 
     def _forget_removed(self, folder):
         for path in [
-            path for path in self.durable if path.startswith(f"{folder}/") and path not in self.files
+            path for path in list(self.durable) if path.startswith(f"{folder}/") and path not in self.files
         ]:
             del self.durable[path]
 
     def _burn(self):
+        """Count one change, and say whether the process dies in it."""
         if self.fuse is not None:
             self.fuse -= 1
         return self.fuse == 0
@@ -127,4 +135,6 @@ class FakeDisk(Disk):
 
 
 def _patched(content, offset, data):
-    return content[:offset].ljust(offset, b"\0") + data + content[offset + len(data) :] if data else content
+    if not data:
+        return content
+    return content[:offset].ljust(offset, b"\0") + data + content[offset + len(data) :]
