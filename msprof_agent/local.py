@@ -16,9 +16,9 @@ from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.checking import damaged_tables, has_damaged_tables
 from msprof_agent.store.importing import import_runs
 from msprof_agent.store.layout import Store
+from msprof_agent.store.processes import pool
 from msprof_agent.store.status import read_status
 from msprof_agent.store.tombstones import Tombstones
-from msprof_agent.store.workers import pool
 
 _POOL_BYTES = 100 * 10**6
 """Less than this is decoded sooner than other processes would start."""

@@ -10,7 +10,7 @@ import duckdb
 
 from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.local import LocalStore
-from msprof_agent.store.workers import Limits, isolated
+from msprof_agent.store.processes import Limits, isolated
 
 T = TypeVar("T")
 

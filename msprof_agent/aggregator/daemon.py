@@ -26,7 +26,7 @@ from msprof_agent.service import notify, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.ingest import Round
 from msprof_agent.store.layout import Store
-from msprof_agent.store.workers import preload
+from msprof_agent.store.processes import preload
 from msprof_agent.web.service import PageService
 
 log = structlog.get_logger()

@@ -12,15 +12,18 @@ from msprof_agent.service import Background, Wakeup, together
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Key
-from msprof_agent.store.workers import pool
+from msprof_agent.store.processes import pool
 
 log = structlog.get_logger()
 
 PAUSE_SECONDS = 0.05
 """The pause between two passes over one node, so that each has something to do."""
-_RETRY_SECONDS = 3.0
-_SETTLE_SECONDS = 600.0
 CANCEL_SECONDS = 30.0
+"""A delete waits this long for the passes that are running."""
+_SETTLE_SECONDS = 600.0
+"""A request waits this long for a capture's tables."""
+_RETRY_SECONDS = 3.0
+"""The pause after a pass that failed, so that a full disk is not tried without rest."""
 
 
 class Decoding:
@@ -54,7 +57,7 @@ class Decoding:
         self._jobs.start(self._search(capture, rebuild))
 
     async def cancel(self, capture: str) -> None:
-        """A pass that is running is waited for: it would write into the deleted folder."""
+        """Drop a capture's waiting passes, and wait for those that run: they would write into its folder."""
         self._cancelled.add(capture)
         try:
             await self.settled(capture, CANCEL_SECONDS)
@@ -70,7 +73,7 @@ class Decoding:
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def run(self, recovered: asyncio.Event) -> None:
-        """After a power cut the mirror may hold torn bytes until the journal has been replayed."""
+        """Make passes for ever. They wait for the journal's replay, before which bytes may be torn."""
         try:
             await recovered.wait()
             for capture in await asyncio.to_thread(self._store.captures):
@@ -105,19 +108,21 @@ class Decoding:
             await self._wakeup.wait()
 
     async def _decode(self, key: Key, rebuild: bool) -> None:
+        """Make one pass over a node. If it fails and the node has not been deleted, ask for it again."""
+        capture, node = key
         workers = self._pool
-        folder = self._store.node(*key)
+        folder = self._store.node(capture, node)
         try:
-            if key[0] not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
+            if capture not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
                 cores = max(self._settings.decode_workers // len(self._running), 1)
-                await asyncio.wrap_future(
-                    workers.submit(decode_and_reduce, self._store.root, *key, rebuild, cores)
-                )
+                made = workers.submit(decode_and_reduce, self._store.root, capture, node, rebuild, cores)
+                await asyncio.wrap_future(made)
             self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:
             if folder.path.exists():
-                log.warning("decoding failed; trying again", capture=key[0], node=key[1], reason=repr(error))
+                log.warning("decoding failed; trying again", capture=capture, node=node, reason=repr(error))
+                # A killed worker breaks the whole pool, which the first pass to learn of it replaces.
                 if isinstance(error, BrokenExecutor) and workers is self._pool:
                     self._pool = pool(self._settings)
                 await asyncio.sleep(_RETRY_SECONDS)

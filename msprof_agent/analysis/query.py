@@ -15,7 +15,7 @@ from msprof_agent.job.tables import COMMON, TABLES, CaptureTables
 from msprof_agent.protocol.requests import Query
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.layout import Store
-from msprof_agent.store.workers import Limits
+from msprof_agent.store.processes import Limits
 
 _THREADS = 4
 """One query leaves the other cores to the decoders and to other queries."""

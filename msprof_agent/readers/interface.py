@@ -17,7 +17,7 @@ from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.folder import Folder
 
 DECODER_VERSION = 5
-"""Raise it when the same files would give other tables. Stores then rebuild by themselves."""
+"""Raise it when the same files would give other tables, or `rank/` other reduced ones. Stores rebuild."""
 
 Sink = Callable[[str, pa.Table, bool], None]
 """A sink takes a table's name, some of its rows, and whether those rows are settled."""

@@ -14,7 +14,7 @@ from msprof_agent.reports.ascend import export_ascend
 from msprof_agent.reports.folders import export_parquet, export_raw
 from msprof_agent.reports.report_service import ReportService
 from msprof_agent.reports.trace import export_trace
-from msprof_agent.store.workers import Limits, isolated
+from msprof_agent.store.processes import Limits, isolated
 
 
 class CaptureService(ReportService):

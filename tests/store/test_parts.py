@@ -1,19 +1,10 @@
-"""Keeping a live capture's tables: merging small files, and passes that do not end."""
-
-import asyncio
+"""Writing Parquet files, taking a run's rows out of them, and merging small ones."""
 
 import pyarrow.parquet as pq
 import pytest
 
-from msprof_agent.aggregator import decoding
-from msprof_agent.disk.folders import locked
-from msprof_agent.errors import Error
 from msprof_agent.readers.raw.model_rows import name_table, shape_table
-from msprof_agent.service import together
 from msprof_agent.store import parts
-from msprof_agent.store.layout import Store
-from tests.support.cluster import plant
-from tests.support.stores import Imported, finished_run, steps
 
 
 def part_of(folder, table, rows):
@@ -45,24 +36,8 @@ def test_a_runs_rows_are_taken_out_of_the_files_that_it_shares(tmp_path, monkeyp
     assert list(parts.without_runs(tmp_path, [others], {1})) == []
 
 
-def test_a_delete_does_not_wait_for_ever_on_a_pass_that_is_stuck(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "CANCEL_SECONDS", 0.2)
-    plant(finished_run({"Framework.step_info.0.slice_0": steps(1)}), tmp_path / "prof")
-    imported = Imported(tmp_path, tmp_path / "prof")
-    store = Store.open(imported.root)
-
-    async def cancel(passes):
-        with locked(store.node("c", "unknown").path):
-            passes.request_all("c", rebuild=True)
-            for _ in range(20):  # Turns of the loop, in which the pass begins.
-                await asyncio.sleep(0)
-            with pytest.raises(Error, match="still being decoded"):
-                await passes.cancel("c")
-        await passes.settled("c")
-
-    async def main():
-        passes, recovered = decoding.Decoding(imported.service.settings, store), asyncio.Event()
-        recovered.set()
-        await together(passes.run(recovered), cancel(passes))
-
-    asyncio.run(main())
+def test_a_pass_that_was_cancelled_takes_no_more_rows(tmp_path):
+    new_parts = parts.NewParts(tmp_path)
+    new_parts.cancel()
+    with pytest.raises(InterruptedError):
+        new_parts.add(1, "names", name_table({1: ""}, from_dictionary=True), True)

@@ -13,7 +13,7 @@ from msprof_agent.errors import Error
 from msprof_agent.protocol.alerts import CaptureFinding, WatchedJob
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.reports.capture_service import CaptureService
-from msprof_agent.store.workers import Limits, isolated
+from msprof_agent.store.processes import Limits, isolated
 
 _LOOK_SECONDS = 1.0
 

@@ -101,6 +101,8 @@ class Windows:
 
     def _oldest_needed(self, joined: Joined, timetable: Timetable, cut: Cut) -> int:
         """Return the time from which facts must be kept, for rows that are unsettled or yet to come."""
+        if cut.time == NONE:
+            return NONE
         needed = [rows["needs"][~is_settled(rows, cut)] for rows in (joined.tasks, joined.ops)]
         if self._traits.has_device_log:
             waiting = timetable.waiting_since(cut.time)
