@@ -21,6 +21,7 @@ parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join
 parser.add_argument(
     "--huawei-parser", metavar="PATH", help="msprof.py of Huawei's parser, with its C++ engine"
 )
+parser.add_argument("--keep", metavar="DIR", help="keep the stores of `reporting` here, and use them again")
 parser.add_argument("--minutes", type=int, default=10, help="how long the live capture runs")
 
 if __name__ == "__main__":

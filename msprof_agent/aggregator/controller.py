@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable, Set
 
 import structlog
@@ -161,8 +160,8 @@ class Controller:
             raise Error(f"no node that is online remembers {name}; check the name")
         # The verdict is the old one until each node's new round has reached the store.
         sending = {receipt.node for receipt in receipts if receipt.outcome == "accepted"}
-        deadline = time.monotonic() + RESEND_SECONDS
-        while sending and time.monotonic() < deadline:
+        deadline = clock.now() + RESEND_SECONDS
+        while sending and clock.now() < deadline:
             await asyncio.sleep(_RESEND_POLL_SECONDS)
             rounds = await asyncio.to_thread(self._rounds, name)
             sending -= {node for node, round in rounds.items() if round > before.get(node, 0)}

@@ -1,7 +1,6 @@
 """The agents as the broker shows them: who is online, and what each answers."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from msprof_agent import clock
 from msprof_agent.aggregator.orders import Fields, Order
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.mqtt import Broker, Message
@@ -61,7 +61,7 @@ class Fleet:
     def status(self, node: str) -> NodeStatus | None:
         """Return the node's status if it is online, and otherwise None."""
         last = self._statuses.get(node)
-        if last and last.status.online and time.monotonic() - last.heard_at < _STALE_SECONDS:
+        if last and last.status.online and clock.now() - last.heard_at < _STALE_SECONDS:
             return last.status
         return None
 
@@ -106,12 +106,12 @@ class Fleet:
         self._questions[fields["id"]] = question
         try:
             await asyncio.gather(*(self.send(node, message) for node, message in order.messages()))
-            began = time.monotonic()
-            while any(self._may_answer(node, fields, time.monotonic() - began) for node in question.awaited):
+            began = clock.now()
+            while any(self._may_answer(node, fields, clock.now() - began) for node in question.awaited):
                 answered = len(question.replies)
                 await question.all_answered.wait(_LOOK_SECONDS)
                 if len(question.replies) > answered:
-                    began = time.monotonic()  # A crowd's replies take a while to pass.
+                    began = clock.now()  # A crowd's replies take a while to pass.
         finally:
             del self._questions[fields["id"]]
         return [self._receipt(node, question.replies.get(node)) for node in order.nodes]
@@ -152,7 +152,7 @@ class Fleet:
             self._statuses.pop(node, None)
         elif node in self._statuses or len(self._statuses) < MAX_NODES:
             status = msgspec.json.decode(payload, type=NodeStatus)
-            self._statuses[node] = _LastStatus(msgspec.structs.replace(status, node=node), time.monotonic())
+            self._statuses[node] = _LastStatus(msgspec.structs.replace(status, node=node), clock.now())
 
     def _take_reply(self, node: str, payload: bytes, on_reply: OnReply) -> None:
         reply = msgspec.json.decode(payload, type=Reply)

@@ -52,7 +52,9 @@ class Role(str, Enum):
     READER = "reader"
 
 
-class Refusal(NamedTuple):
+class Denial(NamedTuple):
+    """Why a request may not go ahead, with the HTTP status that says so."""
+
     status: int
     message: str
 
@@ -74,22 +76,22 @@ class Access:
             return Role.READER
         return None
 
-    def refusal_of(self, request: web.Request, role: Role | None) -> Refusal | None:
+    def denial_of(self, request: web.Request, role: Role | None) -> Denial | None:
         if role is None:
-            return Refusal(
+            return Denial(
                 401, "the token is missing or wrong; give the one in the aggregator's http_token_file"
             )
         if role is Role.READER and not _only_reads(request):
-            return Refusal(403, "this token can only read; use the one in the aggregator's http_token_file")
+            return Denial(403, "this token can only read; use the one in the aggregator's http_token_file")
         # Another site can point its own name at this machine's loopback address.
         if not self._token and self._on_loopback and not is_loopback(request.url.host or ""):
-            return Refusal(403, "with no token, address the aggregator as localhost or 127.0.0.1")
+            return Denial(403, "with no token, address the aggregator as localhost or 127.0.0.1")
         if _comes_from_another_site(request):
-            return Refusal(403, "requests from other sites are refused")
+            return Denial(403, "requests from other sites are refused")
         # A page cannot send these types to another site without a preflight, which is never granted.
         body_type = request.headers.get("Content-Type", "").partition(";")[0]
         if request.method == "POST" and body_type not in _BODY_TYPES:
-            return Refusal(415, "send the header Content-Type: application/json")
+            return Denial(415, "send the header Content-Type: application/json")
         return None
 
 
@@ -124,8 +126,8 @@ def guard(settings: AggregatorSettings) -> Middleware:
         try:
             if request.path.startswith(("/api/", "/metrics")):
                 role = request[_ROLE] = access.role_of(request)
-                if refusal := access.refusal_of(request, role):
-                    return reply({"error": refusal.message}, refusal.status)
+                if denial := access.denial_of(request, role):
+                    return reply({"error": denial.message}, denial.status)
             return await handler(request)
         except (UsageError, ValueError, RecursionError) as error:
             return reply({"error": str(error)}, 400)

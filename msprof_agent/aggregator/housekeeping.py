@@ -1,11 +1,11 @@
 """Deleting captures, and the chores that keep a store within its bounds."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 import structlog
 
+from msprof_agent import clock
 from msprof_agent.aggregator.decoding import Decoding
 from msprof_agent.aggregator.journal_writer import JournalWriter
 from msprof_agent.aggregator.plans import Plans
@@ -72,10 +72,10 @@ class Housekeeping:
             self._sharing.publish_nodes(decoded)
             for key in decoded:
                 self._retention.outdate(key[0])
-                self._sweep_at[key] = time.monotonic() + RETIRED_SECONDS + 1
-            began = time.monotonic()
+                self._sweep_at[key] = clock.now() + RETIRED_SECONDS + 1
+            began = clock.now()
             await self._journal_writer.remeasure(self._retention.measure)
-            pause = max(TURN_SECONDS, (time.monotonic() - began) / _MEASURING_SHARE)
+            pause = max(TURN_SECONDS, (clock.now() - began) / _MEASURING_SHARE)
             for capture in self._retention.surplus():
                 with suppress(Error, OSError):
                     await self.delete(capture)
@@ -87,7 +87,7 @@ class Housekeeping:
 
     async def _sweep(self) -> None:
         """Delete the tables' files that a node's last pass replaced, once no query can be reading them."""
-        for key in [key for key, due in self._sweep_at.items() if due < time.monotonic()]:
+        for key in [key for key, due in self._sweep_at.items() if due < clock.now()]:
             del self._sweep_at[key]
             with suppress(OSError):
                 await asyncio.to_thread(sweep_later, self._store.node(*key))

@@ -1,12 +1,12 @@
 """The exchange with a shared store. That may be away for a while: collection goes on, on the local disk."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import structlog
 
+from msprof_agent import clock
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.retention import Retention
 from msprof_agent.disk.files import Damaged
@@ -86,7 +86,7 @@ class Sharing:
                     await self._delete_here(capture)
         while self._plans.changed:
             self.publish_plan(self._plans.changed.pop())
-        for key in [key for key, due_at in self._untidy.items() if due_at < time.monotonic()]:
+        for key in [key for key, due_at in self._untidy.items() if due_at < clock.now()]:
             del self._untidy[key]
             self._unpublished.add(key)
         for key in sorted(self._unpublished):
@@ -103,4 +103,4 @@ class Sharing:
         if node == EVERY_NODE:
             await asyncio.to_thread(shared.push_plan, capture)
         elif await asyncio.to_thread(shared.push_node, capture, node):
-            self._untidy[capture, node] = time.monotonic() + RETIRED_SECONDS
+            self._untidy[capture, node] = clock.now() + RETIRED_SECONDS
