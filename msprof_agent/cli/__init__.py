@@ -29,7 +29,7 @@ _EXTRA_OF_LIBRARY = {
     "distributed": "cluster",
 }
 _INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 """At Python's own 700, a large cluster's many lasting objects are searched for cycles again and again."""
 
 

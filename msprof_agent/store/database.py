@@ -87,11 +87,13 @@ class Database:
                 continue
             definition = self.undefined.pop(name)
             made = definition if isinstance(definition, str) else definition()
-            if isinstance(made, str):
-                self.prepare_for(made)
-                self.connection.execute(f"CREATE VIEW {name} AS {made}")
-            else:
+            if not isinstance(made, str):
                 self.connection.from_arrow(made).create(name)
+                continue
+            # A stored table reads only files, whose long list would be slow to parse a second time.
+            if not name.startswith("stored_"):
+                self.prepare_for(made)
+            self.connection.execute(f"CREATE VIEW {name} AS {made}")
 
     def prepare_for(self, sql: str) -> None:
         """Define the tables that a SELECT statement reads."""
