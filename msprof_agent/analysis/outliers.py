@@ -191,9 +191,14 @@ class Comparison:
 
     def _recurring(self, rows: Array, least: float, nodes: Array) -> list[Outlier]:
         """Return those of these rows that stall too often, or too regularly, given the node of each."""
+        if not len(rows):
+            return []
         excess = self.excess[rows]
-        past_noise = thresholds.STALL_SIGMAS * robust_noise_of(excess) + _STALL_SPREADS * self._known_spread
-        stalls = excess > max(least, past_noise)
+        # A healthy rank that is a little slower for good must not count as stalling in every step.
+        own_level = np.quantile(excess, 0.25, axis=1, method="lower", keepdims=True)
+        widest_healthy = sigmas_for(len(self._rows)) * self._known_spread
+        allowance = np.clip(own_level, _STALL_SPREADS * self._known_spread, widest_healthy)
+        stalls = excess > np.maximum(least, allowance + thresholds.STALL_SIGMAS * robust_noise_of(excess))
         found = []
         for place in np.flatnonzero(stalls.sum(axis=1) >= thresholds.FEW_STEPS).tolist():
             if chance_of_stalls(stalls, place, nodes == nodes[place]) < thresholds.FALSE_ALARMS:

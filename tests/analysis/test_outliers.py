@@ -379,3 +379,17 @@ def test_the_rest_of_each_slow_node_is_found():
     excess = np.ones((6, 1))
     found = [Outlier(row, np.array([True]), 1, lasting=True) for row in (0, 1, 3, 4)]
     assert [outlier.row for outlier in rest_of_nodes(found, excess, "aaabbb")] == [2, 5]
+
+
+def test_a_rank_that_is_steadily_slower_within_the_healthy_spread_does_not_stall_in_every_step():
+    values = steady(*[0] * 20, steps=12)
+    values[5] = 11
+    assert named(compared(values, spread=0.05)) == {}
+    values[5, [0, 3, 4]] = 15
+    assert named(compared(values, spread=0.05)) == {5: ([0, 3, 4], 0.15)}
+
+
+def test_healthy_hosts_that_differ_for_good_in_a_job_with_steady_steps_are_seldom_accused():
+    random = np.random.default_rng(0)
+    jobs = (random.normal(0, 2.5, (64, 1)) + random.normal(0, 0.2, (64, 12)) for _ in range(40))
+    assert sum(bool(named(compared(values, spread=0.025))) for values in jobs) <= 2
