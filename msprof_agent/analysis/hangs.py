@@ -1,23 +1,29 @@
 """A job that stands still, and the rank that it waits for.
 
-The cause is a rank that never came to an operation and waits in no other. All the waits of a job are one
-hang, however many groups they have spread to. Data that merely ends inside an operation gives a note.
+All the waits of a job are one hang, however many groups they have spread to. Data that merely ends inside an
+operation gives a note.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from msprof_agent.analysis.findings import MAX_EVIDENCE, Evidence, Finding, who
-from msprof_agent.analysis.standstill import Arrival, Meeting, Standstill, read_standstill
+from msprof_agent.analysis.hang_causes import (
+    Arrival,
+    Meeting,
+    Standstill,
+    awaited_peers,
+    find_causes,
+    is_seen,
+    waits_by_rank,
+)
+from msprof_agent.analysis.standstill import read_standstill
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.text import count, show_time
 
-Overlaps = Callable[[Arrival, Meeting], bool]
-"""Says whether the rank of an arrival usually goes on to such a meeting while that operation is open."""
-
 _WAITERS_SHOWN = 7
+"""A timeline opens with the cause and this many of the ranks that wait for it."""
 _CLEARLY_EARLIER_NS = 1_000_000
 """Hosts that are killed together stop within about this time of each other, by their own clocks."""
 _HISTORY = 64
@@ -47,56 +53,24 @@ def find_hangs(
     """Return the job's hang if it has one, and otherwise a note on where its data ends."""
     if not job.judged:
         return [], []
+    threshold_ns = threshold_seconds * 10**9
     standstill = read_standstill(tables, job, now)
-    meetings = [meeting for meeting in standstill.meetings if meeting.absent or _is_seen(meeting, standstill)]
+    meetings = [meeting for meeting in standstill.meetings if meeting.absent or is_seen(meeting, standstill)]
     if not meetings:
-        return [], list(_silence(standstill, threshold_seconds))
-    stalled = [meeting for meeting in meetings if _stalled_ns(meeting, standstill) > threshold_seconds * 1e9]
+        return [], list(_silence(standstill, threshold_ns))
+    stalled = [meeting for meeting in meetings if _stalled_ns(meeting, standstill) > threshold_ns]
     if not stalled:
         return [], [_note(meetings, standstill)]
 
     causes = find_causes(stalled, standstill, partial(_overlaps, tables, job))
-    proven = any(_is_seen(meeting, standstill) for meeting in stalled)
+    proven = any(is_seen(meeting, standstill) for meeting in stalled)
     if not proven and not _launches_single_out(causes, stalled, job, _last_launches(tables, job)):
         return [], [_note(stalled, standstill)]
     return [_finding(tables, job, causes, stalled, standstill)], []
 
 
-def find_causes(stalled: list[Meeting], standstill: Standstill, overlaps: Overlaps) -> set[int]:
-    """Return the ranks that the stalled meetings wait for in the end; none if that cannot be told."""
-    waits = _waits(standstill)
-    missed: dict[int, list[Meeting]] = defaultdict(list)
-    for meeting in stalled:
-        for rank in meeting.absent - standstill.obscured:
-            missed[rank].append(meeting)
-
-    causes = missed.keys() - waits.keys()
-    perhaps_waiting = causes & _last_launched_for_unseen(standstill)
-    if perhaps_waiting:
-        # Had such a rank waited, the rank that it waited for would be among the causes too.
-        return causes if len(causes) == 1 and standstill.all_captured else set()
-    if causes:
-        return causes
-    if causes := _awaited_unseen(stalled, standstill) - waits.keys() - standstill.obscured:
-        return causes
-    if any(_is_seen(meeting, standstill) and not meeting.absent for meeting in stalled):
-        return set()
-
-    # Everyone waits somewhere. But a receive that was posted ahead does not hold its rank back.
-    free = {
-        rank
-        for rank, meetings in missed.items()
-        if all(wait.p2p for wait in waits[rank]) and all(overlaps(wait, meetings[0]) for wait in waits[rank])
-    }
-    return free if len(free) == 1 else set()
-
-
-def _is_seen(meeting: Meeting, standstill: Standstill) -> bool:
-    """Say whether a whole device log shows the meeting to be open, rather than launches alone."""
-    return not standstill.logged.isdisjoint(meeting.inside)
-
-
 def _watched_ns(meeting: Meeting, standstill: Standstill) -> int:
+    """Return until when the data of the ranks inside would have shown the meeting's end."""
     return max(standstill.watched_ns.get(rank, 0) for rank in meeting.inside)
 
 
@@ -106,71 +80,8 @@ def _stalled_ns(meeting: Meeting, standstill: Standstill) -> int:
     return _watched_ns(meeting, standstill) - max(standstill.active_ns.get(rank, 0) for rank in ranks)
 
 
-def _waits(standstill: Standstill) -> dict[int, list[Arrival]]:
-    """Return, by rank, the operations that hold it up.
-
-    A rank with no whole log may have finished an operation that all have launched. That holds it only if
-    a member is stuck before it.
-    """
-    waits: dict[int, list[Arrival]] = defaultdict(list)
-    launched_by_all = []
-    for meeting in standstill.meetings:
-        if not meeting.absent and not _is_seen(meeting, standstill):
-            launched_by_all.append(meeting)
-            continue
-        # A rank that has only launched the operation, while others wait for it there, is not inside yet.
-        outside = set() if meeting.absent else set(_awaited(meeting, standstill)) - standstill.logged
-        for rank in meeting.inside.keys() - outside:
-            waits[rank].append(meeting.inside[rank])
-
-    def is_behind_a_wait(arrival: Arrival) -> bool:
-        return any(wait.queued_ns < arrival.queued_ns for wait in waits.get(arrival.rank, ()))
-
-    for meeting in launched_by_all:
-        if any(map(is_behind_a_wait, meeting.inside.values())):
-            for rank, arrival in meeting.inside.items():
-                waits[rank].append(arrival)
-    return dict(waits)
-
-
-def _last_launched_for_unseen(standstill: Standstill) -> set[int]:
-    """Return the ranks whose last act was to launch an operation with a partner that is not seen."""
-    return {
-        rank
-        for meeting in standstill.meetings
-        if meeting.unseen
-        for rank, arrival in meeting.inside.items()
-        if arrival.queued_ns >= standstill.queued_ns.get(rank, standstill.active_ns[rank])
-    }
-
-
-def _awaited(meeting: Meeting, standstill: Standstill) -> list[int]:
-    """Return the peers that the open waits in whole logs name, once for each wait."""
-    return [
-        arrival.waited_for
-        for rank, arrival in meeting.inside.items()
-        if rank in standstill.logged and arrival.waited_for is not None
-    ]
-
-
-def _awaited_unseen(stalled: list[Meeting], standstill: Standstill) -> set[int]:
-    """Return the ranks with no whole log that open waits point to.
-
-    In a ring each rank waits for its neighbour, whoever the cause is. So a wait names the cause only if
-    no other member could be it, or if several waits agree.
-    """
-    causes: set[int] = set()
-    for meeting in stalled:
-        if meeting.absent:
-            continue
-        unknown = meeting.unseen | (meeting.inside.keys() - standstill.logged)
-        votes = Counter(rank for rank in _awaited(meeting, standstill) if rank in unknown)
-        if len(votes) == 1 and (len(unknown) == 1 or votes.total() > 1):
-            causes |= votes.keys()
-    return causes
-
-
 def _overlaps(tables: CaptureTables, job: JobInfo, wait: Arrival, missed: Meeting) -> bool:
+    """Say whether the rank has mostly gone on to the missed meeting's group while such a wait was open."""
     parameters = (job.name, wait.rank, wait.member, wait.op_name, missed.first.group_id, missed.first.p2p)
     [(share,)] = tables.execute(_OVERLAP_SHARE, *parameters).fetchall()
     return share is not None and share >= 1 / 2
@@ -198,6 +109,7 @@ def _launches_single_out(
     head_start_ns = waiters_ns - max(last_launch_ns.get(rank, 0) for rank in causes)
     if head_start_ns <= 0 or (len(missed) == 1 and head_start_ns < _CLEARLY_EARLIER_NS):
         return False
+    # The meetings stand in the order of their starts, so each group keeps its latest.
     furthest = {meeting.first.group_id: meeting for meeting in missed if not meeting.first.p2p}
     return all(len(meeting.inside) > len(meeting.absent - causes) for meeting in furthest.values())
 
@@ -207,12 +119,12 @@ def _label(meeting: Meeting) -> str:
     return f"{first.op_name} #{first.seq} of group {first.group_id}"
 
 
-def _silence(standstill: Standstill, threshold_seconds: float) -> Iterator[str]:
+def _silence(standstill: Standstill, threshold_ns: float) -> Iterator[str]:
     """Yield a note if all have launched the same operations and then fell silent, with no log to say why."""
     if not standstill.meetings:
         return
     silent_ns = min(_stalled_ns(meeting, standstill) for meeting in standstill.meetings)
-    if silent_ns > threshold_seconds * 1e9:
+    if silent_ns > threshold_ns:
         yield (
             f"no rank has launched a collective for {show_time(silent_ns)}, and none is behind the others; "
             "whether a device is stuck cannot be judged until the profile is stopped and its log is written"
@@ -221,15 +133,20 @@ def _silence(standstill: Standstill, threshold_seconds: float) -> Iterator[str]:
 
 def _note(meetings: list[Meeting], standstill: Standstill) -> str:
     """Describe the meeting that is nearest to the cause, if the data were to show a hang."""
-    waiting = _waits(standstill).keys()
-    meeting = min(meetings, key=lambda meeting: (not meeting.absent - waiting, not meeting.absent))
+    waiting = waits_by_rank(standstill).keys()
+
+    def nearness(meeting: Meeting) -> tuple[bool, bool]:
+        lacks_a_free_rank = bool(meeting.absent - waiting)
+        return lacks_a_free_rank, bool(meeting.absent)
+
+    meeting = max(meetings, key=nearness)
     inside = who(sorted(meeting.inside))
-    if not _is_seen(meeting, standstill):
+    if not is_seen(meeting, standstill):
         return (
             f"the data ends with {_label(meeting)} launched by {inside} but not by "
             f"{who(sorted(meeting.absent))}; a run that is live, or was killed, can end so without a hang"
         )
-    awaited = meeting.absent or meeting.unseen.intersection(_awaited(meeting, standstill))
+    awaited = meeting.absent or meeting.unseen.intersection(awaited_peers(meeting, standstill))
     if ranks := sorted(rank for rank in awaited if rank is not None):
         return f"the data ends inside {_label(meeting)}, where {inside} waited for {who(ranks)}"
     return f"the data ends inside {_label(meeting)}, which {inside} had entered"
@@ -238,10 +155,12 @@ def _note(meetings: list[Meeting], standstill: Standstill) -> str:
 def _finding(
     tables: CaptureTables, job: JobInfo, causes: set[int], stalled: list[Meeting], standstill: Standstill
 ) -> Finding:
+    """Return the hang. Its evidence is the meetings at which the causes are missed."""
+
     def shows_cause(meeting: Meeting) -> bool:
         if not causes:
             return not meeting.absent
-        return not causes.isdisjoint([*meeting.absent, *_awaited(meeting, standstill)])
+        return not causes.isdisjoint([*meeting.absent, *awaited_peers(meeting, standstill)])
 
     shown = [meeting for meeting in stalled if shows_cause(meeting)] or stalled
     # Collectives come first: a receive may have been posted long before anything went wrong.
@@ -251,12 +170,13 @@ def _finding(
     finding.cost_ns = finding.evidence[0].cost_ns
     finding.occurrences = len(shown)
     finding.out_of = len(stalled)
-    waiting = count(len(_waits(standstill).keys() - causes), "rank")
+    waiting = count(len(waits_by_rank(standstill).keys() - causes), "rank")
     finding.summary = f"{_describe(shown[0], finding, job, standstill)}; {waiting} waiting"
     return finding
 
 
 def _describe(meeting: Meeting, finding: Finding, job: JobInfo, standstill: Standstill) -> str:
+    """Return a clause on who failed to do what at this meeting, or on what to suspect if nobody is named."""
     state = f"{_label(meeting)}, open for {show_time(finding.cost_ns)}"
     if not finding.ranks:
         if meeting.absent:
@@ -264,7 +184,7 @@ def _describe(meeting: Meeting, finding: Finding, job: JobInfo, standstill: Stan
             return f"{state}, lacks {absent}, which may be waiting in another: suspect a deadlock"
         return f"every captured member entered {state}; suspect a link, or a rank not captured"
     culprit = who(finding.ranks, job)
-    if not _is_seen(meeting, standstill):
+    if not is_seen(meeting, standstill):
         return (
             f"{culprit} never launched {_label(meeting)}, which its peers launched "
             f"{show_time(finding.cost_ns)} before the data ends (judged from launches, as a live or killed "

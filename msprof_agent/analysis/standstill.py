@@ -6,64 +6,14 @@ its host launched, and an operation that merely looks open in its log proves not
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import pyarrow as pa
 
+from msprof_agent.analysis.hang_causes import Arrival, Meeting, Standstill
 from msprof_agent.job.catalog import JobInfo
 from msprof_agent.job.tables import CaptureTables
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """One rank's part in an operation that it came to and did not finish. Times are on the job's clock."""
-
-    rank: int
-    member: int
-    own_seq: int
-    group_id: str
-    op_name: str
-    seq: int
-    p2p: bool
-    since_ns: int
-    """When it began on the device, or else when it was launched."""
-    queued_ns: int
-    """When it was launched, or else when it began. This gives a rank's operations in their order."""
-    waited_for: int | None = None
-    """The peer that its open wait names."""
-
-
-@dataclass(eq=False)
-class Meeting:
-    """A collective, send or receive that nobody has finished."""
-
-    inside: dict[int, Arrival]
-    absent: set[int] = field(default_factory=set)
-    """The ranks that are seen not to have come."""
-    unseen: set[int | None] = field(default_factory=set)
-    """The members of which the data cannot say whether they came. None stands for any of unknown rank."""
-
-    @property
-    def first(self) -> Arrival:
-        return min(self.inside.values(), key=lambda arrival: arrival.since_ns)
-
-
-@dataclass
-class Standstill:
-    """The unfinished operations of one job, and how far the data of each rank reaches."""
-
-    meetings: list[Meeting] = field(default_factory=list)
-    logged: set[int] = field(default_factory=set)
-    """The ranks whose device logs are whole."""
-    obscured: set[int] = field(default_factory=set)
-    """The ranks that may be waiting in an operation that no meeting shows."""
-    all_captured: bool = True
-    active_ns: dict[int, int] = field(default_factory=dict)
-    """When each rank last launched, began or ended an operation."""
-    queued_ns: dict[int, int] = field(default_factory=dict)
-    """When each rank last launched one."""
-    watched_ns: dict[int, int] = field(default_factory=dict)
-    """Until when any further operation of each rank would have been seen."""
 
 
 @dataclass(frozen=True)
@@ -128,23 +78,15 @@ def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standsti
     if not tables.rows(_ANY_UNFINISHED, job.name):
         return Standstill()
     members = [_Progress(**row) for row in tables.stream(_PROGRESS, job.name)]
-    series: dict[tuple[str, bool], list[_Progress]] = defaultdict(list)
+    series = _series(members)
     standstill = Standstill(
-        all_captured=len(job.workers) == job.world_size, watched_ns=_watched_until(tables, job, now)
+        logged=_whole_logs(job, members, series),
+        obscured={member.rank for member in members if not member.judged},
+        all_captured=len(job.workers) == job.world_size,
+        active_ns=_latest_by_rank((member.rank, member.active_ns) for member in members),
+        queued_ns=_latest_by_rank((member.rank, member.last_launch_ns) for member in members),
+        watched_ns=_watched_until(tables, job, now),
     )
-    for member in members:
-        if member.active_ns is not None:
-            standstill.active_ns[member.rank] = max(
-                member.active_ns, standstill.active_ns.get(member.rank, 0)
-            )
-        if member.last_launch_ns is not None:
-            latest_ns = standstill.queued_ns.get(member.rank, 0)
-            standstill.queued_ns[member.rank] = max(member.last_launch_ns, latest_ns)
-        if not member.judged:
-            standstill.obscured.add(member.rank)
-        elif not member.p2p:
-            series[member.group_id, member.fused].append(member)
-    standstill.logged = _whole_logs(job, members, list(series.values()))
 
     groups = {row["group_id"]: row for row in tables.stream("FROM groups WHERE job = ?", job.name)}
     rosters = {group_id: _roster(group["ranks"], group["size"], job) for group_id, group in groups.items()}
@@ -152,19 +94,38 @@ def read_standstill(tables: CaptureTables, job: JobInfo, now: float) -> Standsti
     for member in members:
         recorded[member.group_id].add(member.rank)
     reader = _MeetingReader(tables, job, standstill, rosters, recorded)
-    standstill.meetings = [*reader.collectives(list(series.values())), *reader.sends(members)]
+    standstill.meetings = [*reader.collectives(series), *reader.sends(members)]
     standstill.meetings.sort(key=lambda meeting: (meeting.first.since_ns, meeting.first.member))
     return standstill
+
+
+def _series(members: list[_Progress]) -> list[list[_Progress]]:
+    """Return the paired members that count the same collectives. A group's fused operators count apart."""
+    series: dict[tuple[str, bool], list[_Progress]] = defaultdict(list)
+    for member in members:
+        if member.judged and not member.p2p:
+            series[member.group_id, member.fused].append(member)
+    return list(series.values())
+
+
+def _latest_by_rank(moments: Iterable[tuple[int, int | None]]) -> dict[int, int]:
+    """Return each rank's latest moment, given ranks and moments of which some are unknown."""
+    return dict(sorted((rank, moment) for rank, moment in moments if moment is not None))
 
 
 def _roster(ranks: list[int], size: int | None, job: JobInfo) -> set[int | None]:
     """Return a group's ranks, with None among them if it has, or may have, further members."""
     has_more = len(ranks) < size if size else len(job.workers) < job.world_size
-    return {*ranks, None} if has_more else set(ranks)
+    if has_more:
+        return {*ranks, None}
+    return set(ranks)
 
 
 def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int, int]:
-    """A run with no end was watched for as long as its node went on collecting after its last record."""
+    """Return until when each rank's data would show an operation.
+
+    A run with no end was watched for as long as its node went on collecting after its last record.
+    """
     closed_at = {}
     last_calls = {}
     if any(worker.run.ended_ns is None for worker in job.workers.values()):
@@ -282,9 +243,11 @@ class _MeetingReader:
         return meetings
 
     def _reached(self, member: _Progress) -> int:
+        """Return the last collective that a member came to: by its log if that is whole, else by launches."""
         return member.started if member.rank in self.standstill.logged else member.launched
 
     def _arrivals(self, wanted: list[tuple[list[_Progress], int]]) -> dict[tuple[int, int], Arrival]:
+        """Return the arrivals at these collectives, by member and `seq`."""
         keys = [
             {"member": member.member, "seq": seq}
             for peers, seq in wanted
@@ -305,10 +268,9 @@ class _MeetingReader:
             if self._reached(member) < first.seq and not _may_have_begun_late(member, leader):
                 meeting.absent.add(member.rank)
         if first.seq == 0:
-            meeting.absent |= (
-                self.standstill.active_ns.keys()
-                & self.rosters[first.group_id] - self.recorded[first.group_id]
-            )
+            # A rank that missed the very first collective has no member in the group.
+            unrecorded = self.rosters[first.group_id] - self.recorded[first.group_id]
+            meeting.absent |= self.standstill.active_ns.keys() & unrecorded
         meeting.absent = {rank for rank in meeting.absent if self._would_show(rank, first.since_ns)}
         meeting.unseen = self.rosters[first.group_id] - meeting.absent - meeting.inside.keys()
 

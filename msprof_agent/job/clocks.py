@@ -85,6 +85,7 @@ def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:
 
     offsets: dict[int, int] = {}
     for root in clock_of.values():
+        # Each entry is a way to a clock: its last source, its number of hops, the clock and its offset.
         frontier = [(Source.COLLECTIVES, 0, root, 0)]
         while frontier:
             _, hops, clock, offset_ns = heapq.heappop(frontier)
@@ -99,7 +100,10 @@ def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:
 
 
 def _number_clocks(workers: list[Worker], readings: list[Reading]) -> dict[Worker, int]:
-    """A node has one clock, unless its workers disagree: then several machines bear its name."""
+    """Return the number of each worker's clock.
+
+    A node has one clock, unless its workers disagree. Then several machines bear its name.
+    """
     divided = {
         reading.worker.node
         for reading in readings

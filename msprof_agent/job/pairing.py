@@ -32,6 +32,7 @@ class Series:
 
     @property
     def length(self) -> int:
+        """How many collectives the group ran, from its earliest member's first to its latest's last."""
         return max(shift + len(member.op_ids) for member, shift in self.shifts.items())
 
 
@@ -65,7 +66,8 @@ def pair_collectives(tracks: list[Track], fitter: Fitter) -> Series:
         if len(trials) > len(agreeing):
             anchor = candidate
             agreeing = trials
-        if 2 * (len(agreeing) + 1) > len(sound):
+        is_majority = 2 * (len(agreeing) + 1) > len(sound)
+        if is_majority:
             break
 
     paired = {trial.track.member for trial in agreeing}
@@ -103,11 +105,13 @@ def unordered_exchanges(groups: list[Group], in_order: list[Trial]) -> list[Exch
 
 
 def _senders(group: Group) -> list[Member]:
+    """Return a group's members that have sends or receives and lost no records, by rank."""
     members = (member for member in group.members if member.p2p and member.op_ids and not member.doubtful)
     return sorted(members, key=lambda member: member.worker.rank)
 
 
 def _with_named_peers(members: list[Member]) -> Iterator[Exchange]:
+    """Yield an exchange for each two members that name each other as peers."""
     at_place = {member.place: member for member in members}
     for first in members:
         for place, first_ops in first.peers.items():
@@ -171,7 +175,7 @@ def pair_by_time(exchanges: list[Exchange], operations: Operations) -> None:
 
 
 def _ending_together(exchange: Exchange, operations: Operations) -> Iterator[tuple[float, int, int]]:
-    """Yield each two operations that are the other's nearest, after the gap between their ends."""
+    """Yield the gap between the ends, and the ids, of each two operations that are each other's nearest."""
     lead_ns = exchange.first.worker.clock_offset_ns - exchange.second.worker.clock_offset_ns
     for first, second in directions(exchange, operations):
         first_ends = operations.end[first] - lead_ns
@@ -186,6 +190,7 @@ def _ending_together(exchange: Exchange, operations: Operations) -> Iterator[tup
 
 
 def _by_end(op_ids: Array, excluded: OpKind, operations: Operations) -> Array:
+    """Return those of these operations that ended and are not of the excluded kind, by their ends."""
     chosen = op_ids[(operations.kind[op_ids] != excluded) & np.isfinite(operations.end[op_ids])]
     return np.asarray(chosen[np.argsort(operations.end[chosen], kind="stable")])
 

@@ -36,7 +36,9 @@ class Poll:
     offset_ns: int
     """How far the first member's clock is ahead of the second's."""
     votes: int
+    """How many gaps lie within the jitter of that offset."""
     share: float
+    """Those votes as a share of the most that an offset could get."""
 
 
 def poll(exchange: Exchange, operations: Operations) -> Poll | None:
@@ -48,6 +50,7 @@ def poll(exchange: Exchange, operations: Operations) -> Poll | None:
     if not ballots:
         return None
     gaps = np.sort(np.concatenate(ballots, axis=None))
+    # Each gap gets the votes of all that lie within the jitter above it.
     votes = np.searchsorted(gaps, gaps + JITTER_NS) - np.arange(len(gaps))
     most = int(votes.max())
     share = min(most / sum(min(ballot.shape) for ballot in ballots), 1)
@@ -78,6 +81,7 @@ def bonds_by_polls(family: list[Track], operations: Operations) -> Iterator[Tria
 
 
 def _trial(track: Track, anchor: Track, operations: Operations) -> Trial | None:
+    """Return a poll as a trial, so that it can be ranked against its rivals, if enough ends agree in it."""
     result = poll(Exchange(track.member, track.op_ids, anchor.member, anchor.op_ids), operations)
     if result is None or result.share < _BONDING_SHARE:
         return None

@@ -100,6 +100,7 @@ def _p2p_track(member: Member, op_ids: Array, operations: Operations) -> Track:
 
 
 def _role(member: Member) -> Hashable:
+    """Return what tells a member from the rest of its job: its place, else its rank, else its device."""
     if member.place is not None:
         return "place", member.place
     if member.worker.stated_rank is not None:

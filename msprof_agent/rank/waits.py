@@ -56,14 +56,21 @@ def find_stalls(kernels: Cover, comm: CommOps) -> Stalls:
     next_kernel = np.searchsorted(kernels.start, release)
     since = at(kernels.end, next_kernel - 1)
     in_gap = since <= release
-    plain_gaps = np.ones(len(kernels.start) + 1, bool)
-    plain_gaps[next_kernel[in_gap]] = False
-    gaps = np.sort((kernels.start[1:] - kernels.end[:-1])[plain_gaps[1:-1]])
-    usual_gap = gaps[int(_USUAL_GAP_QUANTILE * len(gaps))] if len(gaps) else 0
+    usual_gap = _usual_gap(kernels, next_kernel[in_gap])
     began_in_gap = at(released(kernels), next_kernel - 1) <= comm.start
     stalled = in_gap & (began_in_gap | (comm.end - since > LONG_GAP * usual_gap))
     prompt = np.append(kernels.start, NONE)[next_kernel] - comm.end <= PROMPT_NS
     return Stalls(next_kernel, since, in_gap, stalled, prompt)
+
+
+def _usual_gap(kernels: Cover, after_operations: Array) -> int:
+    """Return how long the gap before a kernel usually is, leaving out the gaps before these kernels."""
+    is_plain = np.ones(len(kernels.start) + 1, bool)
+    is_plain[after_operations] = False
+    gaps = np.sort((kernels.start[1:] - kernels.end[:-1])[is_plain[1:-1]])
+    if not len(gaps):
+        return 0
+    return int(gaps[int(_USUAL_GAP_QUANTILE * len(gaps))])
 
 
 def speaks_for_itself(stalls: Stalls, comm: CommOps) -> Array:
@@ -120,8 +127,10 @@ def link(
 ) -> RankGraph:
     """Return the graph of one rank, given when each kernel was launched. No piece spans two steps."""
     in_lane = _previous_in_lane(comm)
+    # An operation's producer is the kernel that it needs, and its consumer the kernel that waits for it.
     producer = np.searchsorted(np.maximum.accumulate(released(kernels)), comm.start, "right") - 1
     latest = _latest_ended(comm)
+    # An operation that had ended before the producer did is not what held this one.
     latest[at(comm.end, latest) <= at(kernels.end, producer)] = NONE
 
     queued = (in_lane != NONE) & (comm.start - at(comm.end, in_lane) <= SLACK_NS)
@@ -130,6 +139,7 @@ def link(
     producer[queued] = _producers_of_queued(comm, queued, in_lane, awaited, producer, launches)[queued]
 
     consumer = np.where(awaited & (stalls.next_kernel < len(kernels.start)), stalls.next_kernel, NONE)
+    # A piece begins after each producer, at each consumer, and with each step.
     cuts = np.concatenate([[0], producer + 1, consumer, np.searchsorted(kernels.start, edges)])
     first_kernels = np.flatnonzero(np.bincount(cuts[(cuts >= 0) & (cuts < len(kernels.start))]))
     last_kernels = np.append(first_kernels, len(kernels.start))[1:] - 1

@@ -160,6 +160,7 @@ def _kernels_in_gaps(comm: CommOps, steps: StepRows, basis: Basis) -> Kernels:
 
 
 def _late_launch_share(kernels: Kernels) -> float:
+    """Return the share of the time between kernels that lies in gaps during which the next was queued."""
     gaps = np.maximum(kernels.start[1:] - kernels.end[:-1], 0)
     late = (kernels.launch[1:] > kernels.end[:-1]) & (kernels.launch[1:] < kernels.start[1:])
     return float(gaps[late].sum() / max(gaps.sum(), 1))
@@ -189,6 +190,7 @@ def _launch_pace(kernels: Kernels, wait_ends: Array) -> tuple[Array, bool]:
     last_ends = reduce_by(np.maximum, following[inside], wait_ends[inside], len(kernels), NONE)
     gap = kernels.start - np.append(kernels.start[:1], kernels.end[:-1])
     waited = (last_ends != NONE) & (gap > waits.PROMPT_NS)
+    # The shortest time from a launch to its kernel is what it takes where the device stands ready.
     lead = kernels.start - kernels.launch
     just_queued = lead <= lead.min(initial=NEVER) + waits.SLACK_NS
     sat_out = waited & just_queued & (kernels.start - last_ends <= waits.SLACK_NS)

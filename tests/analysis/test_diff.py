@@ -126,3 +126,8 @@ def test_captures_that_share_no_operator_or_collective_are_refused():
         "a and b share no timed operator or collective, so nothing was compared; "
         "give two captures of one program"
     )
+
+
+def test_a_kernel_with_no_name_is_not_compared():
+    tables = capture("a", {"MatMul": 10, None: 5})
+    assert diff(tables, tables, 0.1).compared == 9

@@ -113,3 +113,12 @@ def test_a_jobs_work_is_read_over_the_rows_of_its_table_of_steps():
     work = read_job_work(job.tables, job.info)
     assert (work.steps.tolist(), milliseconds(work.compute)) == ([7], [[4], [4]])
     assert [cohort.stage for cohort in work.cohorts] == [0, 1]
+
+
+def test_only_a_rank_whose_stall_the_others_overrule_is_read_again():
+    collectives = [(1, 2), (10, 15), (40, 45)]
+    kernels = [[(0, 40), (45, 50)]] * 2 + [[(0, 10), (30, 40), (45, 50)]]
+    traces = [trace(rank, own, collectives) for rank, own in enumerate(kernels)]
+    ranks = GivenRanks(traces, stored=[reduce_trace(own, rows(range(5))) for own in traces])
+    work = job_work(dict.fromkeys(range(3), rows(range(5))), ranks, dict.fromkeys(range(3), 0))
+    assert (ranks.read, milliseconds(work.host.sum(axis=1))) == ({2}, [0, 0, 20])

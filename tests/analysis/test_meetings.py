@@ -64,3 +64,8 @@ def test_a_batch_is_one_ranks_sends_that_overlap_and_end_within_100_microseconds
 
 def test_a_batch_may_begin_with_the_first_operation_and_hold_three():
     assert find_batches(operations([(0, 10)] * 3, p2p=True), np.zeros(3)).tolist() == [0, 0, 0]
+
+
+def test_each_send_is_held_against_the_one_just_before_it():
+    comm = operations([(0, 1), (5, 10), (6, 10)], p2p=True)
+    assert find_batches(comm, np.zeros(3)).tolist() == [0, 1, 1]

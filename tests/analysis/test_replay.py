@@ -120,3 +120,13 @@ def test_an_operation_that_has_lost_its_peers_gets_the_shortest_transfer_of_its_
         1,
     ]
     assert transfers_ms(trace(0, [], spans[:2], p2p=True)) == [3, 3]
+
+
+def test_the_rank_that_starts_later_keeps_its_lateness():
+    replay = one_step(trace(0, [(0, 10)]), trace(1, [(7, 12)])).replay
+    assert (replay.roots.tolist(), replay.unchanged_ns, len(replay.comm)) == ([0, 1], 12 * MS, 0)
+
+
+def test_a_paired_send_of_a_rank_that_lost_records_has_lost_its_peer_too():
+    ranks = trace(0, [], [(0, 9)], p2p=True, judged=False), trace(1, [], [(5, 6)], p2p=True)
+    assert transfers_ms(*ranks, p2p_pairs=[(0, 100)]) == [1, 1]

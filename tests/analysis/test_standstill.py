@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from msprof_agent.analysis.standstill import Arrival, Standstill, read_standstill
+from msprof_agent.analysis.hang_causes import Arrival, Standstill
+from msprof_agent.analysis.standstill import read_standstill
 from tests.support.handmade_tables import MS, MergedJob, op
 
 DONE = op(10, 20, launch=5)
@@ -251,3 +252,9 @@ def test_a_peer_whose_own_open_send_names_nobody_yet_may_have_come():
         [receive(10, 20), receive(30, waited_for=1)], [send(10, 20), send(40)], p2p=True, world_size=3
     )
     assert rolls(job) == [(1, {0}, set(), {1}), (1, {1}, set(), {None})]
+
+
+def test_a_rank_that_has_only_launched_a_groups_first_collective_is_absent_if_its_log_is_whole():
+    job = stopped([OPEN], [LAUNCHED])
+    job.member(1, DONE, group="other")
+    assert rolls(job) == [(0, {0}, {1}, set())]

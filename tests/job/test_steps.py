@@ -145,3 +145,10 @@ def test_the_period_gives_the_same_steps_as_the_marks(tmp_path):
     assert marked.column("SELECT DISTINCT found_by FROM step_times") == ["marks"]
     assert len(bare.rows(sql)) == 8
     assert bare.rows(sql) == [pytest.approx(row, rel=0, abs=100) for row in marked.rows(sql)]
+
+
+def test_the_last_of_three_stated_steps_ends_with_the_collectives():
+    rows, _ = table(
+        (trace(0, [], [(100, 130)]), steps(MARKS, 0, 130)), sums=[(0, step, 5, 3, 1, 2) for step in range(3)]
+    )
+    assert [row[4] for row in rows] == [110, 120, 130]

@@ -181,3 +181,17 @@ def test_the_last_of_a_queue_that_the_kernels_wait_for_needs_them_all():
 
 def test_a_collective_did_not_queue_if_a_short_kernel_ran_between_it_and_the_one_before():
     assert needed_by_second(start=35.05, kernels=[(0, 10), (35, 35.05), (35.06, 90)]) == [35.05]
+
+
+def test_many_collectives_of_two_lanes_each_follow_the_one_before_in_their_own():
+    spans = [(start, start + 2) for start in range(200)]
+    graph = graph_of([], spans, lane=np.arange(200) % 2)
+    assert sorted(zip(graph.before, graph.after, strict=True)) == [
+        (number, number + 2) for number in range(198)
+    ]
+
+
+def test_a_collective_that_starts_at_the_very_release_of_another_follows_it():
+    assert order([], [(0, 10), (9.9, 20)], lane=[0, 1]) == ["c0 c9.9"]
+    assert order([], [(0, 10), (1, 9.96), (9.9, 20)], lane=[0, 1, 0]) == ["c0 c9.9"]
+    assert order([], [(0, 10), (1, 10), (9.9, 20)], lane=[0, 1, 0]) == ["c0 c9.9", "c1 c9.9"]

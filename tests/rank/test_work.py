@@ -120,3 +120,18 @@ def test_a_reduction_can_be_given_a_rank_and_moved_to_the_jobs_clock():
     assert milliseconds([moved.graph.start, moved.graph.end]) == [[6, 16], [16, 26]]
     assert milliseconds([moved.comm.start, moved.comm.end, moved.comm.launch]) == [[16], [26], [16]]
     assert (moved.stalled.tolist(), moved.needs_peers.tolist()) == ([True], [False])
+
+
+def test_a_launch_that_came_while_the_kernel_before_ran_is_not_late():
+    assert reduced([(0, 1), (2, 10), (12, 20)], launches=[0, 0, 5]).work.late_launch_share == 0
+
+
+def test_a_rank_with_no_kernel_inside_its_steps_has_no_compute():
+    work = reduced([(50, 60)], edges=[0, 10]).work
+    assert milliseconds([work.compute, work.host]) == [[0], [10]]
+
+
+def test_stand_in_kernels_keep_every_digit_of_a_real_clock():
+    edges = np.array([0, 1001]) + 2**60
+    steps = StepRows(edges[:1], edges[1:], np.array([0]), *np.full((3, 1), NONE))
+    assert reduce_trace(trace(0, []), steps).graph.start.tolist() == [2**60]
