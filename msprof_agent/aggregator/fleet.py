@@ -147,7 +147,7 @@ class Fleet:
             self._take_reply(node, message.payload, on_reply)
 
     def _take_status(self, node: str, payload: bytes) -> None:
-        """The topic names the node, since the ACL guards that. An empty payload deletes the status."""
+        """Keep a status under its topic's node, which the ACL guards. An empty payload deletes the status."""
         if not payload:
             self._statuses.pop(node, None)
         elif node in self._statuses or len(self._statuses) < MAX_NODES:

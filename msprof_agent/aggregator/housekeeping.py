@@ -26,7 +26,7 @@ _LONGEST_TURN_SECONDS = 10.0
 
 
 class Housekeeping:
-    """A chore that fails for one capture is tried again at the next turn, and the others go on."""
+    """Does the chores. One that fails for a capture is tried again at the next turn, and the others go on."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Housekeeping:
         await self._sharing.delete_everywhere(capture)
 
     def outdate(self, capture: str) -> None:
-        """A capture has changed other than through the data port."""
+        """Take note that a capture has changed other than through the data port."""
         self._retention.outdate(capture)
         self._sharing.publish_plan(capture)
 

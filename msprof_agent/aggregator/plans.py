@@ -18,7 +18,7 @@ _MAX_OVERHEARD = 256
 
 
 class Plans:
-    """The plans are changed on the event loop, and written to the store on a thread."""
+    """Holds the plans of active captures. They are changed on the event loop, and saved on a thread."""
 
     def __init__(self, store: Store, online: Callable[[], list[str]]) -> None:
         self._store = store
@@ -63,6 +63,7 @@ class Plans:
             pass
 
     def on_command(self, node: str, capture: str | None, payload: bytes) -> None:
+        """Follow a command that was heard on the broker. `node` and `capture` are those of its topic."""
         command = parse_leniently(read_payload(payload), capture)
         if isinstance(command, Resend) or command.capture is None:
             return
@@ -75,6 +76,7 @@ class Plans:
             self._on_stop(command.capture, addressed)
 
     def on_reply(self, reply: Reply) -> None:
+        """Note a refusal of a start. Another client's start becomes a capture once a node accepts it."""
         name = reply.capture or ""
         plan = self.active.get(name) or self._overheard.get(name)
         if plan is None:
@@ -84,14 +86,15 @@ class Plans:
             return
         if reply.code not in (Code.NONE, Code.NOT_STARTED):
             plan.refused[reply.node] = f"{reply.error}: {reply.message}"
-            self._mark(name)
+            self._save_soon(name)
         elif not reply.code and name in self._overheard:
             self._keep(name, self._overheard.pop(name))
 
     def _on_start(self, name: str, start: Command, addressed: tuple[str, ...] | None) -> None:
         plan = self.active.get(name) or self._overheard.get(name)
-        is_own_or_over = plan.request if plan else self._store.own_plan(name)
-        if is_own_or_over:
+        is_ours = plan is not None and plan.request is not None
+        is_over = plan is None and self._store.own_plan(name) is not None
+        if is_ours or is_over:
             return
         if plan is None:
             plan = self._overheard[name] = Plan(clock.now(), named=bool(addressed), duration=start.duration)
@@ -103,7 +106,7 @@ class Plans:
             if plan.nodes[place : place + 1] != [node]:
                 plan.nodes.insert(place, node)
         self._start_ids.setdefault(name, set()).add(start.id)
-        self._mark(name)
+        self._save_soon(name)
 
     def _on_stop(self, name: str, addressed: tuple[str, ...] | None) -> None:
         plan = self.active.get(name) or self._overheard.get(name)
@@ -111,12 +114,12 @@ class Plans:
             return
         if addressed is None or set(addressed) >= set(plan.nodes) - plan.refused.keys():
             plan.stopped_at = clock.now()
-            self._mark(name)
+            self._save_soon(name)
 
     def _keep(self, name: str, plan: Plan) -> None:
         self.active[name] = plan
-        self._mark(name)
+        self._save_soon(name)
 
-    def _mark(self, name: str) -> None:
+    def _save_soon(self, name: str) -> None:
         self._unsaved.add(name)
         self.wakeup.ring()

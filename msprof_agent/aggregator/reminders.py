@@ -19,7 +19,7 @@ _LINGER_SECONDS = 3600
 
 
 class Reminders:
-    """Each second it works out what every online node is owed."""
+    """Works out each second which starts and stops the online nodes have missed, and sends them again."""
 
     def __init__(self, store: Store, fleet: Fleet, plans: Plans, tombstones: Tombstones) -> None:
         self._store = store
@@ -62,7 +62,7 @@ class Reminders:
         if unaware:
             # A status lists only a node's last few captures, so the store is asked too.
             unaware.difference_update(await asyncio.to_thread(self._store.own_nodes, name))
-        if plan.stopped_at:
+        if plan.stopped_at:  # It was stopped while the store was being read.
             return []
         start = Order.to_start(plan)
         return [(node, start.fields_for(node) | {"durationSeconds": seconds_left}) for node in unaware]
@@ -81,7 +81,7 @@ class Reminders:
 
 
 def _stop_for(status: NodeStatus, capture: str, devices: Container[int] | None) -> Fields | None:
-    """The command that would stop these devices, or all, if the node still runs any of them."""
+    """Return the command that would stop these devices, or all, if the node still runs any of them."""
     state = status.captures.get(capture)
     if state is None:
         return None

@@ -10,7 +10,7 @@ from msprof_agent.store.status import read_status
 
 
 class Retention:
-    """It measures only the captures that have changed."""
+    """Knows the size and the age of each capture, and measures again only those that have changed."""
 
     def __init__(self, store: Store, keep_age: float | None, keep_size: int | None) -> None:
         self._store = store
@@ -33,17 +33,17 @@ class Retention:
         sizes = {}
         created_at = {}
         for name in self._store.captures():
-            size = None if name in grown or name in self._outdated else self._sizes.get(name)
+            has_changed = name in grown or name in self._outdated or name not in self._sizes
             self._outdated.discard(name)
             with suppress(Error, OSError):  # It was deleted just now, or is a stray folder.
                 created_at[name] = self.created_at.get(name) or read_status(self._store, name).created_at
-                sizes[name] = self._store.size(name) if size is None else size
+                sizes[name] = self._store.size(name) if has_changed else self._sizes.get(name, 0)
         self._sizes = sizes
         self.created_at = created_at
         return sum(sizes.values())
 
     def surplus(self) -> Iterator[str]:
-        """The captures to delete, oldest first, each judged when the one before it has gone or stayed.
+        """Yield the captures to delete, oldest first. Each is judged once the one before has gone or stayed.
 
         The newest is never deleted for the store's size.
         """

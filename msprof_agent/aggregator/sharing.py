@@ -24,7 +24,7 @@ TURN_SECONDS = 1.0
 
 
 class Sharing:
-    """With no `shared_store` set, it has nothing to do but delete here."""
+    """Uploads what has changed, and copies what the others announce. Without a shared store it idles."""
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 format.json  lock  journal/  scratch/
 captures/<capture>/capture.json
 captures/<capture>/nodes/<node>/{ledger.json, summary.json, raw/, tables/}
-captures/<capture>/peers/<aggregator>/...     copies of what other aggregators hold, less `raw/`
+captures/<capture>/peers/<aggregator>/...     what other aggregators hold, as far as it has been fetched
 """
 
 import difflib
@@ -41,6 +41,7 @@ class Store:
 
     @classmethod
     def open(cls, root: Path, *, create: bool = False) -> "Store":
+        """Return the store in a folder, or refuse one that is no store or that a later release wrote."""
         store = cls(Disk(root))
         if create:
             claim_formats(store.disk, {"store": root, "journal": store.journal})
@@ -52,12 +53,14 @@ class Store:
         return self._named_folders(self.root / "captures")
 
     def folder(self, capture: str, peer: str | None = None) -> Path:
-        """The folder of a capture, or of what a peer holds of it."""
+        """Return the folder of a capture, or that of what a peer holds of it."""
         own = self.root / "captures" / check_name(capture)
         return own / "peers" / peer if peer else own
 
     def has(self, capture: str) -> bool:
-        return not {PLAN_FILE, UNDO_FILE, "nodes", "peers"}.isdisjoint(self.disk.names(self.folder(capture)))
+        """Say whether a capture's folder holds anything of ours. A stray folder is no capture."""
+        names = self.disk.names(self.folder(capture))
+        return not {PLAN_FILE, UNDO_FILE, "nodes", "peers"}.isdisjoint(names)
 
     def require(self, capture: str) -> None:
         if not self.has(capture):
@@ -66,15 +69,15 @@ class Store:
             raise NotFound(f"there is no capture named {capture}; {advice}")
 
     def holders(self, capture: str) -> list[str | None]:
-        """The aggregators that hold a part of a capture. None stands for this one."""
+        """Return the aggregators that hold a part of a capture. None stands for this one."""
         return [None, *self._named_folders(self.folder(capture) / "peers")]
 
     def own_plan(self, capture: str, peer: str | None = None) -> Plan | None:
-        """One aggregator's plan. A damaged one reads as None, and the capture's status says so."""
+        """Return one aggregator's plan. A damaged one reads as None, and the capture's status says so."""
         return self.disk.load(self.folder(capture, peer) / PLAN_FILE, Plan, disposable=True)
 
     def plan(self, capture: str) -> Plan | None:
-        """The plan of the aggregator that sent the start, with the earliest stop that any has seen."""
+        """Return the plan of the aggregator that sent the start, with the earliest stop that any has seen."""
         plans = [plan for peer in self.holders(capture) if (plan := self.own_plan(capture, peer))]
         best = max(plans, key=lambda plan: plan.request is not None, default=None)
         if best:
@@ -102,14 +105,14 @@ class Store:
         return [NodeFolder(self.disk, parent / name, peer) for name in self._named_folders(parent)]
 
     def nodes(self, capture: str) -> dict[str, tuple[NodeFolder, Summary]]:
-        """A node that moved between aggregators has several folders. Its latest counts."""
+        """Return each node's folder and summary. One that has moved between aggregators has its latest."""
         folders = (folder for peer in self.holders(capture) for folder in self.node_folders(capture, peer))
         found = [(folder, summary) for folder in folders if (summary := folder.summary())]
         found.sort(key=lambda pair: (pair[1].node, pair[1].round, pair[1].closed, pair[1].progress_at))
         return {summary.node: (folder, summary) for folder, summary in found}
 
     def size(self, capture: str) -> int:
-        """The bytes that a capture's raw files and tables take on this disk."""
+        """Return the bytes that a capture's raw files and tables take on this disk."""
         total = 0
         for folder, summary in self.nodes(capture).values():
             if not folder.peer:
@@ -119,7 +122,7 @@ class Store:
         return total
 
     def delete(self, capture: str) -> None:
-        """The capture is moved first, so that a crash leaves all of it or none."""
+        """Delete a capture. It is moved first, so that a crash leaves all of it or none."""
         trash = self.root / "deleted"
         shutil.rmtree(trash, ignore_errors=True)
         self.disk.remove(trash)
@@ -128,7 +131,7 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder on the store's disk, which is deleted afterwards."""
+        """Give an empty folder on the store's disk, which is deleted afterwards."""
         (self.root / "scratch").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self.root / "scratch"))
         try:
@@ -137,6 +140,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def clear_scratch(self) -> None:
+        """Delete the scratch folders that killed processes have left."""
         for folder in self.root.glob("scratch/*"):
             with suppress(OSError):
                 if time.time() - folder.stat().st_mtime > _SCRATCH_SECONDS:

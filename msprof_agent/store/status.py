@@ -16,6 +16,7 @@ MAX_UNDECODED = 10 * MAX_LISTED
 
 
 def read_status(store: Store, capture: str, silence: SilencePolicy | None = None) -> CaptureStatus:
+    """Return a capture's verdict, its nodes' progress, and how far its tables are."""
     store.require(capture)
     nodes = store.nodes(capture)
     manifests = {node: folder.manifest() for node, (folder, _) in nodes.items()}
@@ -42,7 +43,7 @@ def read_status(store: Store, capture: str, silence: SilencePolicy | None = None
 
 
 def _damage(store: Store, capture: str, summarised: Container[str]) -> Iterator[Problem]:
-    """The capture's own files that cannot be read and that nothing else stands in for."""
+    """Yield the capture's own files that cannot be read and that nothing else stands in for."""
     home = store.folder(capture)
     for name, model in ((PLAN_FILE, Plan), (ADDRESSED_FILE, list[str])):
         try:

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from msprof_agent.protocol.commands import MAX_DURATION
 from msprof_agent.protocol.entries import Entry, Open
@@ -41,28 +42,31 @@ class Tombstones:
             self._change(status.capture, Tombstone(now, absent, start_id), now)
 
     def remove(self, capture: str, now: float) -> None:
-        """The operator wants the capture's data after all."""
+        """Forget that a capture was deleted, since the operator wants its data after all."""
         if capture in self.standing:
             self._change(capture, None, now)
 
     def drops(self, entry: Entry, now: float) -> bool:
-        """Whether an entry belongs to a deleted capture, rather than to a new one of the same name."""
-        stone = self.standing.get(entry.capture)
-        if stone is None or entry.node not in stone.nodes:
+        """Say whether an entry belongs to a deleted capture, rather than to a new one of the same name."""
+        tombstone = self.standing.get(entry.capture)
+        if tombstone is None or entry.node not in tombstone.nodes:
             return False
-        if isinstance(entry, Open) and entry.command.id != stone.start_id and self._store.has(entry.capture):
-            self._change(entry.capture, msgspec.structs.replace(stone, nodes=stone.nodes - {entry.node}), now)
-            return False
-        return True
+        opens_another = isinstance(entry, Open) and entry.command.id != tombstone.start_id
+        if not (opens_another and self._store.has(entry.capture)):
+            return True
+        self._change(entry.capture, replace(tombstone, nodes=tombstone.nodes - {entry.node}), now)
+        return False
 
-    def _change(self, capture: str, stone: Tombstone | None, now: float) -> None:
+    def _change(self, capture: str, tombstone: Tombstone | None, now: float) -> None:
+        """Set or remove a capture's tombstone. Those that are older than any capture can last go too."""
         with self._lock:
-            kept = self.standing.items()
             standing = {
-                name: old for name, old in kept if name != capture and now - old.deleted_at < MAX_DURATION
+                name: old
+                for name, old in self.standing.items()
+                if name != capture and now - old.deleted_at < MAX_DURATION
             }
-            if stone:
-                standing[capture] = stone
+            if tombstone:
+                standing[capture] = tombstone
             self.standing = standing
             with suppress(OSError):  # On a full disk, it is remembered until this process ends.
                 self._store.disk.save(self._store.root / FILE, standing)
