@@ -1,7 +1,6 @@
 """The list of readers, and the pass that takes one run through them."""
 
 from collections.abc import Mapping
-from enum import Enum
 from functools import cache
 
 import msgspec
@@ -16,6 +15,7 @@ from msprof_agent.readers.parsed.reader import ParsedReader
 from msprof_agent.readers.raw.columns import record_schemas
 from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
+from msprof_agent.readers.run_progress import Choice, RunProgress
 from msprof_agent.readers.sidecars import is_sidecar
 from msprof_agent.records.streams import DONE
 
@@ -33,25 +33,6 @@ MAX_UNDECODED_LISTED = 100
 _DEVICE_WORK = {Capability.KERNELS, Capability.COLLECTIVES}
 _PARSED_INSTEAD = "the raw run could not be decoded, so its parsed output was read instead"
 _NO_DEVICE_WORK = "neither the raw run nor its parsed output has device work"
-
-
-class Choice(str, Enum):
-    """Which readers take a run that has both raw files and parsed output."""
-
-    ORIGINALS = "originals"
-    """The raw files are tried first."""
-    STAND_INS = "stand-ins"
-    """The raw files were read to their end, and gave no device work."""
-    ORIGINALS_AFTER_ALL = "originals after all"
-    """The parsed output then gave nothing either."""
-
-
-class RunProgress(msgspec.Struct):
-    """How far one run has been read."""
-
-    states: dict[str, msgspec.Raw] = {}
-    """What each reader remembers, by the reader's name."""
-    choice: Choice = Choice.ORIGINALS
 
 
 @cache

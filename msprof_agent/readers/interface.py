@@ -8,18 +8,22 @@ rows and remembers how far it came.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from msprof_agent.model.runs import RunInfo
-from msprof_agent.readers.folder import Folder
+
+if TYPE_CHECKING:
+    # These are slow to load, and a status needs only the version below.
+    import pyarrow as pa
+
+    from msprof_agent.readers.folder import Folder
 
 DECODER_VERSION = 5
 """Raise it when the same files would give other tables, or `rank/` other reduced ones. Stores rebuild."""
 
-Sink = Callable[[str, pa.Table, bool], None]
+Sink = Callable[[str, "pa.Table", bool], None]
 """A sink takes a table's name, some of its rows, and whether those rows are settled."""
 
 State = TypeVar("State", bound=msgspec.Struct)
@@ -41,7 +45,7 @@ class Reading:
     """One reader's pass over one run."""
 
     node: str
-    folder: Folder
+    folder: "Folder"
     files: list[str]
     """The files that this reader claimed. They are keys of `folder.sizes`, and lie below `folder.root`."""
     final: bool

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from msprof_agent.arrays import Array
 from msprof_agent.model.schema import HASH_SUFFIX, Table
@@ -78,7 +77,7 @@ class RowWriter:
         self._sink(table.name, table.rows(columns), self._settled)
 
     def _hashed(self, names: pa.Array) -> pa.Array:
-        encoded = pc.dictionary_encode(names.cast(pa.string()))
+        encoded = names.cast(pa.string()).dictionary_encode()
         distinct = encoded.dictionary
         hashes = pa.array(name_hashes(distinct))
         stated = np.ones(len(distinct), bool)

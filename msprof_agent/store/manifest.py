@@ -5,9 +5,9 @@ import msgspec
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.ledger import Summary
 from msprof_agent.protocol.problems import Problem
-from msprof_agent.readers.catalog import RunProgress
 from msprof_agent.readers.interface import DECODER_VERSION
 from msprof_agent.readers.listed_files import FullSlices
+from msprof_agent.readers.run_progress import RunProgress
 
 
 class Stamp(msgspec.Struct, frozen=True):

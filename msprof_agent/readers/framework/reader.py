@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from msprof_agent.arrays import NONE
 from msprof_agent.disk.runs import FRAMEWORK
@@ -211,5 +210,5 @@ class _FrameworkPass:
         """Write the rows that lie in this run's period. The first column is their time."""
         rows = pa.table(columns)
         first, last = self._period
-        time = rows.column(0)
-        self._writer.write(table, rows.filter(pc.and_(pc.greater_equal(time, first), pc.less(time, last))))
+        times = rows.column(0).fill_null(NONE).to_numpy()
+        self._writer.write(table, rows.filter((first <= times) & (times < last)))
