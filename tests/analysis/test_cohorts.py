@@ -124,3 +124,20 @@ def test_the_lower_median_of_two_is_the_smaller():
 @pytest.mark.parametrize(("members", "stride"), [(1, 1), (127, 1), (128, 3), (512, 9)])
 def test_a_sample_of_many_members_has_an_odd_stride(members, stride):
     assert sample(np.arange(members)).tolist() == list(range(0, members, stride))
+
+
+def weight_of_the_first_slot(jitter, levels=(0, 0, 0)):
+    """Two slots take half of the time each. The second is steady, and the members differ in the first."""
+    found = grid(np.ones((4, 1, 2)))
+    found.jitter = np.array([jitter, 0])
+    found.deviation = np.array([[[level, 0]] for level in (*levels, 1)])
+    return approx(math.log(found.slowness[3, 0]), rel=1e-5)
+
+
+def test_a_slot_counts_by_its_jitter_over_a_floor_of_5_percent_or_of_1_where_work_varies():
+    assert weight_of_the_first_slot(0.05) == 1 / (1 + (5**2 + 5**2) / 5**2)
+    assert weight_of_the_first_slot(0.1) == 1 / (1 + (10**2 + 1**2) / 1**2)
+
+
+def test_a_slot_in_which_members_differ_for_good_counts_for_less():
+    assert weight_of_the_first_slot(0, levels=(0.2, 0.3, 0.4)) == 1 / (1 + (14.8**2 + 5**2) / 5**2)

@@ -190,3 +190,9 @@ def test_a_single_stage_keeps_its_own_operators():
     times = np.ones((1, 1, 2))
     stage = SimpleNamespace(grid=KernelGrid(times, times, np.array([1, 2]), "roles"))
     assert grid_of_stages([stage]).operators.tolist() == [1, 2]
+
+
+def test_each_kernel_is_held_against_the_median_peer_in_the_same_step():
+    found = lengthening((PRODUCT, 50, 0.3), (NORM, 50, 0.3))
+    found.grid.deviation[:, :, 1] -= [1, 2, 3, 4]
+    assert found.is_the_device()

@@ -122,3 +122,8 @@ def test_only_a_rank_whose_stall_the_others_overrule_is_read_again():
     ranks = GivenRanks(traces, stored=[reduce_trace(own, rows(range(5))) for own in traces])
     work = job_work(dict.fromkeys(range(3), rows(range(5))), ranks, dict.fromkeys(range(3), 0))
     assert (ranks.read, milliseconds(work.host.sum(axis=1))) == ({2}, [0, 0, 20])
+
+
+def test_the_elapsed_time_spans_all_steps_and_each_has_its_longest_gap():
+    work = job_work({0: rows(range(3))}, GivenRanks([computing(0)]), {0: 0})
+    assert (work.elapsed_ns, milliseconds(work.longest_gap)) == (30 * MS, [[0, 6, 6]])

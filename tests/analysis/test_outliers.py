@@ -393,3 +393,17 @@ def test_healthy_hosts_that_differ_for_good_in_a_job_with_steady_steps_are_seldo
     random = np.random.default_rng(0)
     jobs = (random.normal(0, 2.5, (64, 1)) + random.normal(0, 0.2, (64, 12)) for _ in range(40))
     assert sum(bool(named(compared(values, spread=0.025))) for values in jobs) <= 2
+
+
+def test_from_three_steps_on_only_healthy_ranks_show_the_spread_around_their_own_median():
+    comparison = compared(steady(0, 0, 2, 50, steps=3))
+    # Each is held against the other two, so their excesses are -1, -1 and 2 percent.
+    assert comparison.spread == approx(math.sqrt((24 * 0.01**2 + 3 * 0.0125**2) / 27))
+
+
+def test_the_spread_is_what_is_left_after_the_noise_of_a_mean():
+    values = steady(*[0] * 10)
+    values[0] = [2, 3, 2, 3]
+    comparison = compared(values)
+    lasting_variance = (1.25 * 0.025 / 10) ** 2 - comparison.noise**2 / 4
+    assert comparison.spread == approx(math.sqrt((24 * 0.01**2 + 10 * lasting_variance) / 34))

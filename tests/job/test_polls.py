@@ -47,6 +47,10 @@ def test_clocks_are_taken_to_agree_with_four_fifths_of_the_best_offsets_votes(ag
     )
 
 
+def test_three_quarters_of_its_votes_are_too_few():
+    assert polled(later(RULER[:3], 0.04) + later(RULER[:4], 5000)).offset_ns == 5000 * MS
+
+
 def test_an_offset_of_50_microseconds_is_one():
     assert polled(later(RULER[:4], 0.05)).offset_ns == 50_000
 
