@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from asyncio import StreamReader
 
 _DEFAULT_PORTS = {"": None, "tcp": None, "tls": None, "mqtt": 1883, "mqtts": 8883, "http": 80, "https": 443}
+_FIRST_PAUSE_SECONDS = 0.1
 MAX_PAUSE_SECONDS = 3.0
+"""The pause between attempts to connect doubles from the first of these up to the second."""
 
 
 class Address:
@@ -28,8 +30,10 @@ class Address:
             )
         try:
             url = urlsplit(text if "://" in text else f"//{text}")
-            port = _DEFAULT_PORTS[url.scheme] if url.port is None else url.port
-            (url.hostname or "").encode("idna")
+            port = url.port
+            if port is None:
+                port = _DEFAULT_PORTS[url.scheme]
+            (url.hostname or "").encode("idna")  # A name that fails here would fail at every connection.
         except (ValueError, KeyError):
             port = None
         if port is None or not url.hostname:
@@ -39,10 +43,14 @@ class Address:
         self.tls = url.scheme in ("tls", "mqtts", "https")
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        if ":" in self.host:
+            return f"[{self.host}]:{self.port}"
+        return f"{self.host}:{self.port}"
 
     def __repr__(self) -> str:
-        return f"Address('{'tls://' * self.tls}{self}')"
+        if self.tls:
+            return f"Address('tls://{self}')"
+        return f"Address('{self}')"
 
     @property
     def is_loopback(self) -> bool:
@@ -57,8 +65,10 @@ def is_loopback(host: str) -> bool:
 
 
 def client_tls(address: Address, authority: Path | None) -> ssl.SSLContext | None:
+    if not address.tls:
+        return None
     try:
-        return ssl.create_default_context(cafile=authority) if address.tls else None
+        return ssl.create_default_context(cafile=authority)
     except OSError as error:
         raise UsageError(f"cannot load the CA certificate {authority}: {error}; give a PEM file") from None
 
@@ -84,7 +94,7 @@ async def receive(reader: "StreamReader", limit: int = MAX_PAYLOAD_BYTES) -> byt
 
 def pauses() -> Iterator[float]:
     """Yield growing pauses, spread out so that a cluster does not come back all at once."""
-    pause = 0.1
+    pause = _FIRST_PAUSE_SECONDS
     while True:
         yield pause * random.uniform(0.5, 1)
         pause = min(pause * 2, MAX_PAUSE_SECONDS)

@@ -16,7 +16,9 @@ from msprof_agent.settings import Settings
 
 Work = Coroutine[Any, Any, object]
 _CLEAN_UP_SECONDS = 3.0
+"""A task that was cancelled has this long to end, before it is cancelled again."""
 _HEARTBEAT_SECONDS = 5.0
+"""The heartbeat file is touched this often."""
 
 
 def run_service(settings: Settings, main: Work) -> None:
@@ -98,7 +100,10 @@ class Wakeup:
         self._rung.set()
 
     async def wait(self, at_most: float | None = None) -> None:
-        timer = None if at_most is None else asyncio.get_running_loop().call_later(at_most, self.ring)
+        """Wait for a ring, but no longer than `at_most` seconds."""
+        timer = None
+        if at_most is not None:
+            timer = asyncio.get_running_loop().call_later(at_most, self.ring)
         try:
             await self._rung.wait()
         finally:

@@ -20,6 +20,7 @@ from msprof_agent.protocol.names import as_node_name, is_same_host
 from msprof_agent.service import Wakeup
 
 REPEAT_SECONDS = 0.5
+"""A bid is repeated this often until it is answered."""
 UNCONNECTED_SECONDS = 2.0
 """How long a run waits for a connection. An agent that has just restarted needs a moment."""
 UNANSWERED_SECONDS = 15.0
@@ -41,7 +42,7 @@ class BidLine:
 
 
 def folder_id(root: Path) -> int:
-    """A short name for a watched folder's path, by which the aggregator sees that two agents share it."""
+    """Return a checksum of a watched folder's path, by which the aggregator sees that agents share it."""
     return zlib.crc32(bytes(root.absolute()))
 
 
@@ -58,7 +59,7 @@ class Bidder:
 
     def bid(self, now: float) -> bool:
         """Act on the awards, and ask for those still lacking. Say whether any claim was decided."""
-        undecided = sum(claim.collector is None for claim in self._claims.values())
+        undecided_before = self._undecided()
         while self._awards:
             self._accept(self._awards.pop(0))
         bids = []
@@ -76,10 +77,10 @@ class Bidder:
         for start in range(0, len(bids), _BIDS_IN_A_FRAME):
             assert self._line.send
             self._line.send(Bids(self._context.entries.capture, bids[start : start + _BIDS_IN_A_FRAME]))
-        return undecided > sum(claim.collector is None for claim in self._claims.values())
+        return self._undecided() < undecided_before
 
     def awaits_awards(self, now: float) -> bool:
-        """Whether a run that was taken without an answer may yet turn out to be another node's."""
+        """Say whether a run that was taken without an answer may yet turn out to be another node's."""
         node = self._context.settings.node
         if not self._line.is_understood or self._context.saved.command.nodes == (node,):
             return False
@@ -90,7 +91,11 @@ class Bidder:
         )
 
     def hear(self, award: Award) -> None:
+        """Keep an award for the next `bid`, so that no claim changes hands in the middle of a turn."""
         self._awards.append(award)
+
+    def _undecided(self) -> int:
+        return sum(claim.collector is None for claim in self._claims.values())
 
     def _accept(self, award: Award) -> None:
         claim = self._claims.get(award.key)
@@ -99,8 +104,9 @@ class Bidder:
         claim.origin = None
         node = self._context.settings.node
         if award.collector == node or claim.collector == THIS_NODE:
-            host = award.host or award.collector
-            claim.host = None if host == node else host
+            claim.host = award.host or award.collector
+            if claim.host == node:
+                claim.host = None
             self._take(claim)
         elif claim.collector is None:
             claim.collector = award.collector
@@ -114,6 +120,7 @@ class Bidder:
         self._context.entries.describe(claim)
 
     def _has_waited_enough(self, origin: Origin, waited: float) -> bool:
+        """Say whether to collect a run with no answer. One that names another node of the capture waits."""
         if not self._line.is_understood:
             return True
         node = self._context.settings.node
@@ -121,26 +128,40 @@ class Bidder:
         nodes = self._context.saved.command.nodes or ()
         if not is_same_host(host, node) and any(is_same_host(host, other) for other in nodes):
             return False
-        return waited >= (UNANSWERED_SECONDS if self._line.send else UNCONNECTED_SECONDS)
+        if self._line.send:
+            return waited >= UNANSWERED_SECONDS
+        return waited >= UNCONNECTED_SECONDS
 
     def _bid_for(self, key: str, claim: Claim, origin: Origin) -> Bid:
         root = self._context.root_of(claim)
-        host = as_node_name(origin.host) if origin.host else ""
-        boot_distance = None
-        if origin.booted_at is not None:
-            boot_distance = abs(time.time() - time.clock_gettime(time.CLOCK_MONOTONIC_RAW) - origin.booted_at)
-        is_own_host = is_same_host(origin.host, socket.gethostname())
-        return Bid(key, origin.marks, host, is_own_host, boot_distance, _is_on_network(root), folder_id(root))
+        return Bid(
+            key,
+            origin.marks,
+            host=origin.host and as_node_name(origin.host),
+            is_own_host=is_same_host(origin.host, socket.gethostname()),
+            boot_distance=_boot_distance(origin),
+            on_network=_is_on_network(root),
+            folder=folder_id(root),
+        )
+
+
+def _boot_distance(origin: Origin) -> float | None:
+    """Return the seconds between the boot of a run's machine and that of this one."""
+    if origin.booted_at is None:
+        return None
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_MONOTONIC_RAW)
+    return abs(booted_at - origin.booted_at)
 
 
 @cache
 def _is_on_network(root: Path) -> bool:
+    """Say whether the nearest mount above a folder is of a network file system."""
     try:
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+        mounts = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
     except OSError:
         return False
-    types = {Path(mount[1]): mount[2] for mount in mounts}
-    nearest = next(
-        (folder for folder in (root.absolute(), *root.absolute().parents) if folder in types), None
-    )
-    return nearest is not None and bool(_NETWORK_TYPES.fullmatch(types[nearest]))
+    types = {Path(folder): kind for _, folder, kind, *_ in map(str.split, mounts)}
+    for folder in (root.absolute(), *root.absolute().parents):
+        if folder in types:
+            return bool(_NETWORK_TYPES.fullmatch(types[folder]))
+    return False

@@ -34,14 +34,19 @@ class Services:
     """What all captures of an agent use."""
 
     put: Callable[[Entry], None]
+    """It adds an entry to the spool."""
     is_full: Callable[[], bool]
+    """It says whether the spool is full."""
     counters: Counters
     worker: FileWorker
     bid_line: BidLine
 
 
 class Capture:
-    """Its phases are starting, running, draining, closing and ended. A resend goes back to closing."""
+    """It finds a capture's runs, has their files read, and closes the capture when all have drained.
+
+    Its phases are starting, running, draining, closing and ended. A resend goes back to closing.
+    """
 
     def __init__(self, saved: Saved, settings: AgentSettings, services: Services) -> None:
         self.saved = saved
@@ -63,13 +68,17 @@ class Capture:
         self._steps_end = StepsEnd(settings.drain)
         self._tails: dict[str, Tail] = {}
         self._halted_at: dict[int, float] = {}
+        """When each released device's profiler had been told to stop."""
         self._missing_since: dict[Tail, float] = {}
+        """The runs that are no longer in their places."""
         self._wanted: dict[str, list[Range]] = {}
-        self._asked = False
-        self._answered = False
+        """What a resend has yet to bring, by source."""
+        self._has_asked = False
+        self._is_answered = False
 
     @property
     def running(self) -> frozenset[int]:
+        """The devices that no stop has freed."""
         return self.saved.devices - self.saved.released
 
     def state(self) -> CaptureState:
@@ -77,7 +86,7 @@ class Capture:
         return CaptureState(self.saved.phase, sorted(self.running), switches, dict(self.saved.written))
 
     def has_all_steps(self, now: float) -> bool:
-        """Whether this is a capture by steps, and the runs that this node collects have ended."""
+        """Say whether this is a capture by steps, and the runs that this node collects have ended."""
         if self.saved.command.steps is None or self.saved.phase != "running":
             return False
         claims = self.saved.claims.values()
@@ -88,7 +97,7 @@ class Capture:
         await self._run_finder.take_stock(self._dumps, now)
 
     def begin(self, now: float, receipt: str = "") -> None:
-        """The profiler is on. After a restart, the old deadline holds."""
+        """Open the capture, now that the profiler is on. After a restart, the old deadline holds."""
         if self.saved.phase == "starting":
             self.saved.phase = "running"
             self.saved.deadline = now + self.saved.command.duration
@@ -99,6 +108,7 @@ class Capture:
             self.note(receipt)
 
     def resume(self, now: float) -> None:
+        """Carry on after a restart, which has cut every socket connection."""
         self.begin(now)
         self.armed = True
         for source in sorted(self.saved.connections):
@@ -110,7 +120,7 @@ class Capture:
         self.entries.note(text)
 
     def halt(self, devices: Iterable[int], now: float) -> None:
-        """These released devices' profilers have been told to stop."""
+        """Record that these released devices' profilers have been told to stop."""
         self._halted_at = dict.fromkeys(devices, now) | self._halted_at
 
     def ask_again(self, now: float) -> None:
@@ -118,8 +128,8 @@ class Capture:
         self.saved.phase = "closing"
         self.saved.asking = True
         self.saved.round = max(self.saved.round + 1, int(now))
-        self._asked = False
-        self._answered = False
+        self._has_asked = False
+        self._is_answered = False
         self.armed = True
         self.must_save = True
 
@@ -128,9 +138,10 @@ class Capture:
             self._bidder.hear(message)
         elif self.saved.asking and message.round == self.saved.round:
             self._wanted |= message.ranges
-            self._answered |= message.last
+            self._is_answered |= message.last
 
     async def step(self, now: float) -> None:
+        """Take one turn."""
         self.hurry = False
         self.entries.release()
         if self.saved.phase in ("running", "draining"):
@@ -145,10 +156,10 @@ class Capture:
 
     async def _collect(self, now: float) -> None:
         saved = self.saved
-        claims = len(saved.claims)
+        claims_before = len(saved.claims)
         await self._find_runs(now)
         has_decided = self._bidder.bid(now)
-        if has_decided or len(saved.claims) > claims:
+        if has_decided or len(saved.claims) > claims_before:
             # That a run is this node's, and under which name, must be saved before any of it is sent.
             self.must_save = True
             self.hurry = True
@@ -161,7 +172,7 @@ class Capture:
             self.hurry |= tail.behind and not self.entries.exhausted
             if may_drain:
                 await tail.drain(now)
-        if saved.stopped.keys() == saved.devices:
+        if saved.has_stopped:
             saved.phase = "draining"
             has_drained = not saved.connections and all(claim.closed for claim in saved.claims.values())
             if has_drained and not self._bidder.awaits_awards(now):
@@ -171,19 +182,19 @@ class Capture:
                 self.hurry = True
 
     async def _find_runs(self, now: float) -> None:
-        """A device counts as stopped only after a search that began when its profiler had been told."""
+        """Search for runs. A device has stopped only after a search that began once it had been halted."""
         saved = self.saved
         halted = {device: at for device, at in self._halted_at.items() if device not in saved.stopped}
         is_urgent = bool(halted) or self._awaits_search()
-        if is_urgent or saved.stopped.keys() != saved.devices:
+        if is_urgent or not saved.has_stopped:
             await self._run_finder.look(now, urgent=is_urgent)
         if halted and self._run_finder.has_looked_since(max(halted.values()), now):
             saved.stopped |= dict.fromkeys(halted, now)
-            if saved.stopped.keys() == saved.devices:
+            if saved.has_stopped:
                 self._run_finder.report_what_is_left_out()
 
     def _awaits_search(self) -> bool:
-        """A run that has left its place is given up only after a search has failed to find it elsewhere."""
+        """Say whether a run has left its place, and no search has yet looked for it elsewhere."""
         view = self._run_finder.view
         return any(view is None or view.began_at <= since for since in self._missing_since.values())
 
@@ -205,6 +216,7 @@ class Capture:
         self._missing_since = {tail: self._missing_since.get(tail, now) for tail in tails if tail.is_missing}
 
     def _report_lone_launchers(self) -> None:
+        """Name the runs as a problem if none of them used a device, though the start asked for devices."""
         command = self.saved.command
         if command.devices == frozenset({HOST_DEVICE}) or "device" not in command.profiling:
             return
@@ -225,10 +237,11 @@ class Capture:
         return self._tails[key]
 
     async def _resend(self, now: float) -> None:
-        if not self._asked:
-            self._asked = True
+        """Ask the store what it lacks, and then spool as much of that as there is room for."""
+        if not self._has_asked:
+            self._has_asked = True
             self._send_inventory()
-        if not self._answered:
+        if not self._is_answered:
             return
         self.hurry = True
         for key, claim in self.saved.claims.items():
@@ -245,10 +258,10 @@ class Capture:
         self._wanted.clear()
 
     def _opening(self) -> Open:
-        places: list[object] = [*self._settings.watch, *self._dumps]
-        places += filter(None, (self._settings.socket, self._settings.socket_tcp))
-        watched = [str(place) for place in places]
-        return Open(self.name, self.entries.node, self.saved.command, watched, float(self._settings.drain))
+        settings = self._settings
+        places = (*settings.watch, *self._dumps, settings.socket, settings.socket_tcp)
+        watched = [str(place) for place in places if place]
+        return Open(self.name, self.entries.node, self.saved.command, watched, float(settings.drain))
 
     def _send_inventory(self) -> None:
         """Send all that the store should hold but the bytes themselves, and the `Close` that counts it."""
@@ -260,12 +273,22 @@ class Capture:
         for claim in saved.claims.values():
             entries.describe(claim)
             for path, cursor in claim.files.items():
-                sources.append(with_generation(f"{claim.root}/{path}", cursor.generation))
-                entries.seal(sources[-1], cursor)
+                source = with_generation(f"{claim.root}/{path}", cursor.generation)
+                entries.seal(source, cursor)
+                sources.append(source)
         for text in saved.notes:
             entries.send(Note(self.name, entries.node, text))
         unfinished = saved.unfinished[:MAX_LISTED]
         if entries.exhausted:
             unfinished.append("the records past maxRecords")
-        counts = len(sources), digest_of(sources), len(saved.gaps)
-        entries.send(Close(self.name, entries.node, *counts, unfinished, saved.round, saved.asking))
+        close = Close(
+            self.name,
+            entries.node,
+            sources=len(sources),
+            digest=digest_of(sources),
+            gaps=len(saved.gaps),
+            unfinished=unfinished,
+            round=saved.round,
+            asking=saved.asking,
+        )
+        entries.send(close)

@@ -21,7 +21,7 @@ class Context:
     lister: RunLister = field(default_factory=RunLister)
 
     def root_of(self, claim: Claim) -> Path:
-        """The folder in which a claimed run lies now.
+        """Return the folder in which a claimed run lies now.
 
         A run that another has displaced, or whose folder was taken out of the settings, reads as one whose
         files are gone.

@@ -42,6 +42,7 @@ class EntryBuilder:
         self._held: list[Entry] | None = []
 
     def release(self) -> None:
+        """Spool the entries that were held back, and from now on each as it is made."""
         for entry in self._held or ():
             self._put(entry)
         self._held = None
@@ -59,7 +60,7 @@ class EntryBuilder:
         return limit is not None and self.saved.records >= limit
 
     def within_limit(self, framer: Framer, data: bytes) -> bytes:
-        """As much of a stream's next bytes as `maxRecords` allows."""
+        """Return as much of a stream's next bytes as `maxRecords` allows."""
         limit = self.saved.command.max_records
         if limit is None:
             return data
@@ -73,6 +74,7 @@ class EntryBuilder:
         return data[: max(first_over - len(framer.rest), 0)]
 
     def count(self, cursor: Cursor, scan: Scan) -> None:
+        """Add a scan's counts to those of its source, its capture and the agent."""
         for totals in (cursor, self._counters):
             totals.records += scan.records
             totals.bad_bytes += scan.bad_bytes
@@ -92,7 +94,7 @@ class EntryBuilder:
         self.send(Seal(self.capture, self.node, source, cursor.offset, cursor.crc, cursor.finished))
 
     def last_seal(self, source: str, cursor: Cursor, *, superseded: bool = False) -> None:
-        """Seal a source whose cursor is not kept. The seal is, for the capture's close."""
+        """Seal a source whose cursor is not kept, and keep the seal for the capture's close."""
         seal = Seal(self.capture, self.node, source, cursor.offset, cursor.crc, cursor.finished, superseded)
         self.saved.seals.append(seal)
         self.send(seal)

@@ -17,9 +17,9 @@ from pathlib import Path
 from msprof_agent.agent.context import Context
 from msprof_agent.agent.follow import holds_records
 from msprof_agent.agent.reading import compare_heads
-from msprof_agent.agent.state import Before, Claim
+from msprof_agent.agent.state import Before, Claim, key_of
 from msprof_agent.agent.stock import RunState, as_before, stock_of_dumps
-from msprof_agent.agent.survey import Sighting, Survey, View, key_of
+from msprof_agent.agent.survey import Sighting, Survey, View
 from msprof_agent.disk.identity import contents_agree
 from msprof_agent.protocol.completeness import no_run
 from msprof_agent.protocol.names import is_source_name
@@ -33,11 +33,12 @@ IDENTITY_SECONDS = 1.0
 PARSED_QUIET_SECONDS = 2.0
 """Parsed output counts as whole once every file ends properly and none has changed for this long."""
 _POLL_SECONDS = 0.02
+"""A start asks this often whether its first search has ended."""
 
 
 @dataclass
 class _Unripe:
-    """A new run that cannot be judged yet."""
+    """A new run that cannot be claimed yet, since it has not stated who it is, or is not whole."""
 
     sighting: Sighting
     first_seen_at: float
@@ -56,6 +57,7 @@ class RunFinder:
         self._old: dict[str, Sighting] = {}
         """The runs that had ended before the start, and so need no second look."""
         self._slow_searches = 0
+        """How many searches in a row have been slow."""
         self.view: View | None = None
         """The latest search."""
 
@@ -80,10 +82,11 @@ class RunFinder:
         began = time.process_time()
         await self._check_claims(view)
         self._unripe = {key: unripe for key, unripe in self._unripe.items() if key in view.runs}
-        places = {_place_of(claim) for claim in self._saved.claims.values() if not claim.displaced}
+        places = {claim.place_key for claim in self._saved.claims.values() if not claim.displaced}
         inodes = {claim.inode for claim in self._saved.claims.values()}
         # A renamed run goes before its copies, which are known as such only once it has been found.
-        for key, sighting in sorted(view.runs.items(), key=lambda pair: pair[1].inode not in inodes):
+        for sighting in sorted(view.runs.values(), key=lambda found: found.inode not in inodes):
+            key = sighting.key
             if key not in places and self._old.get(key) != sighting:
                 try:
                     await self._judge(sighting, view, now)
@@ -95,7 +98,7 @@ class RunFinder:
         self.view = view
 
     def has_looked_since(self, moment: float, now: float) -> bool:
-        """Whether every run that was there at this moment has been found and judged, or given up."""
+        """Say whether every run that was there at this moment has been found and judged, or given up."""
         if self.view is None or self.view.began_at < moment:
             return False
         settings = self._context.settings
@@ -104,7 +107,7 @@ class RunFinder:
         return not is_awaited or now - moment > settings.drain_limit
 
     def report_what_is_left_out(self) -> None:
-        """At the stop, whatever still cannot be looked into may hold a run."""
+        """Name, at the stop, each place that may hold a run which was not taken."""
         assert self.view
         for key, error in self.view.unreadable.items():
             self._entries.gap(unreadable(key, error))
@@ -121,7 +124,7 @@ class RunFinder:
     async def _check_claims(self, view: View) -> None:
         """Notice the claimed runs that another has replaced, or that have stated more of themselves."""
         for claim in self._saved.claims.values():
-            sighting = view.runs.get(_place_of(claim))
+            sighting = view.runs.get(claim.place_key)
             if sighting is None or claim.dump or claim.displaced or claim.is_parsed:
                 continue
             if sighting.origin.conflicts_with(claim.marks):
@@ -131,31 +134,40 @@ class RunFinder:
                     await self._learn_identity(claim, sighting, view)
 
     async def _learn_identity(self, claim: Claim, sighting: Sighting, view: View) -> None:
-        """A run that was taken before it stated who it is can turn out to be a copy."""
+        """Add to a claim what its run now states. One that had stated nothing can turn out to be a copy."""
         marks = set(sighting.origin.marks)
         if claim.is_lookalike or marks.issubset(claim.marks):
             return
         if not claim.marks:
-            claims = self._saved.claims.values()
-            places = [
-                _place_of(other) for other in claims if not other.is_repeat and marks & set(other.marks)
-            ]
-            places += (key for key, old in self._saved.before.items() if old.ended and marks & set(old.marks))
-            original = view.runs.get(places[0]) if places else None
+            place = self._place_of_run_with(marks)
+            original = view.runs.get(place or "")
             if original and not await self._agree(sighting, await self._state(sighting), original):
                 claim.is_lookalike = True
                 return
-            claim.is_repeat = bool(places)
+            claim.is_repeat = place is not None
             # A repeat gives up its place, where the first claim may then follow the fuller copy.
             claim.displaced = claim.is_repeat
         claim.marks = tuple(sorted(marks.union(claim.marks)))
         self._entries.describe(claim)
 
+    def _place_of_run_with(self, marks: set[str]) -> str | None:
+        """Return where a run with any of these marks lies, if it is claimed or had ended at the start."""
+        for claim in self._saved.claims.values():
+            if not claim.is_repeat and marks.intersection(claim.marks):
+                return claim.place_key
+        for key, before in self._saved.before.items():
+            if before.ended and marks.intersection(before.marks):
+                return key
+        return None
+
     async def _judge(self, sighting: Sighting, view: View, now: float) -> None:
+        """Find out whether a run in an unclaimed place has moved, is a copy, is old or is new; and act."""
         state = await self._state(sighting)
         is_lookalike = False
         for claim in self._claims_like(sighting):
-            original = None if claim.displaced else view.runs.get(_place_of(claim))
+            original = None
+            if not claim.displaced:
+                original = view.runs.get(claim.place_key)
             if original is None and await self._has_moved_to(claim, sighting):
                 self._unripe.pop(sighting.key, None)
                 claim.move_to(sighting.root.name, sighting.run)
@@ -170,8 +182,8 @@ class RunFinder:
             self._unripe.pop(sighting.key, None)
             self._old[sighting.key] = sighting
         elif before is None or state.has_grown_since(before):
-            is_searching = self._saved.stopped.keys() != self._saved.devices
-            if is_searching and not self._is_remnant(sighting) and self._is_ripe(sighting, now):
+            may_claim = not (self._saved.has_stopped or self._is_remnant(sighting))
+            if may_claim and self._is_ripe(sighting, now):
                 self._claim(sighting, before, now, is_lookalike=is_lookalike)
 
     def _claims_like(self, sighting: Sighting) -> list[Claim]:
@@ -191,7 +203,11 @@ class RunFinder:
         return list(filter(may_be_the_same, originals))
 
     async def _has_moved_to(self, claim: Claim, sighting: Sighting) -> bool:
-        """Inodes are given out again, so a run with no mark must also hold something of what was read."""
+        """Say whether a claim that has left its place is this run, by how the files that were read begin.
+
+        With marks it is, unless all those files differ. Inodes are given out again, so a run with no mark
+        must hold something of what was read.
+        """
         heads = {
             claim.locate(path, sighting.run): (cursor.offset, cursor.head)
             for path, cursor in claim.files.items()
@@ -206,6 +222,7 @@ class RunFinder:
     async def _follow_the_fuller(
         self, claim: Claim, original: Sighting, copy: Sighting, state: RunState
     ) -> None:
+        """Of a claimed run and its copy, read the one that has come further."""
         self._unripe.pop(copy.key, None)
         if state.progress > (await self._state(original)).progress:
             claim.move_to(copy.root.name, copy.run)
@@ -213,41 +230,48 @@ class RunFinder:
             self._entries.note(f"{copy.key} is the same run as {original.key}, and counts once")
 
     async def _before(self, sighting: Sighting, state: RunState, view: View) -> Before | None:
-        """What this run was at the start, wherever it lay then."""
+        """Return what this run was at the start, wherever it lay then."""
         here = self._saved.before.get(sighting.key)
         if here and (sighting.is_parsed or not sighting.origin.conflicts_with(here.marks)):
             return here
         for key, before in self._saved.before.items():
-            original = view.runs.get(key)
-            if set(before.marks).intersection(sighting.origin.marks):
-                if original and not await self._agree(sighting, state, original):
-                    continue
-            elif before.marks or original or not state.signature or before.signature != state.signature:
-                continue
-            if before.ended:
-                self._entries.note(f"{sighting.key} was there before the start, as {key}, and stays out")
-            return before
+            if await self._was(before, view.runs.get(key), sighting, state):
+                if before.ended:
+                    self._entries.note(f"{sighting.key} was there before the start, as {key}, and stays out")
+                return before
         return None
 
+    async def _was(
+        self, before: Before, in_its_place: Sighting | None, sighting: Sighting, state: RunState
+    ) -> bool:
+        """Say whether a run is one that lay elsewhere at the start, or is a copy of it."""
+        if set(before.marks).intersection(sighting.origin.marks):
+            return in_its_place is None or await self._agree(sighting, state, in_its_place)
+        if before.marks or in_its_place:
+            return False
+        # A run that states nothing is known again only by its files' sizes and times.
+        return state.signature != 0 and state.signature == before.signature
+
     def _is_remnant(self, sighting: Sighting) -> bool:
-        """Whether this is the parsed output of a known raw run, whose records the parser has deleted."""
+        """Say whether this is the parsed output of a known raw run, whose records the parser has deleted."""
         if not sighting.is_parsed:
             return False
         below = f"{sighting.key}/"
         for claim in self._saved.claims.values():
-            if _place_of(claim).startswith(below) and any(map(is_record_file, claim.files)):
+            if claim.place_key.startswith(below) and any(map(is_record_file, claim.files)):
                 return True
         return any(key.startswith(below) and old.ended for key, old in self._saved.before.items())
 
     def _is_ripe(self, sighting: Sighting, now: float) -> bool:
+        """Say whether a new run can be claimed now. If not, it is remembered with its waiting time."""
         unripe = self._unripe.setdefault(sighting.key, _Unripe(sighting, now, now))
         if unripe.sighting != sighting:
             unripe.sighting = sighting
             unripe.changed_at = now
-        if not sighting.is_parsed:
-            is_ripe = sighting.origin.has_started or now - unripe.first_seen_at >= IDENTITY_SECONDS
-        else:
+        if sighting.is_parsed:
             is_ripe = sighting.is_whole and now - unripe.changed_at >= PARSED_QUIET_SECONDS
+        else:
+            is_ripe = sighting.origin.has_started or now - unripe.first_seen_at >= IDENTITY_SECONDS
         if is_ripe:
             del self._unripe[sighting.key]
         return is_ripe
@@ -266,14 +290,14 @@ class RunFinder:
         claim.is_lookalike = is_lookalike
         if is_lookalike:
             self._entries.note(f"{sighting.key} states the same as another run but differs, so both count")
-        claim.revision = int(now)
+        claim.revision = int(now)  # A time rises even after a restore from an image.
         if before:
             claim.first_slices = before.first_slices
             claim.began_before = True
         if sighting.origin.marks and not is_lookalike:
             claim.marks = sighting.origin.marks
             claim.origin = sighting.origin
-            claim.collector = None
+            claim.collector = None  # The aggregator decides that.
         self._saved.claims[key_of(root, sighting.run)] = claim
 
     def _say_what_hinders(self, view: View) -> None:
@@ -282,7 +306,10 @@ class RunFinder:
         for key in view.linked_folders:
             self._entries.note(f"{key} is a link, which is not followed; if runs lie there, watch it too")
         # The first searches fill the listings' cache, and say nothing of those that follow.
-        self._slow_searches = self._slow_searches + 1 if view.delay_seconds > FOUND_WITHIN_SECONDS else 0
+        if view.delay_seconds > FOUND_WITHIN_SECONDS:
+            self._slow_searches += 1
+        else:
+            self._slow_searches = 0
         if self._slow_searches >= 2 or view.delay_seconds > 4 * FOUND_WITHIN_SECONDS:
             self._entries.note(
                 f"listings are slow, so a new run can stay unseen for over {FOUND_WITHIN_SECONDS:g} s; "
@@ -296,7 +323,3 @@ class RunFinder:
     async def _agree(self, sighting: Sighting, state: RunState, other: Sighting) -> bool:
         work = partial(contents_agree, sighting.root, sighting.run, other.root, other.run, state.files)
         return await self._context.worker.call(sighting.root / sighting.run, work)
-
-
-def _place_of(claim: Claim) -> str:
-    return key_of(*claim.place)

@@ -12,9 +12,12 @@ from msprof_agent.disk.runs import RunFiles, Tree, landmarks
 CROWD = 1000
 """A folder with more files than this is too costly to list each time."""
 _STALE_SECONDS = 2.0
+"""A crowded folder that keeps changing is listed only this often."""
 
 
 class _Crowded(NamedTuple):
+    """The names in a crowded folder that matter to a run, with the folder's change time then."""
+
     listing: Listing
     stamp: int
     listed_at: float
@@ -33,7 +36,9 @@ class RunLister:
         above = os.path.join(root, os.path.dirname(run))
 
         def lister(folder: str) -> Listing:
-            return self._listing_above(folder) if run and folder == above else read_folder(folder)
+            if run and folder == above:
+                return self._listing_above(folder)
+            return read_folder(folder)
 
         files = Tree(root, on_error, lister).files_of(run)
         if not files.kept and above in self._crowded:

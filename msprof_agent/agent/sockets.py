@@ -204,7 +204,7 @@ class Connection(asyncio.Protocol):
 
 
 def _wants(capture: Capture, producer: Producer) -> bool:
-    """A producer that names no device goes with any capture that is running."""
+    """Say whether a capture takes a producer's records. Any running one takes those of no device."""
     if not capture.running:
         return False
     if producer.device is not None and producer.device not in capture.running:

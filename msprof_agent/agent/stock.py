@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msprof_agent.agent.run_lister import RunLister
-from msprof_agent.agent.state import Before
-from msprof_agent.agent.survey import Sighting, key_of
+from msprof_agent.agent.state import Before, key_of
+from msprof_agent.agent.survey import Sighting
 from msprof_agent.disk.listing import files_below
 from msprof_agent.disk.runs import RunFiles, is_rank_file
 from msprof_agent.protocol.entries import MAX_SOURCE_BYTES
@@ -42,23 +42,31 @@ class RunState:
 
 
 def as_before(sighting: Sighting, state: RunState, *, existing: bool) -> Before:
-    """With `existing` nothing counts as old, but slices that had aged out still are no loss."""
+    """Return what to remember of a run that is there at the start.
+
+    With `existing` nothing counts as old, but slices that had aged out still are no loss.
+    """
+    before = Before(signature=state.signature, marks=sighting.origin.marks)
     has_finished = sighting.is_whole if sighting.is_parsed else has_ended(state.files.raw)
     if has_finished and not existing:
-        return Before(ended=True, signature=state.signature, marks=sighting.origin.marks)
-    firsts = first_slices(map(printable, state.files.raw))
+        before.ended = True
+        return before
+    before.first_slices = first_slices(map(printable, state.files.raw))
+    before.progress = state.progress
     if existing or sighting.is_parsed:
-        return Before(False, NOTHING_YET, firsts, NOTHING_YET, sighting.origin.marks)
-    return Before(False, state.signature, firsts, state.progress, sighting.origin.marks)
+        before.signature = NOTHING_YET
+        before.progress = NOTHING_YET
+    return before
 
 
 def stock_of_dumps(root: Path) -> dict[str, Before]:
+    """Return the state of each file in a dump folder."""
     paths = files_below(root, lambda _: None)
     return {key_of(root.name, path): Before(signature=signature(root, [path])) for path in paths}
 
 
 def signature(root: Path, paths: Iterable[str]) -> int:
-    """A number that changes when any of these files is written, and stays when they are moved."""
+    """Return a number that changes when any of these files is written, and stays when they are moved."""
     total = 0
     for path in paths:
         with suppress(OSError):
@@ -68,6 +76,7 @@ def signature(root: Path, paths: Iterable[str]) -> int:
 
 
 def _progress(root: Path, paths: list[str]) -> int:
+    """Add up how far each stream has come. A later slice outweighs any size of an earlier one."""
     last_slices: dict[str, tuple[int, str]] = {}
     for path in paths:
         if is_record_file(base_name(path)):

@@ -16,11 +16,11 @@ from typing import NamedTuple
 from msprof_agent.agent.file_worker import HUNG_SECONDS, FileWorker, HangTimer, hung
 from msprof_agent.agent.reading import lasting
 from msprof_agent.agent.run_lister import RunLister
+from msprof_agent.agent.state import key_of
 from msprof_agent.agent.throttle import Throttle, pause_after
 from msprof_agent.disk.identity import Origin, identity_files, is_whole, origin_of
 from msprof_agent.disk.listing import Listing, read_folder
 from msprof_agent.disk.runs import Tree, landmarks
-from msprof_agent.text import printable
 
 _SHARE_OF_A_CORE = 0.002
 _SHARE_AFTER_A_CHANGE = 0.03
@@ -39,21 +39,19 @@ class Stamp(NamedTuple):
     changed_ns: int
 
 
-def key_of(root: str, path: str) -> str:
-    """Return the name of a run or file among all watched folders."""
-    return printable(f"{root}/{path}".rstrip("/"))
-
-
 @dataclass(frozen=True)
 class Sighting:
     """A run as a search found it."""
 
     root: Path
+    """The watched folder."""
     run: str
+    """The run's path in it."""
     origin: Origin
     inode: int
     is_parsed: bool = False
     is_whole: bool = True
+    """Whether each file of parsed output ends as a finished one does."""
     stamps: dict[str, Stamp] = field(default_factory=dict)
     """The state of the files from which all this was read."""
 
@@ -85,6 +83,7 @@ class _KeptListing:
     since: float
     listing: Listing
     is_trusted: bool = False
+    """Whether it was made late enough that any later change is sure to alter the stamp."""
 
 
 @dataclass

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from msprof_agent.agent.context import Context
 from msprof_agent.agent.follow import Follower, holds_records
 from msprof_agent.agent.reading import Glance
-from msprof_agent.agent.state import Claim, Cursor
+from msprof_agent.agent.state import Claim, Cursor, key_of
 from msprof_agent.agent.stock import signature
-from msprof_agent.agent.survey import key_of
 from msprof_agent.disk.listing import files_below
 from msprof_agent.disk.runs import RunFiles
 from msprof_agent.protocol import completeness
@@ -57,6 +56,7 @@ class Tail:
         self._unreadable: list[OSError] = []
         self._began = now
         self._grown_at: dict[int, float] = {}
+        """When each part's files were last seen to grow."""
         self.behind = False
         """Whether bytes are known to be waiting."""
 
@@ -205,7 +205,7 @@ class Tail:
             return
         if not self._is_wanted(path, device):
             self._passed_over.add(path)
-        elif is_source_name(with_generation(f"{claim.root}/{path}", 1)):
+        elif is_source_name(with_generation(f"{claim.root}/{path}", 1)):  # It may yet be replaced.
             claim.files[path] = Cursor()
             self._live.add(path)
         else:
@@ -215,7 +215,7 @@ class Tail:
             )
 
     def _wants_host_files(self) -> bool:
-        """The host's files go with the run's devices, which may not have appeared yet."""
+        """Say whether to take the host's files. They go with the run's devices, which may appear later."""
         if self._claim.dump or self._claim.is_parsed or self._taken():
             return True
         return not self._devices and HOST_DEVICE in self._claim.eligible
@@ -265,6 +265,7 @@ class Tail:
         return all_hold
 
     def _has_drained(self, device: int, paths: list[str], stopped_at: float, now: float) -> bool:
+        """Say whether a stopped part has ended, has gone quiet, or has had all the time that it may."""
         if self.behind and not self._entries.exhausted:
             return False
         if self._claim.is_repeat or not (self._claim.files or self._unreadable):
@@ -280,13 +281,15 @@ class Tail:
         return now - max(stopped_at, self._began) >= self._context.settings.drain_limit
 
     def _has_ended(self) -> bool:
+        """Say whether the run's last files have been written."""
         if self._claim.dump or self._claim.is_parsed:
             return True
         # torch_npu writes the rank file last of all.
-        awaits_rank = os.path.dirname(self._claim.run).endswith("_ascend_pt") and not any(
-            base_name(path).startswith("profiler_info") for path in (*self._claim.files, *self._passed_over)
-        )
-        return has_ended(self._claim.files) and not awaits_rank
+        if os.path.dirname(self._claim.run).endswith("_ascend_pt"):
+            names = map(base_name, (*self._claim.files, *self._passed_over))
+            if not any(name.startswith("profiler_info") for name in names):
+                return False
+        return has_ended(self._claim.files)
 
     def _close(self) -> None:
         claim = self._claim

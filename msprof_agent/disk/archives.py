@@ -48,10 +48,21 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
         file, read_across_frames=True
     ),
 }
+"""The function that opens each kind of compressed stream, by the stream's first bytes."""
+_ZIP_STARTS = (b"PK\3\4", b"PK\5\6")
+"""A zip file begins with a member or, if it has none, with its end."""
 _DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
-    *(EOFError, RuntimeError, ValueError, OSError),
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
 )
+"""The libraries raise all of these for an archive that is cut, damaged or encrypted."""
 _NOT_THE_ARCHIVES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EIO, errno.EROFS, errno.EFBIG)
 
 
@@ -80,6 +91,7 @@ class Budget:
         return cls(min(MAX_UNPACKED_BYTES, max(_SMALL_BYTES, MAX_RATIO * archive.stat().st_size)))
 
     def spend(self, size: int, shown_as: str) -> None:
+        """Count one member, or refuse the archive if that passes a limit."""
         if self.used + size > self.limit or self.members >= MAX_MEMBERS:
             cause = f"it unpacks past its limit of {show_size(self.limit)} or {MAX_MEMBERS:,} files"
             raise BadArchive(shown_as, cause, "unpack it yourself and import the folder")
@@ -102,11 +114,12 @@ def is_archive_name(name: str) -> bool:
 
 
 def is_unreadable_archive_name(name: str) -> bool:
-    """Whether this names an archive of a kind that is not read, or one piece of a split archive."""
+    """Say whether this names an archive of a kind that is not read, or one piece of a split archive."""
     return bool(_UNREADABLE.fullmatch(name))
 
 
 def stem_of(name: str) -> str:
+    """Return an archive's name without its endings, for the folder that stands for it."""
     return re.sub(r"(\.tar)?\.\w+$", "", name).strip(".") or "archive"
 
 
@@ -145,6 +158,7 @@ def unpack(archive: Path, folder: Path, shown_as: str, budget: Budget | None = N
 
 
 def _path_of(name: str, shown_as: str) -> str:
+    """Return a member's name as a relative path. Windows writes it with backslashes."""
     parts = (part for part in name.replace("\\", "/").rstrip("/").split("/") if part != ".")
     path = printable("/".join(parts))
     if path and not is_source_name(path):
@@ -155,21 +169,29 @@ def _path_of(name: str, shown_as: str) -> str:
 
 
 def _write(content: IO[bytes], path: Path) -> None:
-    if os.fspath(path) != getattr(content, "name", None):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with content, path.open("wb") as file:
-            shutil.copyfileobj(content, file, _CHUNK_BYTES)
+    if os.fspath(path) == getattr(content, "name", None):
+        return  # A file that was packed twice is a hard link to itself.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with content, path.open("wb") as file:
+        shutil.copyfileobj(content, file, _CHUNK_BYTES)
 
 
 def _members(archive: Path) -> Iterator[_Member]:
     with archive.open("rb") as file:
         magic = file.read(8)
         file.seek(0)
-        if magic.startswith((b"PK\3\4", b"PK\5\6")):
+        if magic.startswith(_ZIP_STARTS):
             yield from _zip_members(file)
-            return
-        opening = (opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start))
-        yield from _tar_members(next(opening, lambda plain: plain)(file))
+        else:
+            yield from _tar_members(_decompressed(file, magic))
+
+
+def _decompressed(file: IO[bytes], magic: bytes) -> IO[bytes]:
+    for start, open_stream in _DECOMPRESSORS.items():
+        if magic.startswith(start):
+            stream: IO[bytes] = open_stream(file)
+            return stream
+    return file
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
@@ -177,7 +199,7 @@ def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
         for info in archive.infolist():
             if info.filename.endswith(("/", "\\")):
                 yield _Member(info.filename)
-            elif stat.S_ISLNK(info.external_attr >> 16):
+            elif stat.S_ISLNK(info.external_attr >> 16):  # The upper half holds the Unix mode.
                 with archive.open(info) as target:
                     yield _Member(info.filename, link_to=os.fsdecode(target.read(_MAX_LINK_BYTES)))
             else:
@@ -208,8 +230,10 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(member.name, member.size, archive.extractfile(member))
             elif member.islnk():
                 yield _Member(member.name, copy_of=member.linkname)
+            elif member.issym():
+                yield _Member(member.name, member.size, link_to=member.linkname)
             else:
-                yield _Member(member.name, member.size, link_to=member.linkname if member.issym() else None)
+                yield _Member(member.name, member.size)
     if watched.last != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("it is cut short, or a header is damaged")
     padding = stream.read(_CHUNK_BYTES)

@@ -22,7 +22,7 @@ class Format(msgspec.Struct):
 
 
 def check_format(disk: Disk, folder: Path, kind: str) -> bool:
-    """Whether the folder is marked as `kind`. One that we cannot read is refused, and nothing is written."""
+    """Say whether a folder is marked as `kind`. One of another kind or a later version is refused."""
     found = disk.load(folder / FORMAT_FILE, Format)
     if found and found.kind != kind:
         raise Error(f"{folder} holds a {found.kind}, not a {kind}; choose another folder")
@@ -36,23 +36,27 @@ def check_format(disk: Disk, folder: Path, kind: str) -> bool:
 
 def claim_formats(disk: Disk, folders: dict[str, Path]) -> None:
     """Check every folder, and only then mark the new ones."""
-    for kind in [kind for kind, folder in folders.items() if not check_format(disk, folder, kind)]:
+    unmarked = [kind for kind, folder in folders.items() if not check_format(disk, folder, kind)]
+    for kind in unmarked:
         disk.save(folders[kind] / FORMAT_FILE, Format(kind, VERSIONS[kind]))
 
 
 @contextmanager
 def locked(folder: Path, busy: str | None = None, name: str = "lock") -> Iterator[None]:
     """Hold a folder's lock. If it is taken, fail with `busy`, or wait when there is no such message."""
+    operation = fcntl.LOCK_EX
+    if busy:
+        operation |= fcntl.LOCK_NB
     with (folder / name).open("a") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            fcntl.flock(file, operation)
         except BlockingIOError:
             raise Error(f"{folder} is in use by {busy}") from None
         yield
 
 
 def is_locked(folder: Path) -> bool:
-    """Whether some process holds a folder's lock at this moment."""
+    """Say whether some process holds a folder's lock at this moment."""
     try:
         with (folder / "lock").open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

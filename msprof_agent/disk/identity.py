@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 import sqlite3
+import struct
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -25,6 +26,9 @@ from msprof_agent.records.streams import base_name, is_record_file
 
 _MAX_SIDECAR_BYTES = 1024 * 1024
 _SAMPLE_BYTES = 64 * 1024
+"""Large files are marked and compared by samples of this size."""
+_SQLITE_HEADER = struct.Struct(">16xH10xI68x")
+"""The page size and the page count in the 100 bytes with which a database begins."""
 _START_INFO = re.compile(r"start_info(\.\d+)?")
 _INFO = re.compile(r"info\.json(\.\d+)?")
 _WORKER_NAME = re.compile(r"(.+)_\d+_\d{14,17}_ascend_pt")
@@ -44,13 +48,13 @@ class Origin(msgspec.Struct, frozen=True):
     """Whether a `start_info` is there to be read, so that waiting would tell no more."""
 
     def conflicts_with(self, marks: Iterable[str]) -> bool:
-        """Whether this is certainly another run than the one with these marks."""
+        """Say whether this is certainly another run than the one with these marks."""
         known = set(marks)
         return bool(known and self.marks) and known.isdisjoint(self.marks)
 
 
 def identity_files(files: RunFiles) -> list[str]:
-    """The sidecar files from which a raw run's marks are made."""
+    """Return the sidecar files from which a raw run's marks are made."""
     return sorted(
         path
         for path in files.raw
@@ -69,7 +73,7 @@ def origin_of(root: Path, run: str, files: RunFiles) -> Origin:
 
 
 def contents_agree(root: Path, run: str, other_root: Path, other_run: str, files: RunFiles) -> bool:
-    """Whether a run's files could be an earlier or later state of another's.
+    """Say whether a run's files could be an earlier or later state of another's.
 
     Marks can coincide in runs that were made from a template, and a run that is taken for a copy would be
     lost. So the two must be of one device and one rank, and hold the same records as far as both go.
@@ -88,7 +92,7 @@ def contents_agree(root: Path, run: str, other_root: Path, other_run: str, files
 
 
 def is_whole(root: Path, parsed: list[str]) -> bool:
-    """Whether each file of some parsed output ends as a finished one does."""
+    """Say whether each file of some parsed output ends as a finished one does."""
     for path in parsed:
         if path.endswith(".db-journal"):
             return False
@@ -106,6 +110,7 @@ def is_whole(root: Path, parsed: list[str]) -> bool:
 
 
 def _stated_origin(root: Path, paths: list[str]) -> Origin:
+    """Make a mark of each `start_info` together with the `info.json` in its folder."""
     documents = {path: _document(root, path) for path in paths}
     infos = {os.path.dirname(path): documents[path] for path in paths if _INFO.fullmatch(base_name(path))}
     hosts = [info["hostname"] for info in infos.values() if info and isinstance(info.get("hostname"), str)]
@@ -116,6 +121,7 @@ def _stated_origin(root: Path, paths: list[str]) -> Origin:
         if start is None or not _START_INFO.fullmatch(base_name(path)):
             continue
         info = infos.get(os.path.dirname(path))
+        # An empty `start_info` will never give a mark, so its `info.json` need not be waited for.
         has_started |= info is not None or not start
         if info and start.get("collectionTimeBegin"):
             marks.add(_mark(msgspec.json.encode([info, start], order="sorted")))
@@ -130,6 +136,7 @@ def _document(root: Path, path: str) -> dict[str, Any] | None:
 
 
 def _boot_time(start: dict[str, Any]) -> float | None:
+    """Return the start's time of day less the time since the boot. The file has them in us and ns."""
     try:
         return int(start["collectionTimeBegin"]) / 1e6 - int(start["clockMonotonicRaw"]) / 1e9
     except (KeyError, ValueError, TypeError, OverflowError):
@@ -141,7 +148,7 @@ def _mark(content: bytes) -> str:
 
 
 def content_marks(root: Path, files: RunFiles) -> list[str]:
-    """The mark of a run's parsed output, if it has any.
+    """Return the mark of a run's parsed output, if it has any.
 
     It is made from the main file alone, so that a database is known again when it is given without its
     folder, and from the rank that the names state.
@@ -149,6 +156,7 @@ def content_marks(root: Path, files: RunFiles) -> list[str]:
     databases = _databases(files.parsed)
     texts = sorted((path for path in files.parsed if _MAIN_TEXT.fullmatch(base_name(path))), reverse=True)
     for path in (*databases, *texts):
+        # A database states its rank in its own name, and a text export in that of the worker's rank file.
         names = [path] if databases else sorted(files.worker)
         ranks = [match[1] for name in names if (match := _RANK_IN_NAME.search(base_name(name)))]
         with suppress(OSError):
@@ -159,7 +167,7 @@ def content_marks(root: Path, files: RunFiles) -> list[str]:
 
 
 def _databases(parsed: list[str]) -> list[str]:
-    """The databases that hold a profile. `analysis.db` holds only sums."""
+    """Return the databases that hold a profile. `analysis.db` holds only sums."""
     return sorted(path for path in parsed if path.endswith(".db") and base_name(path) != "analysis.db")
 
 
@@ -181,11 +189,13 @@ def _host_in_name(run: Path) -> str:
 
 
 def _declared_size(head: bytes) -> int:
-    """The size that an SQLite header promises: its page size at byte 16 times its page count at byte 28."""
-    page_size = int.from_bytes(head[16:18], "big")
+    """Return the size that an SQLite header promises."""
+    if len(head) < _SQLITE_HEADER.size:
+        return _SQLITE_HEADER.size
+    page_size, pages = _SQLITE_HEADER.unpack_from(head)
     if page_size == 1:
-        page_size = 65_536
-    return max(page_size * int.from_bytes(head[28:32], "big"), 100)
+        page_size = 65_536  # This does not fit in the field.
+    return max(int(page_size * pages), _SQLITE_HEADER.size)
 
 
 def _rank_files(run: Path) -> set[str]:
@@ -197,7 +207,7 @@ def _devices(run: Path) -> set[str]:
 
 
 def _same_as_far_as_both_go(root: Path, path: str, other_root: Path, other_path: str) -> bool:
-    """Two files are compared at the start and at the end of the shorter. One that is gone agrees."""
+    """Compare two files at the start and at the end of the shorter. One that is gone agrees."""
     try:
         length = min((root / path).lstat().st_size, (other_root / other_path).lstat().st_size)
         size = min(length, _SAMPLE_BYTES)
@@ -212,7 +222,7 @@ def _same_as_far_as_both_go(root: Path, path: str, other_root: Path, other_path:
 
 
 def _ends_of(root: Path, path: str) -> tuple[int, bytes, bytes]:
-    """A file's size, its first bytes and its last bytes."""
+    """Return a file's size, its first bytes and its last bytes."""
     with open_below(root, path) as descriptor:
         size = os.fstat(descriptor).st_size
         tail = os.pread(descriptor, _SAMPLE_BYTES, max(size - _SAMPLE_BYTES, 0))

@@ -28,19 +28,20 @@ from msprof_agent.text import printable
 
 @dataclass
 class FoundRun:
-    """A run below some root. `shelf` is the folder that stands in the store for the one above the run."""
+    """A run below some root."""
 
     root: Path
     run: str
     files: RunFiles
     shelf: str
+    """The folder that stands in the store for the one above the run."""
 
     @property
     def name(self) -> str:
         return printable(os.path.basename(self.run))
 
     def name_of(self, path: str) -> str:
-        """The name of one of its files below the shelf."""
+        """Return the name of one of its files below the shelf."""
         return printable(path.removeprefix(f"{os.path.dirname(self.run)}/"))
 
 
@@ -66,17 +67,24 @@ class Inputs:
         self._leave_summaries()
 
     def add(self, path: Path) -> None:
+        """Take in one path, which has been resolved."""
         if path in self._searched:
             return
         self._searched.add(path)
-        if path.is_dir():
-            self._add_folder(path.parent if path.name in (TORCH_OUTPUT, MSPROF_OUTPUT) else path)
+        if path.is_dir() and path.name in (TORCH_OUTPUT, MSPROF_OUTPUT):
+            self._add_folder(path.parent)
+        elif path.is_dir():
+            self._add_folder(path)
         elif path.suffix == ".db":
             self._add_database(path)
         elif may_mark_a_run(path.name) or is_rank_file(path.name):
             self.add(path.parent)
         elif is_unreadable_archive_name(path.name):
             self._cannot_unpack(path)
+        elif path.suffix.lower() in (".csv", ".json"):
+            cause = "a file of an export is not read by itself"
+            fix = f"give its folder, which must be {TORCH_OUTPUT}/ or hold kernel_details.csv"
+            self.left_out.append(problem_with(str(path), cause, fix))
         else:
             self.archives.append(path)
 
@@ -113,11 +121,15 @@ class Inputs:
         self.left_out += (unfollowed_link(str(tree.root / link)) for link in files.links)
 
     def _add_database(self, path: Path) -> None:
-        """A database of any name is taken when it is given by name."""
-        shelf = "" if is_database(path.name) else f"{path.stem.strip('.') or 'database'}/{TORCH_OUTPUT}"
+        """Take a database that is given by name. One with an unusual name is stored as parsed output is."""
+        shelf = ""
+        if not is_database(path.name):
+            worker = path.stem.strip(".") or "database"
+            shelf = f"{worker}/{TORCH_OUTPUT}"
         self.runs.append(FoundRun(path.parent, path.name, RunFiles(parsed=[path.name]), printable(shelf)))
 
     def _follow(self, link: Path, searched: Path) -> None:
+        """Take what a link leads to, unless that lies inside or above the folder that was searched."""
         target = Path(os.path.realpath(link))
         try:
             is_folder = target.is_dir()
@@ -140,7 +152,7 @@ class Inputs:
         )
 
     def _leave_summaries(self) -> None:
-        """A cluster's database may have been given beside its runs, as by a shell's `*`."""
+        """Leave out a cluster's database that was given beside its runs, as by a shell's `*`."""
         others = [found.root / found.run for found in self.runs if not is_cluster_database(found.name)]
         for found in [found for found in self.runs if is_cluster_database(found.name)]:
             folder = (found.root / found.run).parent

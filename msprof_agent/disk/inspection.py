@@ -26,6 +26,7 @@ from msprof_agent.records.streams import (
 )
 
 MAX_LISTED = 100
+"""This many bad stretches of a stream are listed. All their bytes are counted."""
 _CHUNK_BYTES = 1024 * 1024
 
 
@@ -46,20 +47,23 @@ class Inspection(msgspec.Struct):
     records: int = 0
     bad_bytes: int = 0
     kinds: dict[str, int] = {}
+    """The number of records for each table."""
     bad: list[Bad] = []
     shown: list[dict[str, Any]] = []
+    """The first records, field by field."""
 
 
 def inspect_path(path: Path, limit: int) -> Iterator[Inspection]:
-    """In a folder, a stream's slices are read as one, since a record can lie across two."""
+    """Yield what each stream holds, with `limit` records. A stream's slices are read as one."""
     files = [str(path)]
     if path.is_dir():
         files = [str(path / name) for name in files_below(path) if is_record_file(name)]
     if not files:
         raise Error(f"no record files below {path}; give a run folder, or files named *.slice_N")
-    ordered = sorted((slice_of(file) or Slice(file, 0), file) for file in files)
-    for _, pieces in groupby(ordered, lambda pair: pair[0].stream):
-        slices = Slices(Path(), [(file, Path(file).stat().st_size) for _, file in pieces])
+    places = {file: slice_of(file) or Slice(file, 0) for file in files}
+    in_order = sorted(files, key=lambda file: (places[file], file))
+    for _, of_stream in groupby(in_order, lambda file: places[file].stream):
+        slices = Slices(Path(), [(file, Path(file).stat().st_size) for file in of_stream])
         found = Inspection([file for file, _ in slices.pieces], slices.size)
         if slices.path.endswith(KERNEL_LOG) or dictionary_of(slices.path):
             entries = list(_text_entries(slices))
@@ -115,7 +119,7 @@ def _records(slices: Slices, data: bytes, scan: Scan) -> Iterator[tuple[int, byt
 
 
 def _count_kinds(slices: Slices, data: bytes, scan: Scan) -> Counter[str]:
-    """Where a stream has one kind only, no record has to be visited."""
+    """Count the records by their tables. Where a stream has one kind only, none has to be visited."""
     kinds = slices.type.kinds
     if len(kinds) == 1 and not kinds[0].sign:
         return Counter({kinds[0].table: scan.records})

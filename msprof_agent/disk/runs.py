@@ -14,6 +14,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from msprof_agent.disk.listing import MAX_DEPTH, Listing, OnError, or_empty, read_folder
@@ -25,6 +26,7 @@ MSPROF_OUTPUT = "mindstudio_profiler_output"
 CLUSTER_OUTPUT = "cluster_analysis_output"
 
 _PART = re.compile(r"host|device_\d+")
+"""The folders of a raw run."""
 _SIDECAR = re.compile(r"(start_info|end_info|host_start\.log|dev_start\.log)(\.\d+)?|info\.json\.\d+")
 _SIDECARS_OF_A_PART = {"info.json", "sample.json"}
 """These names are too common to mark a run, except inside `host/` or `device_N/`."""
@@ -35,8 +37,10 @@ _TEXT_EXPORT = re.compile(r"kernel_details\.csv|communication\.json|op_summary_[
 _TIMELINE = re.compile(r"trace_view\.json|msprof_\w+\.json")
 _PARSED_FOLDERS = (TORCH_OUTPUT, MSPROF_OUTPUT, "analyze", "summary")
 _PARSER_SCRATCH = re.compile(r"sqlite|timeline|logs?|mindstudio_profiler_log|.*\.complete")
+"""What Huawei's parser leaves in a run, and can make again."""
 _LITTER = re.compile(r"__MACOSX|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found")
 _LIKELY_LANDMARK = re.compile(r"\.(slice_|d[bu]|json|csv|log)|_info")
+"""It is found in every name that can mark a run, and rules out most others in one quick search."""
 _MARKER = re.compile(
     "|".join(
         [
@@ -76,12 +80,12 @@ class RunFiles:
 
 
 def is_rank_file(name: str) -> bool:
-    """Whether this is one of the files in which torch_npu describes a worker."""
+    """Say whether this is one of the files in which torch_npu describes a worker."""
     return bool(_RANK_FILE.fullmatch(name))
 
 
 def is_database(name: str) -> bool:
-    """Whether this names a database of Huawei's parser, for one rank or for a cluster."""
+    """Say whether this names a database of Huawei's parser, for one rank or for a cluster."""
     return bool(_RANK_DATABASE.fullmatch(name) or _CLUSTER_DATABASE.fullmatch(name))
 
 
@@ -90,33 +94,34 @@ def is_cluster_database(name: str) -> bool:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a system added this to a folder, as a Mac does to every zip file that it makes."""
+    """Say whether a system added this to a folder, as a Mac does to every zip file that it makes."""
     return bool(_LITTER.fullmatch(name))
 
 
 def may_mark_a_run(name: str) -> bool:
-    """Whether a file of this name can make any difference to where runs are found."""
+    """Say whether a file of this name can make any difference to where runs are found."""
     return is_record_file(name) or bool(_MARKER.fullmatch(name))
 
 
 def landmarks(listing: Listing) -> Listing:
-    """A listing with only the files that can mark a run or its rank. It is quick for any number of others."""
+    """Return a listing with only the files that can mark a run or its rank."""
     likely = filter(_LIKELY_LANDMARK.search, listing.files)
     files = [name for name in likely if may_mark_a_run(name) or is_rank_file(name)]
     return Listing(listing.folders, files, listing.links)
 
 
 def _without_litter(listing: Listing) -> Listing:
-    return Listing(*([name for name in names if not is_litter(name)] for names in listing))
+    folders, files, links = (list(filterfalse(_LITTER.fullmatch, names)) for names in listing)
+    return Listing(folders, files, links)
 
 
 def find_runs(root: Path, on_error: OnError | None = None) -> Iterator[str]:
-    """The path of each run below `root`, which is the empty string if `root` is itself one."""
+    """Yield the path of each run below `root`, which is the empty string if `root` is itself one."""
     return iter(Tree(root, on_error).runs())
 
 
 def run_files(root: Path, run: str, on_error: OnError | None = None) -> list[str]:
-    """Every file that belongs to a run, relative to `root`."""
+    """Return every file that belongs to a run, relative to `root`."""
     return Tree(root, on_error).files_of(run).kept
 
 
@@ -152,7 +157,7 @@ class Tree:
         return self._listings[folder]
 
     def runs(self, folder: str = "") -> list[str]:
-        """The runs at and below a folder."""
+        """Return the runs at and below a folder."""
         if self._is_raw_run(folder):
             return [folder]
         listing = self.listing(folder)
@@ -162,9 +167,9 @@ class Tree:
         if any(map(is_record_file, listing.files)) and not _is_inside_a_run(folder):
             return [folder, *found]
         if self._is_parsed_run(folder):
-            if not any(self.files_of(run).has_records for run in found):
-                return [folder]
-            return found
+            if any(self.files_of(run).has_records for run in found):
+                return found  # The parsed output belongs to those raw runs.
+            return [folder]
         found += self._matching(folder, _RANK_DATABASE)
         if found:
             self.summaries += self.cluster_databases(folder)
@@ -186,13 +191,14 @@ class Tree:
         return found
 
     def cluster_databases(self, folder: str) -> list[str]:
-        """The databases in which msprof-analyze summed up the runs of this folder."""
+        """Return the databases in which msprof-analyze summed up the runs of this folder."""
         found = self._matching(folder, _CLUSTER_DATABASE)
         if CLUSTER_OUTPUT in self.listing(folder).folders:
             found += self._matching(os.path.join(folder, CLUSTER_OUTPUT), _CLUSTER_DATABASE)
         return found
 
     def files_of(self, run: str) -> RunFiles:
+        """Return the files of a database, a raw run, a folder of slices, or parsed output."""
         files = RunFiles()
         above, name = os.path.split(run)
         if is_database(name) and name in self.listing(above).files:
@@ -231,6 +237,7 @@ class Tree:
                 return True
         if self._has_sidecars(folder):
             return True
+        # Many things have a `data/`, so it marks a run only where no other folder is the user's own.
         others = [
             name
             for name in listing.folders
@@ -247,7 +254,7 @@ class Tree:
         return any(map(is_record_file, self.listing(os.path.join(folder, "data")).files))
 
     def _has_connections(self, part: str) -> bool:
-        """The store keeps each connection to a record socket in a folder of its own, with its greeting."""
+        """Say whether a part holds socket connections, each of which the store keeps with its greeting."""
         folders = (os.path.join(part, name) for name in self.listing(part).folders)
         return any(PRODUCER_FILE in self.listing(folder).files for folder in folders)
 
@@ -305,5 +312,5 @@ class Tree:
 
 
 def _is_inside_a_run(folder: str) -> bool:
-    """A run's parts fill up while it is listed, and must not be taken for runs of their own."""
+    """Say whether this is a run's part or its `data/`. Those fill up during a search, but are no runs."""
     return bool(_PART.fullmatch(os.path.basename(folder.removesuffix("/data"))))

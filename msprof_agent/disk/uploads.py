@@ -32,15 +32,18 @@ class Manifest(msgspec.Struct):
 
 
 def pack_upload(paths: Sequence[Path], target: IO[bytes]) -> None:
+    """Write all that these paths hold as one upload."""
     inputs = Inputs()
     inputs.add_all(paths)
     manifest = Manifest([printable(str(path.resolve())) for path in paths], skipped=inputs.skipped)
     members: dict[str, Path] = {}
-    numbers = {root: number for number, root in enumerate(dict.fromkeys(run.root for run in inputs.runs))}
-    manifest.parts += map(str, numbers)
+    roots = dict.fromkeys(run.root for run in inputs.runs)
+    numbers = {root: str(number) for number, root in enumerate(roots)}
+    manifest.parts += map(str, roots)
     for run in inputs.runs:
         for path in run.files.kept:
-            members[str(Path(str(numbers[run.root]), run.shelf, run.name_of(path)))] = run.root / path
+            in_upload = Path(numbers[run.root], run.shelf, run.name_of(path))
+            members[str(in_upload)] = run.root / path
     for archive in inputs.archives:
         members[f"{len(manifest.parts)}/archive"] = archive
         manifest.archives.append(len(manifest.parts))
@@ -60,7 +63,7 @@ def pack_upload(paths: Sequence[Path], target: IO[bytes]) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """The manifest of an unpacked archive, if it is an upload."""
+    """Return the manifest of an unpacked archive, if it is an upload."""
     if not (folder / MANIFEST).is_file():
         return None
     try:

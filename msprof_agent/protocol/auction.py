@@ -18,6 +18,8 @@ SAME_BOOT_SECONDS = 0.25
 for a run that began over half an hour ago."""
 _CLEARLY_NEARER = 4
 _BOOT_NOISE_SECONDS = 0.005
+"""Machines that were switched on together boot alike, so the nearest counts only if the next is this much
+further: so many times, and so many seconds more."""
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Contest:
             self.collector = next(iter(self.bids))
 
     def host(self) -> str | None:
-        """The node to which the run belongs, if that is not its collector.
+        """Return the node to which the run belongs, if that is not its collector.
 
         A run that cannot be traced stays with the one agent that sees it on a local disk. On shared storage
         it keeps the host name that it states, since any node's name might be the wrong one.
@@ -57,10 +59,12 @@ class Contest:
         first = next(iter(self.bids.values()))
         if host is None and (len(self.bids) > 1 or first.on_network):
             host = first.host or UNKNOWN_NODE
-        return None if host == self.collector else host
+        if host == self.collector:
+            return None
+        return host
 
     def _writer(self) -> str | None:
-        """The node on which the run was written, if anything shows it."""
+        """Return the node on which the run was written, if anything shows it."""
         if self.named:
             return self.named
         namesakes = [node for node, bid in self.bids.items() if bid.is_own_host]
@@ -69,10 +73,11 @@ class Contest:
         distances = sorted(
             (bid.boot_distance, node) for node, bid in self.bids.items() if bid.boot_distance is not None
         )
-        if not distances or distances[0][0] > SAME_BOOT_SECONDS:
+        if not distances:
             return None
-        nearest, node = distances[0]
-        if len(distances) > 1 and distances[1][0] < _CLEARLY_NEARER * nearest + _BOOT_NOISE_SECONDS:
+        (nearest, node), *others = distances
+        clearly_further = _CLEARLY_NEARER * nearest + _BOOT_NOISE_SECONDS
+        if nearest > SAME_BOOT_SECONDS or any(distance < clearly_further for distance, _ in others):
             return None
         return node
 
@@ -86,6 +91,7 @@ class Auction:
     """The node under which the store already has each mark's run."""
 
     def enter(self, node: str, bid: Bid, named: str | None, now: float) -> Contest:
+        """Add a bid to the contest for its run, and return that."""
         known = (self.contests[mark] for mark in bid.marks if mark in self.contests)
         contest = next(known, None) or Contest(now, named)
         contest.bids[node] = bid

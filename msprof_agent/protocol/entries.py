@@ -18,7 +18,9 @@ from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem
 from msprof_agent.text import printable
 
 MAX_DATA_BYTES = 1024 * 1024
+"""One `Data` holds at most this much, before it is compressed."""
 MAX_SOURCE_BYTES = 2**40
+"""A source is one file or one socket connection. No offset in it may be larger than this."""
 MAX_MARKS = 65
 """A run has a mark for the host and one for each device."""
 PING_SECONDS = 3.0
@@ -219,19 +221,24 @@ def decode(whole: bytes) -> Message:
     """Check a frame and every name in it. A `Data` payload is left compressed."""
     try:
         message: Message = msgspec.convert(msgpack.unpackb(payload_of(whole)), _ANY, builtin_types=(bytes,))
-        if isinstance(message, Entry | Bids):
-            check_name(message.capture)
-        if isinstance(message, Entry | Hello):
-            check_name(message.node, "node")
-        if isinstance(message, Bids):
-            check_nodes([bid.host for bid in message.bids if bid.host])
-        if isinstance(message, Note) and message.run and message.run.host:
-            check_name(message.run.host, "node")
+        _check_names(message)
     except (ValueError, UsageError) as error:
         raise BadFrame(f"unreadable entry: {str(error)[:300]}") from None
     if isinstance(message, Data | Seal) and not is_source_name(message.source):
         raise BadFrame(f"{message.source[:200]!r} is not a relative path inside a capture")
     return message
+
+
+def _check_names(message: Message) -> None:
+    """These names become folders in the store."""
+    if isinstance(message, Entry | Bids):
+        check_name(message.capture)
+    if isinstance(message, Entry | Hello):
+        check_name(message.node, "node")
+    if isinstance(message, Bids):
+        check_nodes([bid.host for bid in message.bids if bid.host])
+    if isinstance(message, Note) and message.run and message.run.host:
+        check_name(message.run.host, "node")
 
 
 def compress(data: bytes) -> bytes:
@@ -240,6 +247,7 @@ def compress(data: bytes) -> bytes:
 
 
 def declared_size(payload: bytes) -> int:
+    """Return what a payload says that it unpacks to, if that is within the limit."""
     with suppress(zstandard.ZstdError):
         if 0 <= (size := zstandard.frame_content_size(payload)) <= MAX_DATA_BYTES:
             return size
@@ -255,5 +263,5 @@ def decompress(payload: bytes) -> bytes:
 
 
 def digest_of(sources: Iterable[str]) -> int:
-    """A checksum of some names that does not depend on their order."""
+    """Return a checksum of some names that does not depend on their order."""
     return sum(zlib.crc32(source.encode()) for source in sources)

@@ -18,8 +18,11 @@ _USUAL_NAMES = re.compile(r"{0}(?:,{0})*".format(r"\w[\w.-]{0,63}"), re.ASCII)
 
 
 def is_name(name: str) -> bool:
-    """Whether this may name a capture, a node or an aggregator."""
-    letters = name if name.isascii() else name[0] + "".join(char for char in name if not _is_accent(char))
+    """Say whether this may name a capture, a node or an aggregator."""
+    letters = name
+    if not name.isascii():
+        # The first character stays in any case, since a name may not begin with an accent.
+        letters = name[0] + "".join(char for char in name[1:] if not _is_accent(char))
     return bool(_NAME.fullmatch(letters)) and len(name.encode()) <= MAX_NAME_BYTES
 
 
@@ -41,14 +44,16 @@ def check_name(name: str, what: str = "capture") -> str:
 
 
 def check_nodes(nodes: Sequence[str]) -> tuple[str, ...]:
-    """Every agent checks a start's whole list, so the usual names are passed in one match."""
+    """Check a list of nodes. It may hold thousands, so the usual names are passed in one match."""
     joined = ",".join(nodes)
-    usual = _USUAL_NAMES.fullmatch(joined) and joined.count(",") < len(nodes) and EVERY_NODE not in nodes
-    return tuple(nodes if usual else (check_name(node, "node") for node in nodes))
+    has_no_comma_of_its_own = joined.count(",") < len(nodes)
+    if _USUAL_NAMES.fullmatch(joined) and has_no_comma_of_its_own and EVERY_NODE not in nodes:
+        return tuple(nodes)
+    return tuple(check_name(node, "node") for node in nodes)
 
 
 def as_node_name(host: str) -> str:
-    """The node's name for a host name. One that must be altered gains a checksum, to stay its own."""
+    """Return the node's name for a host name. One that must be altered gains a checksum, to stay unique."""
     host = host.strip()
     if not host:
         return UNKNOWN_NODE
@@ -60,7 +65,7 @@ def as_node_name(host: str) -> str:
 
 
 def is_same_host(first: str, second: str) -> bool:
-    """Whether two names are one host's. Case does not matter, and one of them may lack the domain."""
+    """Say whether two names are one host's. Case does not matter, and one may lack the domain."""
     first = first.casefold()
     second = second.casefold()
     return first == second or first.startswith(f"{second}.") or second.startswith(f"{first}.")
@@ -75,15 +80,18 @@ class HostIndex:
             self._by_first_label.setdefault(node.casefold().partition(".")[0], set()).add(node)
 
     def find(self, host: str) -> str | None:
+        """Return the node of exactly this name, or else the only one that is the same host."""
         similar = self._by_first_label.get(host.casefold().partition(".")[0], set())
         if host in similar:
             return host
         same = [node for node in similar if is_same_host(host, node)]
-        return same[0] if len(same) == 1 else None
+        if len(same) == 1:
+            return same[0]
+        return None
 
 
 def is_source_name(source: str) -> bool:
-    """Whether this is a relative UTF-8 path that stays below its folder."""
+    """Say whether this is a relative UTF-8 path that stays below its folder."""
     encoded = source.encode(errors="replace")
     parts = encoded.split(b"/")
     return (

@@ -49,17 +49,20 @@ class Table(msgspec.Struct, frozen=True):
     def state_of(self, device: int) -> State:
         if device not in self.holders:
             return State.IDLE
-        return State.STARTED if self.holders[device].type is Type.START else State.SUBSCRIBED
+        if self.holders[device].type is Type.START:
+            return State.STARTED
+        return State.SUBSCRIBED
 
     def devices_of(self, capture: str | None) -> frozenset[int]:
         return frozenset(device for device, start in self.holders.items() if start.capture == capture)
 
     def without(self, devices: Container[int]) -> "Table":
-        return replace(self, holders={d: start for d, start in self.holders.items() if d not in devices})
+        holders = {device: start for device, start in self.holders.items() if device not in devices}
+        return replace(self, holders=holders)
 
 
 def transition(table: Table, command: Command, rules: Rules, used_names: Container[str]) -> Table:
-    """The table after `command`, or a `Refusal`. A start must have been given its name."""
+    """Return the table after `command`, or raise a `Refusal`. A start must have been given its name."""
     if command.type is Type.INIT:
         if table.inited:
             raise Refusal(Code.REPEAT_INIT, "already initialised; send finalize first")
@@ -91,9 +94,11 @@ def _begin(table: Table, command: Command, rules: Rules, used_names: Container[s
 
 
 def _end(table: Table, command: Command, used_names: Container[str]) -> Table:
-    held = table.devices_of(command.capture) if command.capture else frozenset(table.holders)
+    held = frozenset(table.holders)
+    if command.capture:
+        held = table.devices_of(command.capture)
     if not held and command.capture in used_names:
-        return table
+        return table  # It has ended by itself, or the stop was sent again.
     devices = command.devices or held
     if not devices:
         raise Refusal(Code.NOT_STARTED, f"{command.capture or 'a capture'} is not running here")
@@ -115,10 +120,10 @@ def _check_devices(table: Table, command: Command, devices: frozenset[int]) -> N
     for device in sorted(devices):
         state = table.state_of(device)
         if code := REFUSALS.get((state, command.type)):
-            holder = f" by {table.holders[device].capture}; end that first" if state is not State.IDLE else ""
-            raise Refusal(
-                code, f"cannot {command.type.name.lower()}: device {device} is {state.value}{holder}"
-            )
+            message = f"cannot {command.type.name.lower()}: device {device} is {state.value}"
+            if state is not State.IDLE:
+                message += f" by {table.holders[device].capture}; end that first"
+            raise Refusal(code, message)
 
 
 def _same_request(first: Command, second: Command) -> bool:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from msprof_agent.records import enums
@@ -40,9 +41,11 @@ def _read_fields(fields: tuple[Field, ...], record: bytes, names: Mapping[int, s
             continue
         if field.meaning in _TIMES:
             if field.offset in plain_offsets:
-                continue
+                continue  # Another field shows the same bytes as they were written.
             name = name.removesuffix("_ns") + "_stamp"
-        used = min(values[field.counted_by], field.length) if field.counted_by else field.length
+        used = field.length
+        if field.counted_by:
+            used = min(used, values[field.counted_by])
         offsets = (field.offset + n * field.size for n in range(used))
         elements = [_value(field, struct.unpack_from("<" + field.code, record, at), names) for at in offsets]
         values[name] = elements if field.length > 1 else elements[0]
@@ -50,7 +53,10 @@ def _read_fields(fields: tuple[Field, ...], record: bytes, names: Mapping[int, s
 
 
 def _value(field: Field, raw: tuple[Any, ...], names: Mapping[int, str]) -> Any:
-    value = raw[0] & field.mask if field.mask else raw[0]
+    """Return one element of a field as it is shown. `raw` is what `struct` made of its bytes."""
+    value = raw[0]
+    if field.mask:
+        value &= field.mask
     if field.meaning is Meaning.TENSORS:
         return read_tensor(raw, field.names or {})
     if field.meaning is Meaning.TEXT:
@@ -74,5 +80,5 @@ def read_tensor(words: Sequence[int], data_types: Names) -> dict[str, Any]:
         "tensor_type": enums.TENSOR_TYPE.get(direction, str(direction)),
         "format": enums.FORMAT.get(layout & enums.PRIMARY_FORMAT_BITS, str(layout)),
         "data_type": data_types.get(data_type, str(data_type)),
-        "shape": dimensions[: [*dimensions, 0].index(0)],
+        "shape": list(takewhile(bool, dimensions)),
     }

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from msprof_agent.records.enums import TRACE_ID
 
 _LINE = re.compile(
-    rb"\[(\d{1,18})\].*?(?:(NOP_PIPE)|MOV_SPR_XN\s+SPR:(?:LPCNT|COND),\s*XN:X\d+=0x([0-9a-fA-F]{8})\b)"
+    rb"\[(?P<tick>\d{1,18})\].*?"
+    rb"(?:(?P<barrier>NOP_PIPE)|MOV_SPR_XN\s+SPR:(?:LPCNT|COND),\s*XN:X\d+=0x(?P<value>[0-9a-fA-F]{8})\b)"
 )
 _ID_BITS = 30
 _START = 0b10
@@ -30,29 +31,31 @@ class Mark:
 
 
 def kernel_marks(lines: Iterable[bytes]) -> list[Mark]:
-    """A span runs from the first `NOP_PIPE` after its start to the last one that follows its stop."""
+    """Return the spans, each from the first `NOP_PIPE` after its start to the last after its stop."""
     marks: list[Mark] = []
     running: list[Mark] = []
-    just_started = just_stopped = None
+    just_started: Mark | None = None
+    just_stopped: Mark | None = None
     for line in lines:
         if not (match := _LINE.search(line)):
             continue
-        tick = int(match[1])
-        if match[2]:
+        tick = int(match["tick"])
+        if match["barrier"]:
             if just_started:
                 just_started.start_tick = tick
                 just_started = None
             elif just_stopped:
                 just_stopped.end_tick = tick
             continue
-        event, trace_id = divmod(int(match[3], 16), 1 << _ID_BITS)
+        event, trace_id = divmod(int(match["value"], 16), 1 << _ID_BITS)
         if event == _START:
             just_started = Mark(trace_id, len(running), tick)
             just_stopped = None
             marks.append(just_started)
             running.append(just_started)
         elif event == _STOP:
-            just_started = just_stopped = None
+            just_started = None
+            just_stopped = None
             if depths := [depth for depth, mark in enumerate(running) if mark.trace_id == trace_id]:
                 just_stopped = running.pop(depths[-1])
                 just_stopped.end_tick = tick

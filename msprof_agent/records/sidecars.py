@@ -26,11 +26,13 @@ def numbers_in(data: bytes) -> dict[str, int]:
 def done_size(data: bytes) -> int | None:
     """Return the size that a `.done` file vouches for, or None while it is empty."""
     size = numbers_in(data).get("filesize")
-    return size if size is None else min(size, _LARGEST_SLICE)
+    if size is None:
+        return None
+    return min(size, _LARGEST_SLICE)
 
 
 def has_ended(paths: Collection[str]) -> bool:
-    """Whether a run's files say that its producer finished: an `end_info` for each `start_info`."""
+    """Say whether a run's files show that its producer finished: an `end_info` for each `start_info`."""
     names = {path for path in paths if not path.endswith(DONE)}
     ends = {path for path in names if base_name(path).startswith("end_info")}
     starts = (path for path in names if base_name(path).startswith("start_info"))
@@ -44,7 +46,8 @@ def signed(value: int) -> int:
 
 def name_hash(name: str) -> int:
     """Return the profiler's hash of a name, signed."""
-    high = low = 0
+    high = 0
+    low = 0
     for byte in name.encode():
         high = (high * _HIGH_FACTOR + byte) % _U32
         low = (low * _LOW_FACTOR + byte) % _U32
@@ -71,8 +74,11 @@ def fixed_text(raw: bytes) -> str:
 def mixed_text(raw: bytes) -> str | None:
     """Return the string in an `MsprofMixData`, or None if its content can only be a hash."""
     head = raw.partition(b"\0")[0]
-    if len(head) > _HASH_BYTES:
-        return fixed_text(raw)
     text = fixed_text(raw)
-    padded = not any(raw[len(head) : _HASH_BYTES])
-    return text if padded and text.isprintable() and "\ufffd" not in text else None
+    if len(head) > _HASH_BYTES:
+        return text
+    # So short a string could be a hash, unless it is clean text with only zeros after it.
+    is_padded = not any(raw[len(head) : _HASH_BYTES])
+    if is_padded and text.isprintable() and "\ufffd" not in text:
+        return text
+    return None

@@ -11,10 +11,13 @@ from msprof_agent.records.framing import Grammar
 HOST_DEVICE = 64
 """The number under which the profiler files what the host itself writes."""
 DONE = ".done"
+"""The profiler writes a file with this ending when it has finished a slice. It states the size."""
 KERNEL_LOG = ".instr_log.dump"
+"""The ending of an instruction log of the operator simulator."""
 SOCKET_STREAM = "records"
 """The stream of a socket connection that names none."""
 PRODUCER_FILE = "producer.json"
+"""The file in which the store keeps a socket connection's greeting."""
 
 _SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
 _DICTIONARY = re.compile(r"\b(hash|type_info|data_format)_dic\b")
@@ -37,8 +40,10 @@ class Slice(NamedTuple):
 
 @_remembered
 def slice_of(path: str) -> Slice | None:
-    match = _SLICE.fullmatch(path)
-    return Slice(match[1], int(match[2])) if match else None
+    """Return the stream and number of a slice, or None for any other file."""
+    if match := _SLICE.fullmatch(path):
+        return Slice(match[1], int(match[2]))
+    return None
 
 
 def base_name(path: str) -> str:
@@ -48,8 +53,9 @@ def base_name(path: str) -> str:
 @_remembered
 def dictionary_of(path: str) -> str | None:
     """Return `hash`, `type_info` or `data_format`, if this is a dictionary."""
-    match = _DICTIONARY.search(base_name(path))
-    return match[1] if match else None
+    if match := _DICTIONARY.search(base_name(path)):
+        return match[1]
+    return None
 
 
 def grammar_of(path: str, head: bytes = b"") -> Grammar:
@@ -90,20 +96,27 @@ def missing_slices(paths: Iterable[str], first: Mapping[str, int]) -> Iterator[t
 
 def with_generation(path: str, generation: int) -> str:
     """Return the name under which a file is kept after it has been replaced this many times."""
-    return f"{path}.~{generation}~" if generation else path
+    if generation:
+        return f"{path}.~{generation}~"
+    return path
 
 
 def split_generation(name: str) -> tuple[str, int]:
-    match = name.endswith("~") and _GENERATION.fullmatch(name)
-    return (match[1], int(match[2])) if match else (name, 0)
+    """Return the path and the generation from which `with_generation` made this name."""
+    if name.endswith("~") and (match := _GENERATION.fullmatch(name)):
+        return match[1], int(match[2])
+    return name, 0
 
 
 def latest_first(names: Iterable[str]) -> dict[str, str]:
     """Map shown names to kept ones. A file's last generation is shown plainly, and the others as `.~n~`."""
     shown = {name: name for name in names}
-    for (path, _), name in sorted((split_generation(name), name) for name in shown if name.endswith("~")):
+    replacements = sorted((name for name in shown if name.endswith("~")), key=split_generation)
+    for name in replacements:
+        path, _ = split_generation(name)
         del shown[name]
         if older := shown.get(path):
-            shown[f"{path}.~{split_generation(older)[1]}~"] = older
+            _, generation = split_generation(older)
+            shown[f"{path}.~{generation}~"] = older
         shown[path] = name
     return shown

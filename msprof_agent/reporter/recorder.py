@@ -4,7 +4,8 @@ The recorder's counters cost microseconds to read, but they know a group only by
 sends and receives along with collectives. Its entries say all that is needed, but take up to 50 ms, during
 which the job cannot run. So the entries are read only for a new group, or when the counters stand still.
 
-PyTorch has no public way to the recorder. This module holds every use of its private names.
+PyTorch has no public way to the recorder. This module holds every use of its private names, and marks each.
+`sys._current_frames` is not one of them: Python documents it.
 """
 
 import json
@@ -42,7 +43,7 @@ class FlightRecorder:
 
     def __init__(self, torch: Any) -> None:
         self._distributed = torch.distributed
-        bindings = torch._C._distributed_c10d
+        bindings = torch._C._distributed_c10d  # Private: the recorder's dumps are offered nowhere else.
         self._dumps = [getattr(bindings, name) for name in _DUMPS if hasattr(bindings, name)]
         if not self._dumps:
             raise RuntimeError("this PyTorch does not show its flight recorder; upgrade it")
@@ -60,6 +61,7 @@ class FlightRecorder:
         if (has_new_group or stands_unexplained) and time.monotonic() >= self._read_entries_at:
             self._read_entries()
         local_numbers = {entry.name: number for number, entry in self._last_entries.items()}
+        # Private: no public call lists a process's groups.
         groups = list(self._distributed.distributed_c10d._world.pg_map)
         items = {group: self._item(group, local_numbers.get(group.group_name)) for group in groups}
         if all(item["status"] == "end" for item in items.values()) and _main_thread_waits():
@@ -121,10 +123,11 @@ class FlightRecorder:
         }
 
     def _ends_in_point_to_point(self, group: Any, number: int | None) -> bool:
-        """Gloo counts a send or a receive in the group, but keeps it out of the recorder."""
+        """Say whether a group's last operation is a send or a receive, which Gloo does not record."""
         recorded = 0
         if number is not None and number in self._counters:
             recorded = self._counters[number][0]
+        # Private: this is the only count that includes Gloo's sends and receives.
         return bool(group._get_sequence_number_for_group() > recorded)
 
 

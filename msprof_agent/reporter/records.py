@@ -26,8 +26,10 @@ from typing import NamedTuple
 _DEFAULT_SOCKET = "/run/msprof-agent/records.sock"
 # These are `MsprofCommandHandle`, and the 2021 records of an msproftx mark and of a GE step.
 _HANDLE = struct.Struct("<QQI64III4x")
-_MARK = struct.Struct("<HHIIIIiQQQi128s76x")
-_STEP = struct.Struct("<HHIIIQQIB27x")
+_MARK = struct.Struct("<HHIIII12xQQ4x128s76x")
+"""The magic, tag, process, thread, category, event, start, end and message. The payload is left empty."""
+_STEP = struct.Struct("<HHI8xQQIB27x")
+"""The magic, tag, model, time, step, thread and edge. The stream and the task are left empty."""
 _MAGIC = 0x5A5A
 _MARK_TAG = 120
 _STEP_TAG = 25
@@ -137,24 +139,13 @@ class Reporter:
         self.close()
 
     def _report_step(self, edge: int, number: int, model_id: int) -> None:
-        self._pack(_STEP, _STEP_TAG, model_id, 0, 0, _now(), number, threading.get_native_id(), edge)
+        self._pack(_STEP, _STEP_TAG, model_id, _now(), number, threading.get_native_id(), edge)
 
     def _report_span(self, event: int, message: str, category: int, start: int, end: int) -> None:
         cut = str(message).encode(errors="replace")[:_MAX_MESSAGE_BYTES]
         text = cut.decode(errors="ignore").encode()  # The cut may have split a character.
         self._pack(
-            _MARK,
-            _MARK_TAG,
-            os.getpid(),
-            threading.get_native_id(),
-            category,
-            event,
-            0,
-            0,
-            start,
-            end,
-            0,
-            text,
+            _MARK, _MARK_TAG, os.getpid(), threading.get_native_id(), category, event, start, end, text
         )
 
     def _pack(self, layout: struct.Struct, *values: object) -> None:
@@ -173,8 +164,11 @@ class Reporter:
         self._thread: threading.Thread | None = None
         self._queue: deque[bytes] = deque()
         self._queued = 0
+        """The bytes in the queue."""
         self._sent_of_first = 0
+        """How much of the queue's first record has been sent."""
         self.dropped = 0
+        """How many records did not fit, or found no agent."""
         self._command: Command | None = None
         self._received = b""
 
@@ -195,6 +189,7 @@ class Reporter:
             self._socket = connection.dup()
 
     def _run(self) -> None:
+        """Exchange with the agent, or try to reach it, until the reporter is closed and its queue is sent."""
         tried_at = time.monotonic()
         deadline = float("inf")
         while not (self._closed and (not self._queue or time.monotonic() > deadline)):
@@ -213,6 +208,7 @@ class Reporter:
         self._disconnect()
 
     def _exchange(self, connection: socket.socket) -> None:
+        """Wait a moment for the socket, then take in the agent's commands and send some records."""
         events = select.POLLIN
         if self._queue:
             events |= select.POLLOUT
@@ -277,6 +273,8 @@ def _now() -> int:
 
 
 def _each(method: Callable[[Reporter], None]) -> Callable[[], None]:
+    """Return a function that calls a method on every reporter of this process."""
+
     def call() -> None:
         for reporter in list(_reporters):
             method(reporter)

@@ -156,7 +156,7 @@ class Mirror:
         self._store.delete(capture)
 
     def _load(self, capture: str, node: str) -> Ledger:
-        """A damaged ledger is begun again. The node's `Close` then shows what `resend` must bring."""
+        """Read a ledger. A damaged one is begun again, and the `Close` shows what `resend` must bring."""
         folder = self._store.node(capture, node)
         try:
             return folder.ledger() or Ledger(capture, node, self._clock())
@@ -187,7 +187,7 @@ class Mirror:
         return self._common[capture]
 
     def _apply_opening(self, ledger: Ledger, opening: Open) -> None:
-        """The start's list of nodes is kept once for the capture, or a status would grow with its square."""
+        """Keep an opening. Its list of nodes is kept once for all, or a status would grow with its square."""
         common = self._common_to(ledger.capture)
         nodes = opening.command.nodes or ()
         if not common.addressed.issuperset(nodes):

@@ -4,6 +4,7 @@ Watching works without it. Another user's process is closed to the agent, and a 
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,6 +19,8 @@ SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "MINDX_TASK_ID", "TORCHELASTIC_RUN_ID")
 PIPE_VARIABLE = "TORCH_HCCL_DEBUG_INFO_PIPE_FILE"
 DUMP_VARIABLE = "TORCH_HCCL_DEBUG_INFO_TEMP_FILE"
 _MAX_ID_CHARACTERS = 128
+_INNERMOST_PID = re.compile(rb"^NSpid:.*?(\d+)[ \t]*$", re.MULTILINE)
+"""This line of a process's status lists its pid in each namespace, from the outermost in."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,11 @@ def _outer_pids(proc: Path) -> dict[int, list[int]]:
     outer_pids = defaultdict(list)
     for folder in proc.glob("[0-9]*"):
         with suppress(OSError, ValueError):
-            line = (folder / "status").read_bytes().partition(b"\nNSpid:")[2].partition(b"\n")[0]
-            inner_pid = (line.split() or [os.fsencode(folder.name)])[-1]
-            outer_pids[int(inner_pid)].append(int(folder.name))
+            outer_pid = int(folder.name)
+            inner_pid = outer_pid
+            if match := _INNERMOST_PID.search((folder / "status").read_bytes()):
+                inner_pid = int(match[1])
+            outer_pids[inner_pid].append(outer_pid)
     return outer_pids
 
 
