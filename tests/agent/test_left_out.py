@@ -167,7 +167,7 @@ def mount(monkeypatch):
     answers.set()
 
 
-def test_a_search_goes_round_a_folder_that_hangs_and_comes_back_to_it(tmp_path, monkeypatch, mount):
+async def test_a_search_goes_round_a_folder_that_hangs_and_comes_back_to_it(tmp_path, monkeypatch, mount):
     plant(stated_run("a/PROF_1") | stated_run("b/PROF_1", pid=2), tmp_path)
     intercept_listings(monkeypatch, lambda path: path.endswith("/a") and mount.wait(60))
     searches = Survey([tmp_path], FileWorker(), RunLister())
@@ -181,19 +181,20 @@ def test_a_search_goes_round_a_folder_that_hangs_and_comes_back_to_it(tmp_path, 
             await asyncio.sleep(0.01)
         raise AssertionError(f"no search found {runs} runs")
 
-    assert asyncio.run(search_until(1)) == ["its file system does not answer"]
+    assert await search_until(1) == ["its file system does not answer"]
     mount.set()
-    assert asyncio.run(search_until(2)) == []
+    assert await search_until(2) == []
 
 
-def test_a_read_that_hangs_takes_one_thread_and_stops_no_other_place(tmp_path, monkeypatch, mount):
+async def test_a_read_that_hangs_takes_one_thread_and_stops_no_other_place(tmp_path, monkeypatch, mount):
     worker = FileWorker()
     calls = []
 
-    async def read():
-        for _ in range(3):
-            with pytest.raises(TimeoutError):
-                await worker.call(tmp_path / "a", lambda: (calls.append(1), mount.wait(60)))
-        return await worker.call(tmp_path / "b", lambda: "read")
+    def hang():
+        calls.append("a")
+        mount.wait(60)
 
-    assert (asyncio.run(read()), calls) == ("read", [1])
+    for _ in range(3):
+        with pytest.raises(TimeoutError):
+            await worker.call(tmp_path / "a", hang)
+    assert (await worker.call(tmp_path / "b", lambda: "read"), calls) == ("read", ["a"])

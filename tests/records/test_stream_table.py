@@ -1,13 +1,13 @@
 """The table of streams."""
 
 import struct
+import sys
 
 import pytest
 
 from msprof_agent.disk.inspection import inspect_path
 from msprof_agent.protocol.selection import selects
 from msprof_agent.protocol.switches import BITS, PROFILING
-from msprof_agent.readers.catalog import record_schemas, stored_schemas
 from msprof_agent.records import catalog
 from msprof_agent.records.catalog import ALWAYS, StreamType
 from msprof_agent.records.framing import Framer
@@ -20,20 +20,25 @@ from tests.support.stores import Imported, finished_run
 EVERY_PART = set(PROFILING)
 
 
+def clear_caches():
+    """Make the product forget all that it has derived from the table, perhaps during an earlier test."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("msprof_agent.")]
+    for module in modules:
+        for value in vars(module).values():
+            if hasattr(type(value), "cache_clear"):
+                value.cache_clear()
+
+
 @pytest.fixture
 def one_more_row():
     fans = Kind("fans", 8, "the speed of each fan", (u16("fan", 0), u32("rpm", 4)))
     row = StreamType(r"^fan_speed\.", Unmarked(fans.size), (fans,), switches="l2cache", parts="device")
 
-    def forget():
-        for cached in (catalog.row_of, record_schemas, stored_schemas):
-            cached.cache_clear()
-
     catalog.STREAMS.insert(1, row)
-    forget()
+    clear_caches()
     yield
     catalog.STREAMS.remove(row)
-    forget()
+    clear_caches()
 
 
 def test_one_more_row_has_a_stream_selected_counted_inspected_and_decoded(tmp_path, one_more_row):
