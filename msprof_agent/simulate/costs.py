@@ -20,7 +20,7 @@ class Fault(msgspec.Struct, frozen=True):
 
 
 def duration_ns(job: Job) -> float:
-    """How long the job's profiled steps take, if nothing hangs."""
+    """Return how long the job's profiled steps take, if nothing hangs."""
     player = Player(replace(job, hung_rank=None))
     began = player.now
     for step, _ in player.steps():
@@ -36,6 +36,7 @@ def true_costs(job: Job) -> list[Fault]:
 
 
 def _mendings(job: Job) -> Iterator[tuple[str, list[int], Job]]:
+    """Yield each fault's kind and ranks, with the job as it would be without that fault."""
     for kind, ranks in _slow_parts(job):
         slow_ranks = tuple(slow for slow in job.slow_ranks if slow.rank not in ranks)
         slow_loaders = tuple(slow for slow in job.slow_loaders if slow.rank not in ranks)
@@ -54,7 +55,7 @@ def _mendings(job: Job) -> Iterator[tuple[str, list[int], Job]]:
 
 
 def _slow_parts(job: Job) -> Iterator[tuple[str, list[int]]]:
-    """Each slow rank, or a node where all its ranks are slow."""
+    """Yield each slow rank, or its node where all the node's ranks are slow, with the kind of finding."""
     slow = {fault.rank for fault in job.slow_ranks} | {fault.rank for fault in job.slow_loaders}
     for _, of_node in groupby(sorted(slow), job.node_of):
         ranks = list(of_node)

@@ -42,6 +42,8 @@ class Activity(IntEnum):
 
 
 class Link(IntEnum):
+    """The kinds of link, with HCCL's numbers for them."""
+
     ON_CHIP = 0
     HCCS = 1
     ROCE = 3
@@ -50,11 +52,14 @@ class Link(IntEnum):
 
 
 class Transport(IntEnum):
+    """The ways in which a task moves data, with HCCL's numbers for them."""
+
     SDMA = 0
     RDMA = 1
     LOCAL = 2
 
 
+# HCCL's numbers for a task's `role`, and for its `rdma_type`.
 PULLS = 0
 PUSHES = 1
 RDMA_NOTIFY = 0
@@ -125,7 +130,7 @@ class RankEvents:
         return self.select(self.operations["activity"] < Activity.HOST_WORK)
 
     def of_tasks(self, column: str) -> Array:
-        """A column of the operations, with a row for each task."""
+        """Return a column of the operations, with a row for each task."""
         return np.asarray(self.operations[column][self.tasks["operation"]])
 
 
@@ -142,7 +147,7 @@ class StageEvents:
         self._tasks["operation"] = np.repeat(np.arange(len(operations)), counts)
 
     def of_rank(self, index: int) -> RankEvents:
-        """The events of the rank with this place in the stage."""
+        """Return the events of the rank with this index in the stage."""
         return RankEvents(_row(self._operations, index), _row(self._tasks, index), self._names)
 
 

@@ -28,18 +28,21 @@ class Groups:
         self.hashes = np.array([hashed(name) for name in names])[self.index]
 
     def neighbour(self, rows: int = 0, columns: int = 0) -> Array:
-        """For each rank, where in the stage the member is that lies so many rows and columns further on."""
+        """For each rank, return the index in the stage of the member so many rows and columns further on."""
         row = (self.row + rows) % self.rows
         column = (self.column + columns) % self.columns
         return np.asarray(self.members[self.index, row, column] - self.ranks[0])
 
     def latest_in_row(self, times: Array) -> Array:
+        """For each rank, return the latest of these times among the members on its node."""
         return np.asarray(self._by_member(times).max(axis=2)[self.index, self.row])
 
     def latest(self, times: Array) -> Array:
+        """For each rank, return the latest of these times in its group."""
         return np.asarray(self._by_member(times).max(axis=(1, 2))[self.index])
 
     def mean(self, values: Array) -> Array:
+        """For each rank, return the mean of these values in its group."""
         return np.asarray(self._by_member(values).mean(axis=(1, 2))[self.index])
 
     def _by_member(self, values: Array) -> Array:
@@ -67,7 +70,7 @@ class Topology:
         self.pipeline_hashes = np.array([hashed(name) for name in self._pipelines], np.int64)
 
     def described_for(self, rank: int) -> dict[str, object]:
-        """A rank's groups, as `parallel_group_info` lists them."""
+        """Return a rank's groups, as `parallel_group_info` lists them."""
         stage, index = divmod(rank, self._job.stage_size)
         described: dict[str, object] = {}
         used = [self.stages[stage].data]

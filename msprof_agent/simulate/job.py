@@ -70,7 +70,7 @@ class HotExperts(msgspec.Struct, frozen=True):
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
-    """Ranks are laid out as stages, then replicas, then members of a group inside a node."""
+    """A made-up job. Its ranks are laid out as stages, then replicas, then members of a group in a node."""
 
     # The layout.
     shape: Shape = "tensor"
@@ -186,16 +186,17 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         return self.first_device + rank % self.devices
 
     def peers_of(self, rank: int) -> set[int]:
-        """The ranks that this one exchanges data with."""
+        """Return the ranks that this one exchanges data with."""
         width = self.group_size if self.has_tensor_groups else self.devices
         stage_start = rank - rank % self.stage_size
-        mesh = range(rank - rank % width, rank - rank % width + width)
+        mesh_start = rank - rank % width
+        mesh = range(mesh_start, mesh_start + width)
         ring = [stage_start + (rank + hop) % self.stage_size for hop in (-width, width)]
         pipeline = [rank - self.stage_size, rank + self.stage_size]
         return {peer for peer in (*mesh, *ring, *pipeline) if peer != rank and 0 <= peer < self.ranks}
 
     def linked(self) -> list[list[int]]:
-        """The pairs of ranks that exchange data."""
+        """Return the pairs of ranks that exchange data."""
         pairs = ([rank, peer] for rank in range(self.ranks) for peer in self.peers_of(rank) if rank < peer)
         return sorted(pairs)
 

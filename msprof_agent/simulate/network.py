@@ -26,6 +26,8 @@ LATENCY_NS = 3 * SIGNAL_NS
 LOCAL_COPY_NS = 3_000.0
 LEAVING_NS = (2_000.0, 20_000.0)
 """Members leave a collective between so long after its last transfer."""
+_DEVIATION_STEPS = 1000
+_DEVICES_ON_AN_A3_CHIP = 2
 
 
 class Network:
@@ -37,11 +39,18 @@ class Network:
         self._random = random
 
     def collective(self, collect: Collect, entered: Array) -> tuple[list[Task], Array]:
-        """The tasks, and when each rank leaves. Data moves inside each node first, and then across."""
+        """Return the tasks, and when each rank leaves. Data moves inside each node, and then across."""
         groups = collect.groups
-        copy = Task("Memcpy", 0, entered, entered + LOCAL_COPY_NS, bytes=collect.bytes, role=PULLS)
-        copy.link = Link.ON_CHIP
-        copy.transport = Transport.SDMA
+        copy = Task(
+            "Memcpy",
+            plane=0,
+            start=entered,
+            end=entered + LOCAL_COPY_NS,
+            bytes=collect.bytes,
+            link=Link.ON_CHIP,
+            transport=Transport.SDMA,
+            role=PULLS,
+        )
         planes = [self._pull(collect, hop, entered) for hop in range(1, groups.columns)]
         if groups.rows > 1:
             in_node = np.max([entered, *(plane[-1].end for plane in planes)], axis=0)
@@ -57,7 +66,7 @@ class Network:
     def transfer(
         self, stages: tuple[int, int], size: int, offered: Array, asked: Array
     ) -> tuple[list[Task], list[Task]]:
-        """The sender's tasks and the receiver's. Nothing moves until both are there."""
+        """Return the sender's tasks and the receiver's. Nothing moves until both are there."""
         sender, receiver = stages
         places = np.arange(self._job.stage_size)
         ready = np.maximum(offered, asked) + 2 * SIGNAL_NS
@@ -71,7 +80,7 @@ class Network:
         return sending, receiving
 
     def _pull(self, collect: Collect, plane: int, entered: Array) -> list[Task]:
-        """Inside a node each rank pulls from every peer at once, with a plane for each."""
+        """Return one plane's tasks inside a node, where a rank pulls from each peer on a plane of its own."""
         groups = collect.groups
         other = groups.neighbour(columns=plane)
         peer = groups.place[other]
@@ -86,7 +95,7 @@ class Network:
         ]
 
     def _push(self, groups: Groups, size: PerRank, entered: Array) -> list[Task]:
-        """Across nodes each rank pushes to the next, and the handshake waits for that one to be there."""
+        """Return the tasks across nodes, where each rank pushes to the next once that one is there."""
         plane = groups.columns
         before = groups.neighbour(rows=-1)
         after = groups.neighbour(rows=1)
@@ -101,27 +110,32 @@ class Network:
         ]
 
     def _link_in_node(self, ranks: Array, peers: Array) -> PerRank:
-        """An A3 joins the two devices of a chip by SIO, and its chips through a switch."""
+        """Return the kind of each link. An A3 joins a chip's two devices by SIO, and chips by a switch."""
         job = self._job
         if not job.modes.aicpu:
             return Link.HCCS
-        chip = (job.first_device + ranks % job.devices) // 2
-        peer_chip = (job.first_device + peers % job.devices) // 2
+        chip = (job.first_device + ranks % job.devices) // _DEVICES_ON_AN_A3_CHIP
+        peer_chip = (job.first_device + peers % job.devices) // _DEVICES_ON_AN_A3_CHIP
         return np.where(chip == peer_chip, Link.SIO, Link.HCCS_SW)
 
     def _transit(self, ranks: Array, peers: Array, size: PerRank, gb_per_s: float) -> Array:
+        """Return how long each rank's transfer with its peer takes."""
         job = self._job
         low = np.minimum(ranks, peers)
         high = np.maximum(ranks, peers)
-        lasting_quirk = mix(job.seed, low, high) % 2001 / 1000 - 1
-        rate = gb_per_s * (1 + lasting_quirk * job.noise / 2)
+        # Each link differs for good, by a number from -1 to 1 that follows from its ends.
+        deviation = mix(job.seed, low, high) % (2 * _DEVIATION_STEPS + 1) / _DEVIATION_STEPS - 1
+        rate = gb_per_s * (1 + deviation * job.noise / 2)
         for slow in self._slow_links:
             rate[(low == min(slow.ends)) & (high == max(slow.ends))] *= slow.factor
         return np.asarray(LATENCY_NS + size / rate * self._random.lognormal(0, job.noise, len(ranks)))
 
 
 def _rdma(plane: int, start: Array, end: Array, peer: PerRank, size: PerRank) -> list[Task]:
-    """The payload and a signal are only posted. The wait for the peer's answer is the transit."""
+    """Return the tasks of one send over RDMA.
+
+    The payload and a signal are only posted. The wait for the peer's answer is the transit.
+    """
     posted = start + SIGNAL_NS
     signalled = posted + SIGNAL_NS
     return [

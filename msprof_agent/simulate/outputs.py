@@ -9,6 +9,7 @@ import msgspec
 
 from msprof_agent.errors import Error
 from msprof_agent.protocol.producer import Producer
+from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.simulate.encoders.layouts import BOOT_NS, FIRST_TICK, TICK_NS, TICK_NS_2021
 from msprof_agent.simulate.events import hashed
 from msprof_agent.simulate.job import Job
@@ -18,7 +19,6 @@ DEVICE_LOGS = ("stars_soc", "hwts", "aicpu", "ts_track")
 """The streams that come from the device itself start with these names."""
 
 _IN_DEVICE_FOLDER = (*DEVICE_LOGS, "HCCL", "Framework")
-_HOST_DEVICE = 64
 _PLATFORM_A2_AND_A3 = "5"
 _PLATFORM_950 = "15"
 # Huawei's parser refuses a run whose sidecar files lack these keys.
@@ -63,6 +63,7 @@ class RunFolder:
         self._device = job.device_of(rank)
         self._wall_ns = wall_ns
         self._slices: dict[str, tuple[int, int]] = {}
+        """For each stream, the number of its open slice and the bytes in it."""
         seconds, nanoseconds = divmod(wall_ns + started_ns, 10**9)
         stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(seconds)) + f"{nanoseconds // 10**6:03}"
         self._worker = root / f"{job.node_of(rank)}_{job.first_pid + rank}_{stamp}_ascend_pt"
@@ -100,7 +101,7 @@ class RunFolder:
         self._write_moment("end_info", "End", time_ns)
 
     def abandon(self) -> None:
-        """The last slices stay without a `.done`."""
+        """Do nothing, so that the last slices stay without a `.done`."""
 
     def _path(self, stream: str, number: int) -> Path:
         if stream.startswith(_IN_DEVICE_FOLDER):
@@ -128,7 +129,7 @@ class RunFolder:
             for_device={**info, "devices": str(self._device), "DeviceInfo": [chip]},
         )
         level = "l0" if job.modes.level0 else "l1"
-        for folder, device in ((self._host_folder, _HOST_DEVICE), (self._device_folder, self._device)):
+        for folder, device in ((self._host_folder, HOST_DEVICE), (self._device_folder, self._device)):
             sample = {**_SAMPLE, "profLevel": level, "devices": str(device), "job_id": str(device)}
             (folder / "sample.json").write_bytes(msgspec.json.encode(sample))
 
@@ -141,6 +142,7 @@ class RunFolder:
         (self._device_folder / f"dev_start.log.{device}").write_text(clocks)
 
     def _write_moment(self, name: str, word: str, time_ns: int) -> None:
+        """Write `start_info` or `end_info`, whose keys end in the word `Begin` or `End`."""
         moment = {
             f"collectionDate{word}": "",
             f"collectionTime{word}": str((self._wall_ns + time_ns) // 1000),
@@ -154,7 +156,7 @@ class RunFolder:
 
 
 def _run_letters(job: Job, rank: int) -> str:
-    """The 16 letters that keep apart the runs of one millisecond, also those of two jobs."""
+    """Return the 16 letters that keep apart the runs of one millisecond, also those of two jobs."""
     of_job = hashed(f"{job.node_of(0)} {job.first_pid} {job.first_device}") % 10**10
     return "".join(chr(ord("A") + int(digit)) for digit in f"{of_job:010}{rank:06}")
 
@@ -177,7 +179,7 @@ class SocketRun:
             raise Error(f"cannot write to {self._path}: {error}; give an agent's record socket") from None
 
     def write_beside(self, path: str, data: bytes) -> None:
-        """A socket carries only records. Each connection states its rank itself."""
+        """Do nothing, since a socket carries only records. Each connection states its rank itself."""
 
     def close(self, time_ns: int) -> None:
         self.abandon()
@@ -187,8 +189,8 @@ class SocketRun:
             connection.close()
 
     def _connect(self, stream: str) -> None:
-        connection = self._connections[stream] = socket.socket(socket.AF_UNIX)
+        connection = socket.socket(socket.AF_UNIX)
+        self._connections[stream] = connection
         connection.connect(str(self._path))
-        connection.sendall(
-            msgspec.json.encode(msgspec.structs.replace(self._producer, stream=stream)) + b"\n"
-        )
+        greeting = msgspec.structs.replace(self._producer, stream=stream)
+        connection.sendall(msgspec.json.encode(greeting) + b"\n")

@@ -25,7 +25,7 @@ from msprof_agent.simulate.job import Job
 from msprof_agent.simulate.network import Network
 from msprof_agent.simulate.program import Await, Collect, Compute, HostWork, Program, Synchronize, Transfer
 from msprof_agent.simulate.shapes import ALL_REDUCE, program_for
-from msprof_agent.simulate.workload import HOSTS, Workload, lasting_paces
+from msprof_agent.simulate.workload import Draw, Workload, lasting_paces
 
 FIRST_STEP_NS = 1e6
 QUEUE_DEPTH = 1024
@@ -50,7 +50,7 @@ class Player:
         """The time of the last thing that has happened."""
 
     def steps(self) -> Iterator[tuple[int, list[list[Operation]]]]:
-        """Each step's number, and each stage's operations in it."""
+        """Yield each step's number, and each stage's operations in it."""
         for step in range(-self._job.warmup_steps, self._job.steps):
             operations = self._play(step)
             for stage in operations:
@@ -84,6 +84,7 @@ class Player:
 
 
 def _ready_sends(blocked: list[Transfer | None]) -> Iterator[tuple[int, Transfer]]:
+    """Yield each stage that waits to send to one that waits to receive from it, with that send."""
     for stage, transfer in enumerate(blocked):
         if transfer and transfer.sends:
             other = blocked[transfer.peer_stage]
@@ -99,7 +100,7 @@ class _Stage:
         self.number = number
         self._pipeline_hashes = pipeline_hashes
         self._ranks = number * job.stage_size + np.arange(job.stage_size)
-        self._host_pace = lasting_paces(job, HOSTS)[self._ranks]
+        self._host_pace = lasting_paces(job, Draw.HOSTS)[self._ranks]
         self._host: Array = np.full(job.stage_size, FIRST_STEP_NS)
         self._stream_free: dict[int, Array] = {COMPUTE_STREAM: self._host}
         self._queue: deque[Operation] = deque(maxlen=QUEUE_DEPTH)
@@ -143,10 +144,11 @@ class _Stage:
         self._stream_free[operation.stream] = operation.end
 
     def _hang(self) -> None:
+        """In the last step, stop the hung rank's host or its device for ever."""
         job = self._job
         if self._step < job.steps - 1:
             return
-        stuck = FOR_EVER * (self._ranks == job.hung_rank)
+        stuck = np.where(self._ranks == job.hung_rank, FOR_EVER, 0)
         if job.hangs_on_device:
             self._stream_free[COMPUTE_STREAM] = self._stream_free[COMPUTE_STREAM] + stuck
         else:
@@ -177,6 +179,7 @@ class _Stage:
             self._wait_for_event(COMPUTE_STREAM, self._record_event(transfer.stream))
 
     def _communicate(self, activity: Activity, name: str, stream: int) -> Operation:
+        """Launch a collective or a transfer behind the kernels so far. `complete` gives it its end."""
         if stream != COMPUTE_STREAM:
             self._wait_for_event(stream, self._record_event(COMPUTE_STREAM))
         return self._launch(activity, name, stream, ns=0)
@@ -190,12 +193,14 @@ class _Stage:
         self._stream_free[stream] = wait.end
 
     def _launch(self, activity: Activity, name: str, stream: int, ns: Array | int) -> Operation:
+        """Add an operation that runs for `ns`, once the host has launched it and its stream is free."""
         launch = self._host
         if not self._job.modes.graph:
             if len(self._queue) == QUEUE_DEPTH:
                 launch = np.maximum(launch, self._queue[0].end)
             is_event = activity in (Activity.EVENT_RECORD, Activity.EVENT_WAIT)
-            self._host = launch + self._host_pace * (EVENT_LAUNCH_NS if is_event else self._job.launch_ns)
+            launch_ns = EVENT_LAUNCH_NS if is_event else self._job.launch_ns
+            self._host = launch + self._host_pace * launch_ns
         start = np.maximum(launch + LAUNCH_LATENCY_NS, self._stream_free.get(stream, 0) + GAP_NS)
         operation = Operation(activity, name, self._step, stream, launch, start, start + ns)
         self._stream_free[stream] = operation.end
@@ -206,7 +211,8 @@ class _Stage:
     def _work_on_host(self, work: HostWork) -> None:
         began = self._host
         if work.after_device:
-            self._host = np.maximum(began, self._stream_free[COMPUTE_STREAM] * (work.ns > 0))
+            device_done = np.maximum(began, self._stream_free[COMPUTE_STREAM])
+            self._host = np.where(work.ns > 0, device_done, began)
         self._host = self._host + work.ns
         self._note_on_host(Activity.HOST_WORK, work.name, began)
 
@@ -220,7 +226,7 @@ class _Stage:
 
 
 def _as_graph(program: Program) -> Program:
-    """A graph is launched whole, so the host does all its work first and cannot wait in between."""
+    """Move all of the host's work to the front. A graph is launched whole, with no waits in between."""
     on_host: Program = [instruction for instruction in program if isinstance(instruction, HostWork)]
     on_device = [
         instruction for instruction in program if not isinstance(instruction, HostWork | Synchronize)

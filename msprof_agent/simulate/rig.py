@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 PROGRAM = (sys.executable, "-m", "msprof_agent")
 _SET_PARENT_DEATH_SIGNAL = 1
+"""This is PR_SET_PDEATHSIG of prctl(2)."""
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10
 """A process that has not ended this long after its signal is killed."""
@@ -89,7 +90,7 @@ class Rig:
         self.launch(node, [*PROGRAM, "agent"], _variables(usual | settings))
 
     def watched(self, node: str) -> Path:
-        """The folder in which a node's agent looks for runs."""
+        """Return the folder in which a node's agent looks for runs."""
         return self.folder / "prof" / node
 
     def await_nodes(self, *nodes: str) -> None:
@@ -105,6 +106,7 @@ class Rig:
         wait_for(ready, f"the aggregator and {', '.join(nodes) or 'its broker'}")
 
     def launch(self, name: str, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
+        """Start a process with these variables, and with none of the caller's own settings."""
         self._launches[name] = (command, variables or {})
         inherited = {
             key: value for key, value in os.environ.items() if not key.startswith(ENVIRONMENT_PREFIX)
@@ -121,7 +123,7 @@ class Rig:
             )
 
     def end(self, name: str, how: signal.Signals = signal.SIGKILL) -> int:
-        """End a process, and give its exit status."""
+        """End a process, and return its exit status."""
         process = self.processes[name]
         process.send_signal(how)
         with suppress(subprocess.TimeoutExpired):
@@ -139,5 +141,5 @@ class Rig:
 
 
 def _variables(settings: dict[str, object]) -> dict[str, str]:
-    """Settings as the environment variables that set them."""
+    """Return the environment variables that make these settings."""
     return {ENVIRONMENT_PREFIX + key.upper(): str(value) for key, value in settings.items()}

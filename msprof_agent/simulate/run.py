@@ -27,7 +27,7 @@ def simulate(
     live: bool = False,
     progress: Callable[[str], None] = lambda text: None,
 ) -> int:
-    """Write below `out/<node>`, or to one socket for each node. The answer is the bytes written."""
+    """Write below `out/<node>`, or to one socket for each node. Return the number of bytes written."""
     clock_at_start = time.time_ns()
     began_ns = clock_at_start if job.start_ns is None else job.start_ns
     player = Player(job)
@@ -43,14 +43,21 @@ def simulate(
 
     unwritten: list[list[Operation]] = [[] for _ in range(job.stages)]
     written_to = 0.0
+
+    def is_due() -> bool:
+        if live:
+            return player.now - written_to >= _LIVE_BATCH_NS
+        return _is_large(unwritten[0], job)
+
     for step, stages in player.steps():
         for operations, more in zip(unwritten, stages, strict=True):
             operations += more
         is_last = step == job.steps - 1
-        is_due = player.now - written_to >= _LIVE_BATCH_NS if live else _is_large(unwritten[0], job)
-        if step < 0 or not (is_due or is_last):
+        if step < 0 or not (is_last or is_due()):
             continue
-        horizon = _inside_last_collective(stages[0]) if is_last and job.ends_early else HORIZON
+        horizon = HORIZON
+        if is_last and job.ends_early:
+            horizon = _inside_last_collective(stages[0])
         written_to = min(player.now, horizon)
         progress(f"step {step + 1} of {job.steps}")
         wait_until(written_to)
@@ -59,7 +66,8 @@ def simulate(
     ended_ns = written_to + (_STOP_NS if job.hung_rank is None else HANG_NS)
     wait_until(ended_ns)
     for rank, recorder in recorders.items():
-        recorder.stop(ended_ns, player.topology.described_for(rank) if job.rank_files == "groups" else None)
+        groups = player.topology.described_for(rank) if job.rank_files == "groups" else None
+        recorder.stop(ended_ns, groups)
     return sum(recorder.written for recorder in recorders.values())
 
 
@@ -76,11 +84,13 @@ def _record(
 
 
 def _is_large(operations: list[Operation], job: Job) -> bool:
+    """Say whether one stage's unwritten operations should be written now, to bound the memory."""
     events = sum(1 + len(operation.tasks) for operation in operations)
     return events >= _BATCH_EVENTS_OF_RANK or events * job.ranks >= _BATCH_EVENTS
 
 
 def _inside_last_collective(operations: list[Operation]) -> float:
+    """Return a time at which most ranks have just entered their last collective."""
     for operation in reversed(operations):
         if operation.tasks:
             return min(float(np.median(operation.start)) + _INTO_COLLECTIVE_NS, HORIZON)

@@ -35,7 +35,7 @@ ALL_REDUCE = "hcom_allReduce_"
 
 
 def program_for(work: Workload) -> Program:
-    """One step of the job's shape."""
+    """Return one step of the job's shape."""
     return work.load_data() + work.with_pauses(_SHAPES[work.job.shape](work))
 
 
@@ -134,7 +134,7 @@ def _moe(work: Workload) -> Program:
 
 
 def _pass(work: Workload, micro_batch: int, *, forward: bool) -> Program:
-    """One micro-batch through a stage's layers, each of which ends in a tensor-parallel all-reduce."""
+    """Return one micro-batch's way through a stage's layers. Each ends in a tensor-parallel all-reduce."""
     program: Program = []
     for _ in range(work.job.layers):
         if forward:
@@ -147,7 +147,7 @@ def _pass(work: Workload, micro_batch: int, *, forward: bool) -> Program:
 
 
 def _transfer(work: Workload, direction: int, *, sends: bool) -> Program:
-    """A transfer with the next stage or the one before, if there is one."""
+    """Return a transfer with the next stage (+1) or the one before (-1), if there is such a stage."""
     peer = work.stage + direction
     if not 0 <= peer < work.job.stages:
         return []
@@ -155,6 +155,7 @@ def _transfer(work: Workload, direction: int, *, sends: bool) -> Program:
 
 
 def _bucket(work: Workload, name: str = ALL_REDUCE) -> Collect:
+    """Return the reduction of one layer's gradients."""
     return Collect(name, work.groups.data, BUCKET * work.job.message_bytes, DATA_STREAM)
 
 

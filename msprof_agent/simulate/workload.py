@@ -5,6 +5,7 @@ nothing else, and the difference is that fault's true cost.
 """
 
 from collections.abc import Mapping
+from enum import IntEnum
 
 import numpy as np
 
@@ -27,12 +28,18 @@ WARMUP_LAYERS = 5
 """In a warm-up step each host compiles operators for up to this many times a layer's time."""
 PAUSE_SPREAD = 0.2
 
-DEVICES, HOSTS, _STEP, _SEQUENCES = range(4)
-"""Each of these has random numbers of its own."""
+
+class Draw(IntEnum):
+    """What random numbers are drawn for. Each purpose has a generator of its own."""
+
+    DEVICES = 0
+    HOSTS = 1
+    STEP = 2
+    SEQUENCES = 3
 
 
-def lasting_paces(job: Job, part: int) -> Array:
-    """The time that each rank's healthy device or host takes, relative to the mean."""
+def lasting_paces(job: Job, part: Draw) -> Array:
+    """Return the time that each rank's healthy device or host takes, relative to the mean."""
     spread = min(job.noise / 2, LARGEST_LASTING_SPREAD)
     deviations = np.random.default_rng([job.seed, part]).normal(size=job.ranks)
     return np.asarray(1 + spread * deviations.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
@@ -47,18 +54,19 @@ class Workload:
         self.groups = groups
         self._step = step
         self._ranks = groups.inner.ranks
-        self._random = np.random.default_rng([job.seed, _STEP, job.warmup_steps + step, stage])
-        self._pace = lasting_paces(job, DEVICES)[self._ranks]
+        self._random = np.random.default_rng([job.seed, Draw.STEP, job.warmup_steps + step, stage])
+        self._pace = lasting_paces(job, Draw.DEVICES)[self._ranks]
         self._kernel_factor = self._slowness(host=False)
         self._host_factor = self._slowness(host=True)
         self._lengths = self._sequence_lengths()
 
     def load_data(self) -> Program:
-        """What the host does before it launches a step."""
+        """Return what the host does before it launches a step."""
         job = self.job
         ns = job.loader_ns * self._jitter(job.noise)
         for slow in job.slow_loaders:
-            ns += slow.ns * (self._ranks == slow.rank) * (self._step >= slow.since)
+            if self._step >= slow.since:
+                ns[self._ranks == slow.rank] += slow.ns
         program: Program = [HostWork(DATA_LOADER, ns)]
         if self._step < 0:
             compiling = self._random.uniform(0, WARMUP_LAYERS * job.layer_ns, len(self._ranks))
@@ -66,11 +74,11 @@ class Workload:
         return program
 
     def layer(self, kernels: Kernels, share: float, micro_batch: int = 0) -> Program:
-        """A pass through one layer, which takes this share of `layer_ns` in `job.kernels` kernels."""
+        """Return a pass through one layer, which takes this share of `layer_ns` in `job.kernels` kernels."""
         job = self.job
         names = [list(kernels)[number % len(kernels)] for number in range(job.kernels)]
         total = sum(kernels[name] for name in names)
-        hiccup = 1 + (self._random.random(len(self._ranks)) < job.hiccups)
+        hiccup = np.where(self._random.random(len(self._ranks)) < job.hiccups, 2, 1)
         ns = job.layer_ns * share * self._stage_weight() * self._jitter(job.noise) * hiccup
         program: Program = []
         if (self._host_factor > 1).any():
@@ -83,7 +91,7 @@ class Workload:
         return program
 
     def kernel(self, name: str, ns: Array | float, activity: Activity = Activity.KERNEL) -> Compute:
-        """A kernel that takes `ns` on a healthy device."""
+        """Return a kernel that takes `ns` on a healthy device."""
         healthy = np.maximum(ns, SHORTEST_KERNEL_NS) * self._pace * self._jitter(self.job.noise / 2)
         return Compute(name, healthy * self._kernel_factor, activity)
 
@@ -109,6 +117,7 @@ class Workload:
         return paused
 
     def _slowness(self, *, host: bool) -> Array:
+        """Return the factor by which each rank's host, or else its kernels, are slow in this step."""
         factor = np.ones(len(self._ranks))
         for slow in self.job.slow_ranks:
             if slow.host == host and slow.is_slow_in(self._step):
@@ -116,6 +125,7 @@ class Workload:
         return factor
 
     def _stage_weight(self) -> float:
+        """Return this stage's work, relative to the mean of the stages."""
         if not (heavy := self.job.heavy_stage):
             return 1
         mean = 1 + (heavy.factor - 1) / self.job.stages
@@ -124,16 +134,21 @@ class Workload:
         return 1 / mean
 
     def _sequence_lengths(self) -> Array:
-        """The logarithm of each micro-batch's length on each rank. All ranks of a replica see the same."""
+        """Return the logarithm of each micro-batch's length on each rank. A replica's ranks see the same."""
         job = self.job
         replica_size = job.group_size if job.has_tensor_groups else 1
-        random = np.random.default_rng([job.seed, _SEQUENCES, job.warmup_steps + self._step])
+        random = np.random.default_rng([job.seed, Draw.SEQUENCES, job.warmup_steps + self._step])
         lengths = random.normal(size=(job.micro_batches, job.stage_size // replica_size))
         return np.repeat(lengths * job.sequence_spread, replica_size, axis=1)
 
     def _sequence_work(self, kernel: str, micro_batch: int) -> Array:
-        """Work grows with the length, and attention with its square. Packing takes one power off both."""
-        power = 1 + ("Attention" in kernel) - self.job.packed
+        """Return each rank's work in a kernel, relative to the mean over all lengths.
+
+        Work grows with the length, and attention with its square. Packing takes one power off both.
+        """
+        power = 2 if "Attention" in kernel else 1
+        if self.job.packed:
+            power -= 1
         mean = np.exp((power * self.job.sequence_spread) ** 2 / 2)
         return np.asarray(np.exp(power * self._lengths[micro_batch]) / mean)
 

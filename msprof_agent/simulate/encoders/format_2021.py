@@ -27,7 +27,7 @@ class Encoder2021:
         return {}
 
     def encode(self, events: RankEvents, horizon: float = HORIZON) -> Streams:
-        """The records of whole steps, as far as they come before the horizon."""
+        """Return the records of whole steps, as far as they come before the horizon."""
         events = events.on_device()
         events = events.select(events.operations["launch"] < horizon)
         activity = events.operations["activity"]
@@ -62,7 +62,7 @@ class Encoder2021:
         return {}
 
     def _collectives(self, events: RankEvents) -> Streams:
-        """Each kind of collective in each group has a file of its own."""
+        """Return HCCL's records. Each kind of collective in each group has a file of its own."""
         operations = events.operations
         common = {"device": self._device, "stream": operations["stream"], "time": operations["launch"]}
         flags = layouts.HCCL_FLAG.pack(
@@ -81,13 +81,12 @@ class Encoder2021:
         records = np.concatenate([flags, stages, self._tasks(events)])[order]
         names = operations["name"][owners[order]]
         groups = operations["group"][owners[order]]
-        files = dict.fromkeys(zip(operations["name"].tolist(), operations["group"].tolist(), strict=True))
-        return {
-            f"HCCL.{events.names[name]}{events.names[group]}": records[
-                (names == name) & (groups == group)
-            ].tobytes()
-            for name, group in files
-        }
+        pairs = zip(operations["name"].tolist(), operations["group"].tolist(), strict=True)
+        files = {}
+        for name, group in dict.fromkeys(pairs):
+            in_file = (names == name) & (groups == group)
+            files[f"HCCL.{events.names[name]}{events.names[group]}"] = records[in_file].tobytes()
+        return files
 
     def _tasks(self, events: RankEvents) -> Array:
         tasks = Rows(events.tasks, name=_texts(events.tasks["name"], events), time=events.of_tasks("launch"))
@@ -105,12 +104,13 @@ class Encoder2021:
 
 
 def _texts(hashes: Array, events: RankEvents) -> Array:
+    """Return the name behind each hash, as bytes."""
     distinct, index = np.unique(hashes, return_inverse=True)
     return np.array([events.names[key].encode() for key in distinct.tolist()], bytes)[index]
 
 
 def _device_log(parts: list[Rows], horizon: float) -> bytes:
-    """A start and an end for each task, in the order in which they happen."""
+    """Return a start and an end for each task, in the order in which they happen."""
     edges = Rows.concat(
         [
             Rows(time=part[edge], is_end=np.full(part.size, is_end), stream=part["stream"], task=part["task"])

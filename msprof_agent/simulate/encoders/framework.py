@@ -21,11 +21,17 @@ _RANGES = "FRAMEWORK/torch.op_range"
 _MARKS = "FRAMEWORK/torch.op_mark"
 _MEMORY = "FRAMEWORK/torch.memory_usage"
 _COLLECTIONS = "FRAMEWORK/torch.gc_record"
-_RANGE_TYPE, _MARK_TYPE, _MEMORY_TYPE = range(1, 4)
+# torch_npu's numbers for the types of record, and for the texts inside them.
+_RANGE_TYPE = 1
+_MARK_TYPE = 2
+_MEMORY_TYPE = 3
 _RANGE_NAME = 2
 _MARK_NAME = 1
-_ENQUEUE_START, _ENQUEUE_END, _DEQUEUE_START, _DEQUEUE_END = range(4)
+# An operator's four marks are numbered in the order of their times. The script's thread makes the first two.
+_ENQUEUE_START = 0
+_ENQUEUE_END = 1
 _NPU = 20
+"""This is PyTorch's number for the type of device."""
 _FIRST_ADDRESS = 0x12C0_0000_0000
 
 # The script's thread calls an operator and queues it, just before the launching thread takes it.
@@ -35,6 +41,8 @@ _DEQUEUE_NS = (-200, LAUNCH_NS + 200)
 
 
 class _Span(NamedTuple):
+    """One operation, as the columns of the events that torch_npu would know."""
+
     activity: int
     name: int
     step: int
@@ -55,11 +63,12 @@ class FrameworkEncoder:
         self._allocations = 0
 
     def encode(self, events: RankEvents, horizon: float) -> Streams:
-        """A range is written when it closes, so a step that hangs has none."""
+        """Return the records before the horizon. A range is written at its end, so a hung step has none."""
         columns = (events.operations[column].tolist() for column in _Span._fields)
         for span in map(_Span._make, zip(*columns, strict=True)):
             on_host = span.activity >= Activity.HOST_WORK
-            if span.step < 0 or (span.end if on_host else span.launch) >= horizon:
+            written_at = span.end if on_host else span.launch
+            if span.step < 0 or written_at >= horizon:
                 continue
             if on_host:
                 self._host_work(span, events.names[span.name])
@@ -70,7 +79,7 @@ class FrameworkEncoder:
         return files
 
     def stop(self) -> Streams:
-        """Garbage collections are written only when the profile stops."""
+        """Return the garbage collections, which are written only when the profile stops."""
         return {_COLLECTIONS: bytes(self._collections)}
 
     def _host_work(self, span: _Span, name: str) -> None:

@@ -34,6 +34,7 @@ from msprof_agent.simulate.job import MAX_DEVICES
 
 FIRST_LANE = 20
 LANE_STREAMS = MAX_DEVICES + 3
+"""A lane has room for its kernel, its main stream, a plane for each peer, and the next lane's set-up."""
 GROUPS_CREATED_NS = -30 * 10**9
 
 # A launch holds three calls of this length: a signal, the kernel, and a wait.
@@ -65,6 +66,7 @@ class Lanes:
         self._lanes: dict[tuple[int, int], int] = {}
 
     def assign(self, events: RankEvents, host: HostWriter) -> Array:
+        """Return each operation's lane."""
         operations = events.operations
         keys = list(zip(operations["group"].tolist(), operations["stream"].tolist(), strict=True))
         for row, key in enumerate(keys):
@@ -75,6 +77,7 @@ class Lanes:
 
 
 def _describe_lane(events: RankEvents, row: int, lane: int, host: HostWriter) -> None:
+    """Write `mc2_comm_info` for the new lane of the operation in this row."""
     operation = {name: int(column[row]) for name, column in events.operations.items()}
     planes = int(events.tasks["plane"][events.tasks["operation"] == row].max()) + 1
     main_stream = lane + 1
@@ -185,9 +188,16 @@ class FusedCollectives:
         server = np.full(operations.size, host.names.hash("MatmulAllReduceMc2AicpuKernel"))
         compute = np.full(operations.size, host.names.hash("MatmulAllReduce"))
         host.operator(
-            server_at, _CALL_NS, server, operations["kernel_stream"], operations["kernel_task"], True
+            server_at,
+            _CALL_NS,
+            server,
+            operations["kernel_stream"],
+            operations["kernel_task"],
+            on_ai_cpu=True,
         )
-        host.operator(compute_at, _CALL_NS, compute, operations["stream"], operations["task"], False)
+        host.operator(
+            compute_at, _CALL_NS, compute, operations["stream"], operations["task"], on_ai_cpu=False
+        )
 
     def run(self, events: RankEvents, device: DeviceWriter) -> None:
         operations = events.operations
@@ -201,7 +211,7 @@ class FusedCollectives:
 
 
 def _previous_ends(operations: Rows) -> Array:
-    """When the operation before each one in its lane ended."""
+    """For each operation, return when the one before it in its lane ended."""
     ends = np.zeros(operations.size, np.int64)
     for lane in np.unique(operations["lane"]):
         rows = np.flatnonzero(operations["lane"] == lane)
@@ -210,7 +220,7 @@ def _previous_ends(operations: Rows) -> Array:
 
 
 def _on_main_stream(name: str, start: Array, end: Array, role: int) -> Rows:
-    """One more task for each operation, which has no peer."""
+    """Return one more task for each operation, which has no peer."""
     values = {"name": hashed(name), "plane": 0, "bytes": 0, "transport": Transport.LOCAL, "role": role}
     values |= dict.fromkeys(("peer", "link", "rdma_type"), NONE)
     tasks = Rows({column: np.full(len(start), value, np.int64) for column, value in values.items()})
@@ -224,7 +234,8 @@ def _run_tasks(
     tasks = Rows.concat(parts)
     tasks = tasks.take(np.argsort(tasks["operation"], kind="stable"))
     owner = tasks["operation"]
-    tasks["queued"] = first[owner] + (last - first)[owner] * places_within(owner) // np.bincount(owner)[owner]
+    task_counts = np.bincount(owner)[owner]
+    tasks["queued"] = first[owner] + (last - first)[owner] * places_within(owner) // task_counts
     tasks["stream"] = events.operations["lane"][owner] + 1 + tasks["plane"]
     tasks["task"] = ids.take(tasks["stream"])
     signals_peer = (tasks["name"] == hashed("Notify_Record")) & (tasks["peer"] != NONE)
@@ -234,14 +245,14 @@ def _run_tasks(
         kind[tasks["name"] == hashed(name)] = known
     device.ran(tasks["start"], tasks["end"], tasks["stream"], tasks["task"], kind)
     if not device.mode.chip_950:
-        _report_flips(tasks.take(tasks["task"] & LOW_HALF == 0), device)
+        _report_flips(tasks.take((tasks["task"] & LOW_HALF) == 0), device)
     if not device.mode.level0:
         _report_entries(RankEvents(events.operations, tasks, {**events.names, **_DEVICE_NAMES}), device)
     return tasks
 
 
 def _report_flips(wrapped: Rows, device: DeviceWriter) -> None:
-    """Both the AI CPU and the scheduler say when a stream's ids start over."""
+    """Report that streams' ids start over with these tasks. The AI CPU and the scheduler both do."""
     flip = {"stream": wrapped["stream"], "flips": wrapped["task"] >> TASK_ID_BITS}
     device.report_from_ai_cpu(layouts.AI_CPU_FLIP, wrapped["queued"] - layouts.TICK_NS, **flip)
     times = wrapped["start"]
@@ -272,7 +283,7 @@ def _report_entries(events: RankEvents, device: DeviceWriter) -> None:
 
 
 def _as_recorded(task: Array, device: DeviceWriter) -> Array:
-    """Only the 950 has more than 16 bits of a task's id, even where the field is wider."""
+    """Return the ids as they are written. Only the 950 keeps more than 16 bits, even in a wider field."""
     if device.mode.chip_950:
         return task
     return task & LOW_HALF

@@ -43,12 +43,12 @@ class Style(Protocol):
 
 
 def operator_of(collective: str) -> str:
-    """HCCL's own word for a collective: `allreduce` for `hcom_allReduce_`."""
+    """Return HCCL's own word for a collective: `allreduce` for `hcom_allReduce_`."""
     return collective.removeprefix("hcom_").strip("_").lower()
 
 
 def notify_ids(tasks: Rows) -> Array:
-    """Each plane signals through a notify of its own."""
+    """Return the notify of each task that only signals. Each plane has one of its own."""
     return np.where(tasks["link"] == NONE, tasks["plane"] + 1, NONE)
 
 

@@ -24,7 +24,7 @@ COMPACT_BYTES = 64
 ADDITIONAL_BYTES = 256
 HEADER_BYTES = 24
 
-Place = tuple[str, int]
+Field = tuple[str, int]
 """A field's numpy format and its offset."""
 
 
@@ -43,15 +43,15 @@ class Layout:
         return records.view(f"V{self.dtype.itemsize}")
 
 
-def layout(size: int, fixed: dict[str, object], /, **places: Place) -> Layout:
-    formats = [f"<{code}" for code, _ in places.values()]
-    offsets = [offset for _, offset in places.values()]
-    dtype = np.dtype({"names": list(places), "formats": formats, "offsets": offsets, "itemsize": size})
+def layout(size: int, fixed: dict[str, object], /, **fields: Field) -> Layout:
+    formats = [f"<{code}" for code, _ in fields.values()]
+    offsets = [offset for _, offset in fields.values()]
+    dtype = np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
     return Layout(dtype, fixed)
 
 
 def ticks(times: Array, tick_ns: int = TICK_NS) -> Array:
-    """What the device's counter reads at these times."""
+    """Return what the device's counter reads at these times."""
     return np.asarray(FIRST_TICK + times // tick_ns)
 
 
@@ -59,10 +59,10 @@ def ticks(times: Array, tick_ns: int = TICK_NS) -> Array:
 _HEADER = {"magic": ("u2", 0), "level": ("u2", 2), "type": ("u4", 4), "thread": ("u4", 8)}
 
 
-def _stamped(size: int, level: int, type: int, /, **places: Place) -> Layout:
+def _stamped(size: int, level: int, type: int, /, **fields: Field) -> Layout:
     fixed = {"magic": HOST_MAGIC, "level": level, "type": type, "thread": LAUNCH_THREAD}
     return layout(size, {**fixed, "length": size - HEADER_BYTES},
-                  **_HEADER, length=("u4", 12), time=("u8", 16), **places)
+                  **_HEADER, length=("u4", 12), time=("u8", 16), **fields)
 
 
 def _call(level: int, type: int) -> Layout:
@@ -70,8 +70,8 @@ def _call(level: int, type: int) -> Layout:
                   **_HEADER, time=("u8", 16), end=("u8", 24), name=("i8", 32))
 
 
-def _tagged(size: int, tag: int, /, **places: Place) -> Layout:
-    return layout(size, {"magic": HOST_MAGIC, "tag": tag}, magic=("u2", 0), tag=("u2", 2), **places)
+def _tagged(size: int, tag: int, /, **fields: Field) -> Layout:
+    return layout(size, {"magic": HOST_MAGIC, "tag": tag}, magic=("u2", 0), tag=("u2", 2), **fields)
 
 
 # What the host writes.

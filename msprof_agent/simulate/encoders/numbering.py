@@ -14,10 +14,10 @@ class TaskIds:
         self._next: dict[int, int] = {}
 
     def take(self, streams: Array, counts: Array | None = None) -> Array:
-        """For each row the first of `counts` ids on its stream; one id each by default."""
+        """For each row, hand out `counts` ids on its stream, by default one, and return the first."""
         if counts is None:
             counts = np.ones_like(streams)
-        counters = streams * self._by_stream
+        counters = streams if self._by_stream else np.zeros_like(streams)
         ids = np.zeros_like(streams)
         for counter in np.unique(counters).tolist():
             rows = np.flatnonzero(counters == counter)
@@ -28,5 +28,5 @@ class TaskIds:
 
 
 def places_within(owners: Array) -> Array:
-    """For a sorted column, how many equal values come before each."""
+    """For each value of a sorted column, return how many equal values come before it."""
     return np.arange(len(owners)) - np.searchsorted(owners, owners)

@@ -1,6 +1,7 @@
 """Encodes one rank's events in the format of CANN 8 and 9, in any combination of modes."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 
 import numpy as np
 
@@ -43,7 +44,17 @@ _TYPE_NAMES = {f"5000_{task_type.value}": task_type.name for task_type in TaskTy
     "10000_12": "mc2_comm_info",
 }
 _ID_COLUMNS = ("stream", "task", "lane", "kernel_stream", "kernel_task")
-_KERNELS, _EVENTS, _FFTS, _AIV, _AI_CPU, _FUSED = range(6)
+
+
+class _StyleNumber(IntEnum):
+    """The values of the operations' column `style`. From `AI_CPU` on, an operation needs a lane."""
+
+    KERNELS = 0
+    EVENTS = 1
+    FFTS = 2
+    AIV = 3
+    AI_CPU = 4
+    FUSED = 5
 
 
 class Encoder:
@@ -53,16 +64,16 @@ class Encoder:
         self._mode = mode
         self._device = device
         self._solo_group = solo_group
-        self._first_stream = EXPANDED_STREAM_OFFSET * mode.expanded
+        self._first_stream = EXPANDED_STREAM_OFFSET if mode.expanded else 0
         self._ids = TaskIds(by_stream=not mode.chip_950)
         lane_ids = self._ids if mode.chip_950 else TaskIds(by_stream=True, first=FIRST_AI_CPU_TASK)
         self._styles: dict[int, Style] = {
-            _KERNELS: from_host.Kernels(),
-            _EVENTS: from_host.StreamEvents(),
-            _FFTS: from_host.FftsCollectives(),
-            _AIV: from_host.AivCollectives(),
-            _AI_CPU: from_ai_cpu.AiCpuCollectives(lane_ids),
-            _FUSED: from_ai_cpu.FusedCollectives(lane_ids),
+            _StyleNumber.KERNELS: from_host.Kernels(),
+            _StyleNumber.EVENTS: from_host.StreamEvents(),
+            _StyleNumber.FFTS: from_host.FftsCollectives(),
+            _StyleNumber.AIV: from_host.AivCollectives(),
+            _StyleNumber.AI_CPU: from_ai_cpu.AiCpuCollectives(lane_ids),
+            _StyleNumber.FUSED: from_ai_cpu.FusedCollectives(lane_ids),
         }
         self._lanes = from_ai_cpu.Lanes(self._first_stream)
         self._names = Dictionary()
@@ -71,7 +82,7 @@ class Encoder:
         self._held_back: Streams = {}
 
     def start(self, time_ns: int) -> Streams:
-        """What is written when the profile starts."""
+        """Return what is written when the profile starts."""
         host = self._host_writer()
         if self._mode.expanded:
             spec = layouts.EXPAND_STREAM_SPEC
@@ -80,7 +91,7 @@ class Encoder:
         return host.streams(HORIZON) | {"unaging.additional.type_info_dic": types.encode()}
 
     def encode(self, events: RankEvents, horizon: float = HORIZON) -> Streams:
-        """The records of whole steps, as far as they come before the horizon."""
+        """Return the records of whole steps, as far as they come before the horizon."""
         events = events.on_device()
         events.operations["style"] = self._style_of(events.operations)
         host = self._host_writer()
@@ -99,19 +110,21 @@ class Encoder:
         return streams | host.streams(horizon) | device.streams(horizon) | {_HASHES: self._names.flush()}
 
     def stop(self) -> Streams:
-        """What is written only when the profile stops: a graph's launches, and names hashed on the device."""
+        """Return what is written only at the stop: a graph's launches, and names hashed on the device."""
         return self._held_back | {_HASHES: self._device_names.flush()}
 
     def _style_of(self, operations: Rows) -> Array:
+        """Return the number of each operation's style. The first rule that fits decides."""
         mode = self._mode
         activity = operations["activity"]
         rules = {
-            _KERNELS: activity <= Activity.AI_CPU_KERNEL,
-            _EVENTS: activity <= Activity.EVENT_WAIT,
-            _FUSED: (operations["fusable"] == 1) & mode.mc2,
-            _AIV: (activity == Activity.COLLECTIVE) & mode.aiv,
+            _StyleNumber.KERNELS: activity <= Activity.AI_CPU_KERNEL,
+            _StyleNumber.EVENTS: activity <= Activity.EVENT_WAIT,
+            _StyleNumber.FUSED: (operations["fusable"] == 1) & mode.mc2,
+            _StyleNumber.AIV: (activity == Activity.COLLECTIVE) & mode.aiv,
         }
-        return np.select(list(rules.values()), list(rules), _AI_CPU if mode.aicpu else _FFTS)
+        otherwise = _StyleNumber.AI_CPU if mode.aicpu else _StyleNumber.FFTS
+        return np.select(list(rules.values()), list(rules), otherwise)
 
     def _by_style(self, events: RankEvents) -> Iterator[tuple[Style, RankEvents]]:
         styles = events.operations["style"]
@@ -124,10 +137,10 @@ class Encoder:
         operations["stream"] = operations["stream"] + self._first_stream + stream_offset
         counts = np.array([style.tasks_on_stream for style in self._styles.values()])[operations["style"]]
         operations["task"] = self._ids.take(operations["stream"], counts)
-        has_lane = operations["style"] >= _AI_CPU
+        has_lane = operations["style"] >= _StyleNumber.AI_CPU
         operations["lane"] = np.zeros(operations.size, np.int64)
         operations["lane"][has_lane] = self._lanes.assign(events.select(has_lane), host)
-        operations["kernel_stream"] = (operations["lane"] + stream_offset) * has_lane
+        operations["kernel_stream"] = np.where(has_lane, operations["lane"] + stream_offset, 0)
         operations["kernel_task"] = self._ids.take(operations["kernel_stream"], has_lane.astype(np.int64))
 
     def _describe(self, events: RankEvents, host: HostWriter) -> None:

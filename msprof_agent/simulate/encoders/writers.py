@@ -26,9 +26,23 @@ TASK_ID_BITS = 16
 LOW_HALF = 0xFFFF
 
 _NOT_AT_LEVEL_0 = ("node_basic_info", "hccl_info")
+_OPTIONAL_IN_HCCL_INFO = (
+    "peer",
+    "context",
+    "notify",
+    "role",
+    "reduction",
+    "data_type",
+    "link",
+    "transport",
+    "rdma_type",
+)
 _KIND_SHIFT = 10
+"""In the head of a device log's record, the `LogKind` lies above this many bits."""
 _SUBTASK_START = 34
+"""This is the head of a sub-task's start. As for any task, that of its end is one more."""
 _SWAPPED = 0x8000
+"""With expanded ids, this bit says that the stream and the task have changed places."""
 
 
 class OperatorType(IntEnum):
@@ -75,6 +89,7 @@ class Dictionary:
         self._used: dict[int, str] = {}
 
     def hash(self, name: str) -> int:
+        """Note a name, and return its hash."""
         self._used[hashed(name)] = name
         return hashed(name)
 
@@ -84,12 +99,15 @@ class Dictionary:
         return np.array([self.hash(rename(names[key])) for key in distinct.tolist()], np.int64)[index]
 
     def flush(self) -> bytes:
+        """Return the lines of a dictionary file for the names that are new since the last call."""
         fresh = sorted(self._used.keys() - self._written)
         self._written.update(fresh)
         return "".join(f"{key % 2**64}:{self._used[key]}\n" for key in fresh).encode()
 
 
 class _Writer:
+    """Gathers records by stream, each with the time at which it is written."""
+
     def __init__(self, mode: Mode, names: Dictionary) -> None:
         self.mode = mode
         self.names = names
@@ -100,7 +118,7 @@ class _Writer:
         self._parts[stream].append((times, records))
 
     def streams(self, horizon: float) -> Streams:
-        """All that was written before the horizon."""
+        """Return all that was written before the horizon."""
         streams = {}
         for stream, parts in self._parts.items():
             times = np.concatenate([times for times, _ in parts])
@@ -134,7 +152,7 @@ class HostWriter(_Writer):
 
     def launch(self, start: Array, ns: int, name: PerRank, task_type: PerRank) -> None:
         self.call(layouts.LAUNCH, start, ns, name)
-        blocks = BLOCKS * (task_type == OperatorType.AI_CORE)
+        blocks = np.where(task_type == OperatorType.AI_CORE, BLOCKS, 0)
         described = {"name": name, "op_type": name, "task_type": task_type, "blocks": blocks}
         self.report("compact.node_basic_info", layouts.NODE_BASIC_INFO, start + ns, **described)
 
@@ -168,8 +186,7 @@ class HostWriter(_Writer):
 
     def hccl_tasks(self, stream: str, times: Array, operations: Rows, /, **values: object) -> None:
         """Describe HCCL's tasks. `operations` has a row for each task, and what is not given is unset."""
-        unset = ("peer", "context", "notify", "role", "reduction", "data_type", "link", "transport")
-        described: dict[str, object] = dict.fromkeys((*unset, "rdma_type"), NONE)
+        described: dict[str, object] = dict.fromkeys(_OPTIONAL_IN_HCCL_INFO, NONE)
         described |= {column: operations[column] for column in ("group", "place", "members")}
         described |= {"tag": operations["name"], "workflow": 1, **values}
         self.report(stream, layouts.HCCL_INFO, times, **described)
@@ -183,24 +200,26 @@ class DeviceWriter(_Writer):
         ids = self.id_of(stream, task)
         if self.mode.expanded and not self.mode.chip_950:
             # An event record has the flag of a swap set, although its ids are in their usual places.
-            ids = ids | _SWAPPED * (kind == LogKind.EVENT_RECORD)
+            ids = np.where(kind == LogKind.EVENT_RECORD, ids | _SWAPPED, ids)
         self._log(start, end, kind << _KIND_SHIFT, ids, context=0)
 
     def ran_ffts(self, start: Array, end: Array, stream: Array, task: Array, context: Array | None) -> None:
         """Log FFTS+ tasks or, with a context, their sub-tasks."""
         ids = self.id_of(stream, task)
         if self.mode.expanded:
-            ids = self.id_of(_SWAPPED | task & (_SWAPPED - 1), stream | task & _SWAPPED)
+            in_stream_field = _SWAPPED | (task & (_SWAPPED - 1))
+            in_task_field = stream | (task & _SWAPPED)  # The flag took the place of this bit of the task.
+            ids = self.id_of(in_stream_field, in_task_field)
         if context is None:
             self._log(start, end, 0, ids, context=0)
         else:
             self._log(start, end, _SUBTASK_START, ids, context)
 
     def id_of(self, stream: PerRank, task: Array) -> Array:
-        """The 32 bits that name a task in the device's records."""
+        """Return the 32 bits that name a task in the device's records."""
         if self.mode.chip_950:
             return task
-        return np.asarray(stream | (task & LOW_HALF) << TASK_ID_BITS)
+        return np.asarray(stream | ((task & LOW_HALF) << TASK_ID_BITS))
 
     def report_from_ai_cpu(self, layout: Layout, times: Array, **values: object) -> None:
         self.append("aicpu.data", times, layout.pack(len(times), **{"time": ticks(times), **values}))
