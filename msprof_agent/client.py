@@ -22,7 +22,7 @@ from msprof_agent.protocol.commands import parse_command
 from msprof_agent.protocol.requests import HANG_SECONDS, Query, Receipt, Receipts
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.protocol.verdict import CaptureStatus
-from msprof_agent.remote import Remote, operator_name
+from msprof_agent.remote import Remote, is_final, operator_name
 from msprof_agent.settings import DEFAULT_SERVER
 
 if TYPE_CHECKING:
@@ -47,13 +47,15 @@ __all__ = [
 Nodes = Iterable[str] | str | None
 """Names, or a host list such as `npu[01-16]`; None for all that are online."""
 
+_POLL_SECONDS = 0.2
+
 
 class Refused(Error):
     """A node refused a start, or was silent."""
 
     def __init__(self, receipts: Receipts) -> None:
-        failed = (f"{r.node}: {r.message}" for r in receipts.nodes if r.outcome != "accepted")
-        super().__init__("; ".join(failed))
+        failed = (receipt for receipt in receipts.nodes if receipt.outcome != "accepted")
+        super().__init__("; ".join(f"{receipt.node}: {receipt.message}" for receipt in failed))
         self.receipts = receipts
 
 
@@ -86,7 +88,7 @@ def create_config(
     """
     fields = {
         "type": "start" if model_id is None else "subscribe",
-        "devIdList": None if devices is None else list(devices),
+        "devIdList": _device_list(devices),
         "profSwitch": switches if isinstance(switches, str | int | None) else list(switches),
         "switchLayout": "2020",
         "aicoreMetrics": aicore_metrics,
@@ -103,7 +105,7 @@ def create_config(
         "labels": dict(labels or {}),
         "operator": operator_name(),
     }
-    parse_command(fields, "2020")
+    parse_command(fields, "2020")  # A mistake is raised now, and not at the start.
     return Config(fields)
 
 
@@ -127,21 +129,21 @@ class Cluster:
 
     def init(self, nodes: Nodes = None) -> Receipts:
         """Initialise the nodes, as `aclgrphProfInit` does."""
-        return self._remote.command(type="init", nodes=_listed(nodes))
+        return self._remote.command(type="init", nodes=_node_list(nodes))
 
     def finalize(self, nodes: Nodes = None) -> Receipts:
         """Stop every capture on the nodes and finalise them, as `aclgrphProfFinalize` does."""
-        return self._remote.command(type="finalize", nodes=_listed(nodes))
+        return self._remote.command(type="finalize", nodes=_node_list(nodes))
 
     def start(self, name: str, config: Config | None = None, nodes: Nodes = None) -> Receipts:
         """Start a capture, as `aclgrphProfStart` does. Each node's code is in its receipt."""
-        return self._remote.command(**(config or create_config()).fields, capture=name, nodes=_listed(nodes))
+        return self._remote.command(
+            **(config or create_config()).fields, capture=name, nodes=_node_list(nodes)
+        )
 
     def stop(self, name: str, devices: Iterable[int] | None = None) -> Receipts:
         """Stop a capture, as `aclgrphProfStop` does. It does not wait for the data; `wait` does."""
-        return self._remote.command(
-            type="stop", capture=name, devIdList=None if devices is None else list(devices)
-        )
+        return self._remote.command(type="stop", capture=name, devIdList=_device_list(devices))
 
     def wait(self, name: str) -> CaptureStatus:
         """Return the status once the capture has ended, has its verdict, and can be queried."""
@@ -180,7 +182,7 @@ class Cluster:
 
 
 class AsyncCluster:
-    """Has the methods of `Cluster` as coroutines."""
+    """A cluster for asyncio. It has the methods of `Cluster` as coroutines."""
 
     def __init__(
         self, server: str = DEFAULT_SERVER, *, token: str | None = None, tls_ca: str | Path | None = None
@@ -209,9 +211,9 @@ class AsyncCluster:
         return await asyncio.to_thread(self._cluster.stop, name, devices)
 
     async def wait(self, name: str) -> CaptureStatus:
-        """It polls from the event loop, so that it can be cancelled."""
-        while (status := await self.status(name)).verdict == "collecting" or not status.queryable:
-            await asyncio.sleep(0.2)
+        """Wait as `Cluster.wait` does. This polls from the event loop, so that it can be cancelled."""
+        while not is_final(status := await self.status(name)):
+            await asyncio.sleep(_POLL_SECONDS)
         return status
 
     async def status(self, name: str) -> CaptureStatus:
@@ -235,5 +237,11 @@ class AsyncCluster:
         await self.wait(name)
 
 
-def _listed(nodes: Nodes) -> list[str] | str | None:
+def _device_list(devices: Iterable[int] | None) -> list[int] | None:
+    if devices is None:
+        return None
+    return list(devices)
+
+
+def _node_list(nodes: Nodes) -> list[str] | str | None:
     return nodes if isinstance(nodes, str | None) else list(nodes)

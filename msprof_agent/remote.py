@@ -36,7 +36,7 @@ _CHUNK_BYTES = 1024 * 1024
 
 
 class Remote:
-    """Has the methods of a local store's `CaptureService`, and those that steer the cluster."""
+    """An aggregator. It has the methods of a local `CaptureService`, and those that steer the cluster."""
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class Remote:
         return self._get("/api/alerts", list[Alert])
 
     def command(self, **fields: object) -> Receipts:
+        """Send a command with the fields of docs/control.md, and return what each node answered."""
         return msgspec.json.decode(self._http.read("POST", "/api/commands", fields), type=Receipts)
 
     def captures(self) -> list[CaptureStatus]:
@@ -72,7 +73,8 @@ class Remote:
 
     def wait(self, capture: str) -> CaptureStatus:
         """Return the status once it is final and can be queried. The aggregator may restart meanwhile."""
-        began = answered_at = time.monotonic()
+        began = time.monotonic()
+        answered_at = began
         while True:
             asked_at = time.monotonic()
             try:
@@ -81,7 +83,7 @@ class Remote:
                 if time.monotonic() - answered_at > _RESTART_SECONDS:
                     raise
             else:
-                if status.verdict != "collecting" and status.queryable:
+                if is_final(status):
                     return status
                 answered_at = time.monotonic()
                 self._progress(_what_is_awaited(status))
@@ -116,7 +118,7 @@ class Remote:
             while chunk := response.read(_CHUNK_BYTES):
                 download.write(chunk)
             download.flush()
-            if response.length:
+            if response.length:  # It counts down the bytes that are still to come.
                 raise Unreachable("the download was cut short; export again")
             if request.format == "trace":
                 shutil.copyfile(download.name, out)
@@ -154,6 +156,11 @@ def operator_name() -> str | None:
     return None
 
 
+def is_final(status: CaptureStatus) -> bool:
+    """Say whether a capture has its verdict and can be queried."""
+    return status.verdict != "collecting" and status.queryable
+
+
 def _what_is_awaited(status: CaptureStatus) -> str:
     stored = f"{show_size(status.bytes)} stored"
     busy = sum(node.state in ("collecting", "waiting") for node in status.nodes)
@@ -172,5 +179,6 @@ def _pause(waited: float, answer_took: float) -> float:
 
 
 def _path(capture: str, rest: str = "", **parameters: object) -> str:
+    """Return the path of one of a capture's routes, with the parameters that are not None."""
     given = {name: value for name, value in parameters.items() if value is not None}
     return f"/api/captures/{quote(check_name(capture))}{rest}?{urlencode(given)}".rstrip("?")

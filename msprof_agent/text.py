@@ -66,12 +66,18 @@ def _expand_ranges(text: str) -> list[str]:
     numbers: list[str] = []
     for part in text.split(","):
         match = _RANGE.fullmatch(part)
-        span = match and range(int(match["first"]), int(match["last"] or match["first"]) + 1)
-        if not match or not span:
-            raise UsageError(f"{text!r} is not a list of numbers; write it like 0-3,6")
+        if not match:
+            raise _not_a_list(text)
+        span = range(int(match["first"]), int(match["last"] or match["first"]) + 1)
+        if not span:  # It runs backwards.
+            raise _not_a_list(text)
         _check_length(len(numbers) + len(span), text)
         numbers += (str(number).zfill(len(match["first"])) for number in span)
     return numbers
+
+
+def _not_a_list(text: str) -> UsageError:
+    return UsageError(f"{text!r} is not a list of numbers; write it like 0-3,6")
 
 
 def parse_hosts(text: str) -> list[str]:
@@ -85,6 +91,7 @@ def parse_hosts(text: str) -> list[str]:
 
 
 def _expand_brackets(pattern: str) -> Iterable[str]:
+    """Return every name that one pattern, such as `r[1,2]n[09-10]`, stands for."""
     # The pieces alternate between plain text and what stood in brackets.
     pieces = _BRACKETS.split(pattern)
     choices = [[piece] for piece in pieces]
@@ -158,10 +165,17 @@ def printable(text: str) -> str:
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], left: Iterable[int] = (0,)
 ) -> Iterator[str]:
-    """The lines of a table. The columns in `left` are flush left, and the others flush right."""
-    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    alignments = dict.fromkeys(left, "<")
-    for row in cells:
-        padded = (f"{cell:{alignments.get(n, '>')}{widths[n]}}" for n, cell in enumerate(row))
+    """Yield the lines of a table. The columns in `left` are flush left, and the others flush right."""
+    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    left_columns = set(left)
+    pads = [str.ljust if column in left_columns else str.rjust for column in range(len(widths))]
+    for cells in lines:
+        padded = (pad(cell, width) for cell, pad, width in zip(cells, pads, widths, strict=True))
         yield "  ".join(padded).rstrip()
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return printable(str(value))

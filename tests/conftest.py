@@ -1,3 +1,5 @@
+"""The fixtures that tests in several folders share: quiet logs, and clusters of real processes."""
+
 import tempfile
 from pathlib import Path
 
@@ -28,7 +30,7 @@ def pytest_asyncio_loop_factories(config, item):
 
 
 def new_cluster():
-    """Its folder has a short path, since a socket's is limited."""
+    """Yield a cluster, and afterwards fail if a daemon logged a traceback. Sockets need its short path."""
     with tempfile.TemporaryDirectory(prefix="msprof-") as folder, Cluster(Path(folder)) as cluster:
         yield cluster
         logs = {name: cluster.log(name) for name in cluster.processes}

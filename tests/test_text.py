@@ -28,3 +28,14 @@ def test_folding_is_the_inverse_of_expanding():
 
 def test_a_value_is_shown_in_the_largest_unit_that_it_fills():
     assert list(map(text.show_time, (999, 1000, -2.5e6, 4e12))) == ["999 ns", "1.0 us", "-2.5 ms", "4000.0 s"]
+
+
+def test_a_host_list_that_would_be_too_long_is_refused_before_it_is_made():
+    with pytest.raises(UsageError, match="more than 65536"):
+        text.parse_hosts("a[1-999999999]")
+
+
+def test_names_with_two_numbers_survive_folding():
+    hosts = ["r1n1", "r1n2", "r1n3", "r2n1"]
+    assert text.fold_hosts(hosts) == "r1n[1-3],r2n1"
+    assert text.parse_hosts("r1n[1-3],r2n1") == hosts

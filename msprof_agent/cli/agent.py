@@ -1,3 +1,5 @@
+"""`agent` runs the daemon of one node."""
+
 from pathlib import Path
 from typing import Any
 

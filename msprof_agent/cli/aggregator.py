@@ -1,3 +1,5 @@
+"""`aggregator` runs the central daemon."""
+
 from pathlib import Path
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The command `alerts`."""
+"""`alerts` lists the hangs and slowdowns of watched jobs."""
 
 import click
 

@@ -1,22 +1,29 @@
+"""`diff` compares two captures."""
+
 import click
 import msgspec
 
 from msprof_agent.cli import options
 from msprof_agent.cli.location import Location
-from msprof_agent.cli.output import PARTLY_DONE, show
+from msprof_agent.cli.output import DONE, PARTLY_DONE, show
 from msprof_agent.protocol.requests import DIFF_THRESHOLD
 from msprof_agent.reports import diff_text
 
-_PERCENT = options.Parsed(
-    "percent", lambda given: click.FloatRange(0, 1e6)(given.strip().removesuffix("%")) / 100
-)
+_PERCENTAGES = click.FloatRange(0, 1e6)
+
+
+def _percent_as_share(text: str) -> float:
+    return float(_PERCENTAGES(text.strip().removesuffix("%"))) / 100
 
 
 @click.command("diff")
 @click.argument("before")
 @click.argument("after")
 @click.option(
-    "--threshold", type=_PERCENT, default=DIFF_THRESHOLD, help="What counts as a change.  [default: 10%]"
+    "--threshold",
+    type=options.Parsed("percent", _percent_as_share),
+    default=DIFF_THRESHOLD,
+    help="What counts as a change.  [default: 10%]",
 )
 @click.option("--job", metavar="JOB", help="The job to compare, if a capture holds several.")
 @click.option("--after-job", metavar="JOB", help="The job in AFTER, if it has another name there.")
@@ -42,4 +49,6 @@ def command(
     """
     result = msgspec.json.decode(location.for_analysis().diff(before, after, threshold, job, after_job))
     show(as_json, result, diff_text.diff(result))
-    return PARTLY_DONE if result["regressed"] else 0
+    if result["regressed"]:
+        return PARTLY_DONE
+    return DONE

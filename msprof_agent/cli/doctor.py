@@ -1,10 +1,12 @@
+"""`doctor` checks a daemon's set-up. The checks themselves are in `checks/`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
 from msprof_agent.cli import options
-from msprof_agent.cli.output import show
+from msprof_agent.cli.output import DONE, FAILED, show
 from msprof_agent.errors import UsageError
 from msprof_agent.settings import AgentSettings, AggregatorSettings, load
 
@@ -36,18 +38,27 @@ def command(config: Path | None, role: str | None, alive: bool, as_json: bool, *
     Example:
       msprof-agent doctor --config /etc/msprof-agent/agent.toml
     """
-    from msprof_agent.cli import checks
+    from msprof_agent.cli.checks import examine
+    from msprof_agent.cli.checks.results import CheckResult
 
-    is_central = role == "aggregator" if role else alive or "aggregator" in (config.name if config else "")
+    settings: AgentSettings | AggregatorSettings
     try:
-        settings: AgentSettings | AggregatorSettings
-        if is_central:
+        if (role or _guess_role(config, alive)) == "aggregator":
             settings = load(AggregatorSettings, config, flags, file_prevails_for=_OPERATORS_KEYS)
         else:
             settings = load(AgentSettings, config, flags, file_prevails_for=_OPERATORS_KEYS)
     except UsageError as error:
-        show(as_json, [found := checks.Check("settings", "failed", str(error))], [found.line])
+        failure = CheckResult("settings", "failed", str(error))
+        show(as_json, [failure], [failure.line])
         return error.exit_status
-    results = checks.examine(settings, only_alive=alive)
+    results = examine(settings, only_alive=alive)
     show(as_json, results, (result.line for result in results))
-    return int(any(result.outcome == "failed" for result in results))
+    if any(result.outcome == "failed" for result in results):
+        return FAILED
+    return DONE
+
+
+def _guess_role(config: Path | None, alive: bool) -> str:
+    if alive or (config and "aggregator" in config.name):
+        return "aggregator"
+    return "agent"

@@ -1,4 +1,4 @@
-"""The command `export`."""
+"""`export` writes a capture in a format that other programs open."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -27,25 +27,34 @@ from msprof_agent.text import count, show_size
 )
 @options.as_json
 @options.with_location
-def command(location: Location, name: str, out: Path, as_json: bool, **given: Any) -> None:
+def command(location: Location, name: str, out: Path, as_json: bool, **flags: Any) -> None:
     """Write a capture as raw files, Parquet, a trace, or msprof-analyze's folders.
 
     \b
     Example:
       msprof-agent export run1 --format trace --ranks 8-15 --until 2s --out run1.json
     """
-    given = {key: value for key, value in given.items() if value is not None}
+    request = _checked_request(flags)
+    is_folder = request.format != "trace"
+    if is_folder and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} is not an empty folder; choose another --out")
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    exported = location.for_analysis().export(name, request, out.absolute())
+    line = f"Wrote {count(exported.files, 'file')}, {show_size(exported.bytes)}, to {out}"
+    if exported.note:
+        line += f"; {exported.note}"
+    show(as_json, exported, [line])
+
+
+def _checked_request(flags: dict[str, Any]) -> Export:
+    given = {key: value for key, value in flags.items() if value is not None}
     try:
         request = msgspec.convert(given, Export)
     except msgspec.ValidationError as error:
         raise UsageError(str(error)) from None
     if request.format == "raw" and request.job is not None:
         raise UsageError("--format raw gives all of a capture's files; leave out --job")
-    if request.format != "trace" and given.keys() - {"format", "job"}:
+    trace_flags = given.keys() - {"format", "job"}
+    if trace_flags and request.format != "trace":
         raise UsageError("--ranks, --since, --until and --max-size are for --format trace")
-    if request.format != "trace" and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"{out} is not an empty folder; choose another --out")
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    done = location.for_analysis().export(name, request, out.absolute())
-    note = f"; {done.note}" if done.note else ""
-    show(as_json, done, [f"Wrote {count(done.files, 'file')}, {show_size(done.bytes)}, to {out}{note}"])
+    return request

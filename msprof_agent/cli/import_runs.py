@@ -27,9 +27,11 @@ def command(location: Location, name: str, paths: tuple[Path, ...], as_json: boo
     service = location.for_status()
     imported = service.import_runs(name, paths)
     status = service.status(name)
-    known = f"; {imported.known_runs} already stored" if imported.known_runs else ""
+    headline = f"Imported {count(imported.runs, 'run')}"
+    if imported.known_runs:
+        headline += f"; {imported.known_runs} already stored"
     lines = [
-        f"Imported {count(imported.runs, 'run')}{known}",
+        headline,
         *(f"Skipped: {why}" for why in imported.skipped[: status_text.MAX_LINES]),
         *status_text.verdict(status),
         *status_text.notes(status),

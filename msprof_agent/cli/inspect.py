@@ -1,12 +1,13 @@
-"""The command `inspect`."""
+"""`inspect` validates record files and prints their records."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 import msgspec
 
 from msprof_agent.cli import options
-from msprof_agent.cli.output import say, show
+from msprof_agent.cli.output import say, say_json
 from msprof_agent.disk.inspection import Inspection, inspect_path
 from msprof_agent.text import count, show_size
 
@@ -24,21 +25,22 @@ def command(paths: tuple[Path, ...], limit: int, as_json: bool) -> None:
     Example:
       msprof-agent inspect PROF_*/host/data/aging.compact.task_track.slice_0 --limit 3
     """
-    found = (inspection for path in paths for inspection in inspect_path(path, limit))
+    inspections = (inspection for path in paths for inspection in inspect_path(path, limit))
     if as_json:
-        show(True, list(found), [])
-    for inspection in found:
+        say_json(list(inspections))
+        return
+    for inspection in inspections:
         say(_lines(inspection))
 
 
-def _lines(found: Inspection) -> list[str]:
-    more = f" and {count(len(found.files) - 1, 'later slice')}" if len(found.files) > 1 else ""
-    kinds = "".join(f", {number:,} {kind}" for kind, number in found.kinds.items())
-    lines = [f"{found.files[0]}{more}: {count(found.records, 'record')} in {show_size(found.bytes)}{kinds}"]
-    lines += (
-        f"  bad: {bad.size} bytes at offset {bad.offset} of {bad.file}: {bad.cause}" for bad in found.bad
-    )
-    for record in found.shown:
+def _lines(inspection: Inspection) -> Iterator[str]:
+    files, *later_slices = map(str, inspection.files)
+    if later_slices:
+        files += f" and {count(len(later_slices), 'later slice')}"
+    kinds = "".join(f", {number:,} {kind}" for kind, number in inspection.kinds.items())
+    yield f"{files}: {count(inspection.records, 'record')} in {show_size(inspection.bytes)}{kinds}"
+    for bad in inspection.bad:
+        yield f"  bad: {bad.size} bytes at offset {bad.offset} of {bad.file}: {bad.cause}"
+    for record in inspection.shown:
         fields = (f"{key}={msgspec.json.encode(value).decode()}" for key, value in record.items())
-        lines.append("  " + " ".join(fields))
-    return lines
+        yield "  " + " ".join(fields)

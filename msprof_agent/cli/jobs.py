@@ -1,4 +1,4 @@
-"""The command `jobs`."""
+"""`jobs` lists the watched jobs."""
 
 import click
 

@@ -1,3 +1,5 @@
+"""`nodes` lists the agents."""
+
 import click
 
 from msprof_agent.cli import options

@@ -1,4 +1,4 @@
-"""The command that runs SQL over a capture."""
+"""`query` runs SQL over a capture."""
 
 import click
 import msgspec
@@ -6,7 +6,7 @@ import msgspec
 from msprof_agent import text
 from msprof_agent.cli import options
 from msprof_agent.cli.location import Location
-from msprof_agent.cli.output import progress, say, show
+from msprof_agent.cli.output import progress, say, say_json
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.requests import Query
 
@@ -32,8 +32,8 @@ def command(location: Location, name: str, sql: str, as_csv: bool, as_json: bool
         progress("")
         click.echo(result, nl=False)
     elif as_json:
-        show(True, service.query(name, Query(sql, "json")), [])
+        say_json(service.query(name, Query(sql, "json")))
     else:
         cells = msgspec.json.decode(service.query(name, Query(sql, "table")))
-        textual = (column for column, numeric in enumerate(cells["numeric"]) if not numeric)
-        say(text.table(cells["columns"], cells["rows"], textual))
+        text_columns = [column for column, is_numeric in enumerate(cells["numeric"]) if not is_numeric]
+        say(text.table(cells["columns"], cells["rows"], left=text_columns))

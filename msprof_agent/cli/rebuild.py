@@ -1,4 +1,4 @@
-"""The command `rebuild`."""
+"""`rebuild` makes a capture's tables again."""
 
 import click
 

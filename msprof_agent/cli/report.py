@@ -1,5 +1,6 @@
-"""The command that says where a job's step goes, and what causes that."""
+"""`report` says where a job's step goes, and what causes that."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ import msgspec
 
 from msprof_agent.cli import options
 from msprof_agent.cli.location import Location
-from msprof_agent.cli.output import PARTLY_DONE, show
+from msprof_agent.cli.output import DONE, PARTLY_DONE, show
 from msprof_agent.protocol.requests import HANG_SECONDS
 from msprof_agent.reports import text
 
@@ -39,9 +40,11 @@ def command(
     """
     encoded = location.for_report().report(name, hang_after, job=job)
     report = msgspec.json.decode(encoded)
-    lines = list(text.report(report))
+    lines: Iterable[str] = text.report(report)
     if html:
         html.write_bytes(location.for_html().html(name, hang_after, job))
-        lines += ["", f"Wrote {html}"]
+        lines = [*lines, "", f"Wrote {html}"]
     show(as_json, encoded, lines)
-    return PARTLY_DONE if fail_on_findings and report["findings"] else 0
+    if fail_on_findings and report["findings"]:
+        return PARTLY_DONE
+    return DONE

@@ -3,7 +3,7 @@
 import click
 
 from msprof_agent.cli import options
-from msprof_agent.cli.stop import conclude
+from msprof_agent.cli.conclusion import conclude
 from msprof_agent.remote import Remote
 
 
@@ -19,6 +19,5 @@ def command(remote: Remote, name: str, nodes: str | None, as_json: bool) -> int:
     Example:
       msprof-agent resend run1
     """
-    return conclude(
-        remote, name, remote.command(type="resend", capture=name, nodes=nodes), "accepted", as_json
-    )
+    receipts = remote.command(type="resend", capture=name, nodes=nodes)
+    return conclude(remote, name, receipts, "accepted", as_json)

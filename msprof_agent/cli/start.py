@@ -1,3 +1,5 @@
+"""`start` begins a capture on the cluster."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -6,8 +8,8 @@ import click
 import msgspec
 
 from msprof_agent.cli import options
-from msprof_agent.cli.output import PARTLY_DONE, progress, say, show
-from msprof_agent.cli.stop import exit_status
+from msprof_agent.cli.conclusion import exit_status_of_receipts, exit_status_of_verdict
+from msprof_agent.cli.output import progress, say, show
 from msprof_agent.errors import UsageError
 from msprof_agent.protocol.config_json import config_fields
 from msprof_agent.protocol.requests import HANG_SECONDS
@@ -58,7 +60,7 @@ def command(
     labels: Sequence[tuple[str, str]],
     wait: bool,
     as_json: bool,
-    **given: Any,
+    **flags: Any,
 ) -> int:
     """Start a capture, and print each node's answer.
 
@@ -66,25 +68,30 @@ def command(
     Example:
       msprof-agent start run1 --nodes 'npu[01-16]' --switch hccl --duration 30s --wait
     """
-    fields = _configured(config_json) | {key: value for key, value in given.items() if value is not None}
-    fields |= {"labels": dict(labels), "operator": operator_name()}
+    # The other flags are named after the fields of a command, and overrule those of --config-json.
+    fields = _fields_in(config_json) | {key: value for key, value in flags.items() if value is not None}
+    fields["labels"] = dict(labels)
+    fields["operator"] = operator_name()
+    command_type = "subscribe" if "modelId" in fields else "start"
     progress("waiting for the nodes' answers")
-    receipts = remote.command(type="subscribe" if "modelId" in fields else "start", capture=name, **fields)
-    partly = 0 if receipts.all_accepted else PARTLY_DONE
+    receipts = remote.command(type=command_type, capture=name, **fields)
     if not (wait and receipts.running):
         show(as_json, receipts, status_text.receipts(receipts, "started"))
-        return partly
+        return exit_status_of_receipts(receipts)
     if not as_json:
         say(status_text.receipts(receipts, "started"))
     status = remote.wait(name)
     report = msgspec.json.decode(remote.report(name, HANG_SECONDS))
     show(as_json, report | {"nodes": receipts.nodes}, ["", *text.report(report)])
-    return partly or exit_status(status)
+    return max(exit_status_of_receipts(receipts), exit_status_of_verdict(status))
 
 
-def _configured(path: Path | None) -> dict[str, Any]:
-    content = read_text(path) if path else None
+def _fields_in(config_json: Path | None) -> dict[str, Any]:
+    """Return the fields of a command that the file states, or none if there is no file."""
+    if config_json is None:
+        return {}
+    content = read_text(config_json)
     try:
-        return {} if content is None else config_fields(content)
+        return config_fields(content)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(f"{config_json}: {error}") from None

@@ -1,4 +1,4 @@
-"""The command that predicts a job's step time with something mended."""
+"""`whatif` predicts a job's step time with something mended."""
 
 import re
 
@@ -13,9 +13,11 @@ from msprof_agent.protocol.requests import WhatIf
 from msprof_agent.reports import text
 from msprof_agent.text import parse_numbers
 
+_LINK = re.compile(r"\s*(\d{1,9})\s*-\s*(\d{1,9})\s*")
+
 
 def _parse_link(given: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,9})\s*-\s*(\d{1,9})\s*", given)
+    match = _LINK.fullmatch(given)
     if not match or int(match[1]) == int(match[2]):
         raise UsageError(f"{given!r} is not a link; give the ranks at its two ends, like 3-11")
     return int(match[1]), int(match[2])

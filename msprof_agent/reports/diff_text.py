@@ -1,11 +1,9 @@
 """What `diff` prints. It reads the JSON, so that a client needs none of the aggregator's libraries."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from msprof_agent.reports.sections import Data
 from msprof_agent.text import count, show_size, show_time, table
-
-Data = dict[str, Any]
 
 MOST_CHANGES_SHOWN = 20
 
@@ -47,6 +45,7 @@ def _row(change: Data) -> list[str | None]:
 
 
 def _amount(change: Data, side: str) -> str | None:
+    """Return the time or the size on one side, `before` or `after`, or None if that side has none."""
     if change[f"{side}_ns"] is not None:
         return show_time(change[f"{side}_ns"])
     if change.get(f"{side}_bytes") is not None:

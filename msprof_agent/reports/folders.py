@@ -1,8 +1,9 @@
 """The exports that are the data itself: raw files, and Parquet."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from msprof_agent.disk.listing import files_below
 from msprof_agent.errors import Error
@@ -12,6 +13,10 @@ from msprof_agent.records.streams import latest_first
 from msprof_agent.store.layout import Store
 from msprof_agent.store.shared import SharedStore
 
+Source = TypeVar("Source")
+
+_DEEPEST_FOLDER = 64
+
 
 def export_raw(
     store: Store, capture: str, shared_store: str | None, out: Path, progress: Callable[[str], None]
@@ -20,17 +25,21 @@ def export_raw(
     for node, (folder, _) in store.nodes(capture).items():
         progress(f"copying {node}")
         if not folder.peer:
-            for shown, kept in latest_first(files_below(folder.raw, depth=64)).items():
-                (out / node / shown).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder.raw / kept, out / node / shown)
+            paths = {path: folder.raw / path for path in files_below(folder.raw, depth=_DEEPEST_FOLDER)}
+            _copy_files(paths, shutil.copyfile, out / node)
         elif shared_store:
             shared = SharedStore(store, shared_store, "")
-            places = shared.raw_files(capture, node, folder.peer)
-            for shown, kept in latest_first(places).items():
-                (out / node / shown).parent.mkdir(parents=True, exist_ok=True)
-                shared.bucket.download(places[kept], out / node / shown)
+            _copy_files(shared.raw_files(capture, node, folder.peer), shared.bucket.download, out / node)
         else:
             raise Error(f"{node}'s files are with the aggregator {folder.peer}; export with --server")
+
+
+def _copy_files(sources: Mapping[str, Source], copy: Callable[[Source, Path], object], out: Path) -> None:
+    """Copy files, given by their stored names. A replaced file's latest contents get its plain name."""
+    for exported_name, stored_name in latest_first(sources).items():
+        target = out / exported_name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        copy(sources[stored_name], target)
 
 
 def export_parquet(

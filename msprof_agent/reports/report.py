@@ -30,10 +30,11 @@ MAX_OPERATORS = 500
 MAX_MEMORY_HOLDERS = 10
 
 # Each query's first parameter is a job's name, or null for the whole capture.
-_CHOSEN = "($1::VARCHAR IS NULL OR job = $1)"
-_IN_CHOSEN_RUN = f"($1::VARCHAR IS NULL OR run_id IN (SELECT run_id FROM ranks WHERE {_CHOSEN}))"
+_IN_CHOSEN_JOB = "($1::VARCHAR IS NULL OR job = $1)"
+_IN_CHOSEN_RUN = f"($1::VARCHAR IS NULL OR run_id IN (SELECT run_id FROM ranks WHERE {_IN_CHOSEN_JOB}))"
 
-_MEASURED = f"SELECT count(*) > 0 FROM member_sums JOIN members USING (member) WHERE timed > 0 AND {_CHOSEN}"
+_MEASURED = f"""
+    SELECT count(*) > 0 FROM member_sums JOIN members USING (member) WHERE timed > 0 AND {_IN_CHOSEN_JOB}"""
 _OPERATOR_NAME = f"coalesce({name_sql('operator', 'n')}, 'unnamed') AS name"
 _OPERATORS = f"""
     SELECT {_OPERATOR_NAME}, sum(calls)::BIGINT AS calls, sum(total_ns)::BIGINT AS total_ns,
@@ -48,8 +49,8 @@ _PIPE_TIMES = f"""
 _PLANES = f"""
     SELECT plane_id, count(DISTINCT (job, rank)) AS ranks, sum(tasks)::BIGINT AS tasks,
            sum(bytes)::BIGINT AS bytes, sum(transit_ns)::BIGINT AS transit_ns, sum(wait_ns)::BIGINT AS wait_ns
-    FROM plane_sums JOIN members USING (member) WHERE {_CHOSEN} GROUP BY ALL ORDER BY plane_id"""
-_LINKS = f"SELECT * FROM links WHERE {_CHOSEN} ORDER BY job, src_rank, dst_rank, link, unmapped_peer"
+    FROM plane_sums JOIN members USING (member) WHERE {_IN_CHOSEN_JOB} GROUP BY ALL ORDER BY plane_id"""
+_LINKS = f"SELECT * FROM links WHERE {_IN_CHOSEN_JOB} ORDER BY job, src_rank, dst_rank, link, unmapped_peer"
 _MARKED_STEPS = f"""
     SELECT step::VARCHAR AS step, count(*) AS runs, avg(end_ns - start_ns)::BIGINT AS mean_ns,
            max(end_ns - start_ns) AS longest_ns
@@ -60,7 +61,7 @@ _MARKED_STEPS = f"""
 _MEMORY_PEAKS = f"""
     SELECT job, rank, allocated_bytes, reserved_bytes, time_ns - clock_offset_ns AS time_ns
     FROM memory_sums m JOIN ranks r ON r.run_id = m.run_id AND coalesce(r.device_id = m.device_id, true)
-    WHERE {_CHOSEN} AND time_ns IS NOT NULL ORDER BY allocated_bytes DESC NULLS LAST, job, rank"""
+    WHERE {_IN_CHOSEN_JOB} AND time_ns IS NOT NULL ORDER BY allocated_bytes DESC NULLS LAST, job, rank"""
 _MEMORY_HOLDERS = f"""
     SELECT coalesce(operator, 'unnamed') AS name, bytes::BIGINT AS bytes, blocks AS tensors
     FROM memory_holders WHERE run_id = $1 AND coalesce(device_id = $2, true)
@@ -101,8 +102,8 @@ def build_report(
 ) -> Report:
     """Return the report on one job of a capture, or on all of them."""
     jobs = select_jobs(tables, job)
-    chosen = None if job is None else jobs[0].name
-    contents = kept(tables, f"contents of {chosen!r}", Contents, partial(_contents, tables, jobs, chosen))
+    job_name = None if job is None else jobs[0].name
+    contents = kept(tables, f"contents of {job_name!r}", Contents, partial(_contents, tables, jobs, job_name))
     report = Report(
         **msgspec.structs.asdict(contents),
         capture=tables.capture,
@@ -126,29 +127,30 @@ def build_report(
     return report
 
 
-def _contents(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> Contents:
-    [(measured,)] = tables.execute(_MEASURED, chosen).fetchall()
+def _contents(tables: CaptureTables, jobs: list[JobInfo], job_name: str | None) -> Contents:
+    [(measured,)] = tables.execute(_MEASURED, job_name).fetchall()
     has_marks = tables.files["ge_step"] or tables.files["msproftx"]
-    marked_steps = tables.rows(_MARKED_STEPS, chosen) if has_marks else []
+    marked_steps = tables.rows(_MARKED_STEPS, job_name) if has_marks else []
     return Contents(
         measured=measured,
         jobs=[describe_job(tables, job) for job in jobs],
         ranks=[rank for job in jobs for rank in describe_ranks(tables, job)],
-        planes=msgspec.convert(tables.rows(_PLANES, chosen), list[PlaneSummary]),
-        links=tables.rows(_LINKS, chosen),
-        operators=_operators(tables, chosen),
+        planes=msgspec.convert(tables.rows(_PLANES, job_name), list[PlaneSummary]),
+        links=tables.rows(_LINKS, job_name),
+        operators=_operators(tables, job_name),
         steps=msgspec.convert(marked_steps, list[MarkedStep]),
-        memory=_memory(tables, jobs, chosen),
+        memory=_memory(tables, jobs, job_name),
     )
 
 
-def _operators(tables: CaptureTables, chosen: str | None) -> list[OperatorSummary]:
-    operators = msgspec.convert(tables.rows(_OPERATORS, chosen), list[OperatorSummary])
+def _operators(tables: CaptureTables, job_name: str | None) -> list[OperatorSummary]:
+    """Return the operators that take longest, and what bounds each if hardware counters were captured."""
+    operators = msgspec.convert(tables.rows(_OPERATORS, job_name), list[OperatorSummary])
     if not tables.files["task_counters"]:
         return operators
-    counted = {row["name"]: row for row in tables.rows(_PIPE_TIMES, chosen)}
+    pipe_times = {row["name"]: row for row in tables.rows(_PIPE_TIMES, job_name)}
     for operator in operators:
-        row = counted.get(operator.name)
+        row = pipe_times.get(operator.name)
         if row and (bound := bound_of(row["counters"], row["duration_ns"])):
             operator.bound_by = bound.kind
             operator.bound_pipe = bound.pipe
@@ -156,11 +158,13 @@ def _operators(tables: CaptureTables, chosen: str | None) -> list[OperatorSummar
     return operators
 
 
-def _memory(tables: CaptureTables, jobs: list[JobInfo], chosen: str | None) -> MemoryUse:
-    rows = tables.rows(_MEMORY_PEAKS, chosen) if tables.files["memory"] else []
+def _memory(tables: CaptureTables, jobs: list[JobInfo], job_name: str | None) -> MemoryUse:
+    rows = tables.rows(_MEMORY_PEAKS, job_name) if tables.files["memory"] else []
     peaks = msgspec.convert(rows, list[MemoryPeak])
     if not peaks:
         return MemoryUse([], [])
-    highest = next(job for job in jobs if job.name == peaks[0].job).workers[peaks[0].rank]
-    holders = tables.of_runs([highest.run.id]).rows(_MEMORY_HOLDERS, highest.run.id, highest.device)
+    highest = peaks[0]
+    [job] = (job for job in jobs if job.name == highest.job)
+    worker = job.workers[highest.rank]
+    holders = tables.of_runs([worker.run.id]).rows(_MEMORY_HOLDERS, worker.run.id, worker.device)
     return MemoryUse(peaks, msgspec.convert(holders, list[MemoryHolder]))

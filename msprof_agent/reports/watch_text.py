@@ -1,13 +1,14 @@
 """Jobs and alerts as text for a terminal."""
 
-import time
 from collections.abc import Iterator
 
 from msprof_agent.protocol.alerts import Alert, WatchedJob
+from msprof_agent.reports.status_text import show_moment
 from msprof_agent.text import fold_hosts, table
 
 MAX_ALERTS = 20
 STACK_LINES = 8
+"""This many of the last lines of a hung rank's stack are shown."""
 
 
 def job_lines(jobs: list[WatchedJob]) -> Iterator[str]:
@@ -25,9 +26,9 @@ def alert_lines(alerts: list[Alert]) -> Iterator[str]:
     """Yield every alert that fires, and the newest of the others."""
     if not alerts:
         yield "No alerts."
-    shown = [alert for n, alert in enumerate(alerts) if n < MAX_ALERTS or alert.state == "firing"]
+    shown = [alert for index, alert in enumerate(alerts) if index < MAX_ALERTS or alert.state == "firing"]
     for alert in shown:
-        yield f"{_time_of_day(alert.fired_at)}  {alert.state}  {alert.id}"
+        yield f"{show_moment(alert.fired_at)}  {alert.state}  {alert.id}"
         yield from (f"    {line}" for line in _details(alert))
     if len(shown) < len(alerts):
         yield f"and {len(alerts) - len(shown)} earlier alerts, which --json lists"
@@ -56,14 +57,10 @@ def _details(alert: Alert) -> Iterator[str]:
     if alert.capture:
         yield f"For its capture: msprof-agent report {alert.capture}"
     if alert.resolved_at is not None:
-        yield f"Resolved at {_time_of_day(alert.resolved_at)}: {alert.resolution}."
+        yield f"Resolved at {show_moment(alert.resolved_at)}: {alert.resolution}."
 
 
 def _formatted(value: float | None, form: str) -> str | None:
     if value is None:
         return None
     return format(value, form)
-
-
-def _time_of_day(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

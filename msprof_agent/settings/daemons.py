@@ -165,10 +165,15 @@ class AggregatorSettings(Settings, kw_only=True, frozen=True):
             raise UsageError("alert_webhook is not a URL; begin it with http:// or https://")
         if not self.embedded_broker.is_loopback:
             raise UsageError("embedded_broker serves one machine; for a cluster, set broker to a Mosquitto")
-        for key, secret in (("listen", "node_tokens_file"), ("http", "http_token_file")):
-            guarded = self.tls_cert and getattr(self, secret)
-            if not (getattr(self, key).is_loopback or guarded or self.insecure):
-                raise UsageError(
-                    f"{key} = {getattr(self, key)} is open to other machines; "
-                    f"set tls_cert, tls_key_file and {secret}, or insecure = true"
-                )
+        self._check_guarded("listen", token_setting="node_tokens_file")
+        self._check_guarded("http", token_setting="http_token_file")
+
+    def _check_guarded(self, port_setting: str, token_setting: str) -> None:
+        """Refuse a port that other machines can reach, unless it has TLS and tokens."""
+        address = getattr(self, port_setting)
+        is_guarded = self.tls_cert and getattr(self, token_setting)
+        if not (address.is_loopback or is_guarded or self.insecure):
+            raise UsageError(
+                f"{port_setting} = {address} is open to other machines; "
+                f"set tls_cert, tls_key_file and {token_setting}, or insecure = true"
+            )

@@ -72,6 +72,7 @@ def _from_flags(flags: Mapping[str, Any]) -> list[_Entry]:
 
 
 def _checked(entry: _Entry, types: Mapping[str, Any]) -> Any:
+    """Return the value as its setting's type, or raise an error that says where it was given."""
     if entry.key not in types:
         guesses = difflib.get_close_matches(entry.key, types, n=1)
         advice = f"did you mean {guesses[0]}?" if guesses else "see docs/settings.md"
@@ -101,6 +102,7 @@ def _normalised(key: str, value: Any, wanted: Any) -> Any:
     if get_origin(wanted) is tuple:
         return value.split(",")
     if key.endswith("_file"):
+        # systemd hands a service its secrets in this folder. An absolute path stays as it is.
         return os.path.join(os.environ.get("CREDENTIALS_DIRECTORY", ""), os.path.expanduser(value.strip()))
     return value
 

@@ -29,6 +29,8 @@ class CaptureEntry(msgspec.Struct):
 
 @dataclass(frozen=True)
 class _Reading:
+    """An entry, and when it was read from the store."""
+
     entry: CaptureEntry
     read_at: float
     folder_changed_ns: int

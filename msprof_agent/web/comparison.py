@@ -29,6 +29,7 @@ class Comparison(msgspec.Struct):
 
 
 def comparison_of(baseline: CaptureTables, tables: CaptureTables, choice: BaselineChoice) -> Comparison:
+    """Compare a job with one of the baseline, after choosing whichever of the two the user has not."""
     jobs = job_names(tables)
     baseline_jobs = job_names(baseline)
     job = choice.job or next(iter(jobs), None)

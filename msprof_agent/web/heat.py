@@ -15,6 +15,7 @@ MOST_ROWS = 64
 """A job with more steps than this has several in a row, as their mean."""
 
 # Of two ranks the discrete median is the lower, so that the slower shows its whole excess.
+# The alias '\0' lets each of the COLUMNS keep its name.
 _CELLS = f"""
     WITH steps_of_job AS (FROM step_times WHERE job = $1),
     latest AS (
@@ -66,6 +67,7 @@ def heat_map(tables: CaptureTables, job: str) -> HeatMap:
 
 
 def _row(cells: list[dict[str, Any]], ranks: list[int]) -> HeatRow:
+    """Put one row together from its cells, of which each rank has at most one."""
     row = HeatRow(
         first_step=min(cell["first_step"] for cell in cells),
         last_step=max(cell["last_step"] for cell in cells),

@@ -56,7 +56,7 @@ def start_command(form: StartForm, known_nodes: Collection[str], online: Collect
 
 
 def _read(label: str, text: str, parse: Callable[[str], T]) -> T | None:
-    """Return None for a field that is empty."""
+    """Return what a field says, or None if it is empty."""
     if not text.strip():
         return None
     try:
@@ -66,7 +66,7 @@ def _read(label: str, text: str, parse: Callable[[str], T]) -> T | None:
 
 
 def _unless_all(text: str) -> str:
-    """A list that says `all` is the same as none given."""
+    """Return the text, or an empty one for `all`, which means the same."""
     return "" if text.strip().lower() == ALL else text
 
 
@@ -90,7 +90,7 @@ def _devices(text: str) -> list[int]:
 
 
 def _switches(text: str) -> str:
-    """Names are checked here. A number is read by each node, in its own layout."""
+    """Check names of switches. A number passes as it is, since each node reads it in its own layout."""
     if not text[0].isdigit():
         parse_switches(text, "2020")
     return text

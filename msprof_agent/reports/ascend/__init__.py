@@ -15,6 +15,9 @@ from msprof_agent.reports.ascend.timeline import write_timeline
 
 __all__ = ["export_ascend"]
 
+_NO_TIME = "19700101000000000"
+"""This stands where torch_npu puts the time, to the millisecond, in the name of a worker's folder."""
+
 
 def export_ascend(tables: CaptureTables, job_name: str | None, out: Path) -> None:
     """Write a folder for each rank. The tools take a folder for one job, so several jobs get one each."""
@@ -29,9 +32,7 @@ def export_ascend(tables: CaptureTables, job_name: str | None, out: Path) -> Non
         root = out / _file_name(job.name) if len(jobs) > 1 else out
         for rank, worker in job.workers.items():
             select_rank(tables, job.name, worker)
-            _write_worker(
-                tables, worker, root / f"{_file_name(worker.node)}_{rank}_19700101000000000_ascend_pt"
-            )
+            _write_worker(tables, worker, root / f"{_file_name(worker.node)}_{rank}_{_NO_TIME}_ascend_pt")
 
 
 def _is_measured(job: JobInfo) -> bool:
@@ -41,9 +42,8 @@ def _is_measured(job: JobInfo) -> bool:
 
 def _file_name(text: str) -> str:
     """Return a name from the data as one harmless part of a path."""
-    return (
-        "".join(letter if letter.isalnum() or letter in "-." else "-" for letter in text).lstrip(".") or "-"
-    )
+    harmless = "".join(letter if letter.isalnum() or letter in "-." else "-" for letter in text)
+    return harmless.lstrip(".") or "-"
 
 
 def _write_worker(tables: CaptureTables, worker: Worker, folder: Path) -> None:

@@ -31,45 +31,65 @@ _OPS = """
     FROM own_ops LEFT JOIN moved USING (member, own_seq) ORDER BY start_ns"""
 
 
-class _Moved(NamedTuple):
-    """What went over one link."""
+class _LinkUse(NamedTuple):
+    """One element of a collective's `moved`, in the order of the SQL above."""
 
+    link: str
+    peer: int | None
+    pulled: bool
+    is_step_total: bool
     transfers: int
     bytes: int
     transit_ns: int
+
+    @property
+    def transport(self) -> str:
+        return _TRANSPORTS.get(self.link, "RDMA")
+
+    def ends(self, place: int) -> str:
+        """Return the places that the data went from and to, such as `0-1`."""
+        if self.pulled:
+            return f"{self.peer}-{place}"
+        return f"{place}-{self.peer}"
+
+
+_Matrix = dict[tuple[str, str], list[_LinkUse]]
+"""The uses of each link, by its ends and its transport."""
 
 
 def communication_documents(tables: CaptureTables) -> tuple[Document, Document]:
     """Return the selected rank's list of collectives, and its matrix of links."""
     times: Document = defaultdict(_empty_step)
-    links: dict[tuple[str, str, str], dict[tuple[str, str], list[_Moved]]] = {}
+    matrices: dict[tuple[str, str, str], _Matrix] = defaultdict(dict)
     for op in tables.stream(_OPS):
         step = f"step{op['nearest_step']}"
         part = "p2p" if op["p2p"] else "collective"
-        place = op["place"]
         kind = op["name"].removeprefix("hcom_").strip("_").lower()
-        # The tools learn a rank's place in the group from its link to itself.
-        own_link: dict[tuple[str, str], list[_Moved]] = {(f"{place}-{place}", "LOCAL"): []}
-        matrix = links.setdefault((step, part, f"{kind}-total@{op['group_id']}"), own_link)
-        by_transport = defaultdict(list)
-        for link, peer, pulled, is_total, *amounts in op["moved"]:
-            transport = _TRANSPORTS.get(link, "RDMA")
-            if not is_total:
-                by_transport[transport].append(_Moved(*amounts))
-            if peer is not None:
-                ends = f"{peer}-{place}" if pulled else f"{place}-{peer}"
-                matrix.setdefault((ends, transport), []).append(_Moved(*amounts))
+        uses = [_LinkUse(*use) for use in op["moved"]]
         times[step][part][f"{op['label']}@{op['group_id']}"] = {
             "Communication Time Info": _time_info(op),
-            "Communication Bandwidth Info": _bandwidth_info(by_transport),
+            "Communication Bandwidth Info": _bandwidth_info(uses),
         }
-    matrices: Document = defaultdict(_empty_step)
-    for (step, part, name), matrix in links.items():
-        matrices[step][part][name] = {
-            ends: {"Transport Type": transport, **_totals(moved)}
-            for (ends, transport), moved in matrix.items()
+        _add_to_matrix(matrices[step, part, f"{kind}-total@{op['group_id']}"], op["place"], uses)
+    return times, _matrix_document(matrices)
+
+
+def _add_to_matrix(matrix: _Matrix, place: int, uses: list[_LinkUse]) -> None:
+    if not matrix:
+        # The tools learn a rank's place in the group from its link to itself.
+        matrix[f"{place}-{place}", "LOCAL"] = []
+    for use in uses:
+        if use.peer is not None:
+            matrix.setdefault((use.ends(place), use.transport), []).append(use)
+
+
+def _matrix_document(matrices: dict[tuple[str, str, str], _Matrix]) -> Document:
+    document: Document = defaultdict(_empty_step)
+    for (step, part, name), matrix in matrices.items():
+        document[step][part][name] = {
+            ends: {"Transport Type": transport, **_totals(uses)} for (ends, transport), uses in matrix.items()
         }
-    return times, matrices
+    return document
 
 
 def _empty_step() -> dict[str, dict[str, Any]]:
@@ -77,7 +97,7 @@ def _empty_step() -> dict[str, dict[str, Any]]:
 
 
 def _time_info(op: dict[str, Any]) -> dict[str, float]:
-    """The format has no way to say that a time is unknown. Huawei writes 0 then, and calls the rest idle."""
+    """Return a collective's times. For one that is unknown Huawei writes 0, and calls the rest idle."""
     transit = op["transit_ns"] or 0
     wait = op["wait_ns"] or 0
     sync = op["sync_ns"] or 0
@@ -93,29 +113,34 @@ def _time_info(op: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def _bandwidth_info(by_transport: dict[str, list[_Moved]]) -> dict[str, Any]:
+def _bandwidth_info(uses: list[_LinkUse]) -> dict[str, Any]:
+    """Return what one collective moved over each transport."""
+    by_transport = defaultdict(list)
+    for use in uses:
+        if not use.is_step_total:
+            by_transport[use.transport].append(use)
     info = {}
     for transport, large_megabytes in _LARGE_MEGABYTES.items():
         counts: dict[float, int] = defaultdict(int)
         milliseconds: dict[float, float] = defaultdict(float)
-        for moved in by_transport[transport]:
-            megabytes = moved.bytes / moved.transfers / 1e6
-            counts[megabytes] += moved.transfers
-            milliseconds[megabytes] += moved.transit_ns / 1e6
+        for use in by_transport[transport]:
+            megabytes = use.bytes / use.transfers / 1e6
+            counts[megabytes] += use.transfers
+            milliseconds[megabytes] += use.transit_ns / 1e6
         large = sum(count for megabytes, count in counts.items() if megabytes >= large_megabytes)
         info[transport] = {
             **_totals(by_transport[transport]),
             "Large Packet Ratio": large / max(sum(counts.values()), 1),
             "Size Distribution": {str(size): [count, milliseconds[size]] for size, count in counts.items()},
         }
-    within_a_node = [moved for transport in _WITHIN_A_NODE for moved in by_transport[transport]]
+    within_a_node = [use for transport in _WITHIN_A_NODE for use in by_transport[transport]]
     info["SDMA"] = {**_totals(within_a_node), "Large Packet Ratio": 0, "Size Distribution": {}}
     return info
 
 
-def _totals(moved: list[_Moved]) -> dict[str, Any]:
-    size = sum(part.bytes for part in moved)
-    time = sum(part.transit_ns for part in moved)
+def _totals(uses: list[_LinkUse]) -> dict[str, Any]:
+    size = sum(use.bytes for use in uses)
+    time = sum(use.transit_ns for use in uses)
     return {
         "Transit Size(MB)": size / 1e6,
         "Transit Time(ms)": time / 1e6,

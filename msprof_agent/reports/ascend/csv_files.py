@@ -8,11 +8,13 @@ from typing import Any
 from msprof_agent.job.tables import CaptureTables
 
 _ABSENT = "N/A"
+_NO_MODEL = 0xFFFF_FFFF
+"""Huawei writes this as the model of a kernel that belongs to none."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TEXT_COLUMNS = ("Name", "Type", "OP Type")
 
 # Huawei ends a start in a tab, so that a spreadsheet takes it for text and keeps its digits.
-_KERNELS = """
+_KERNELS = f"""
     WITH listed AS (
         SELECT * FROM own_tasks LEFT JOIN export_shapes USING (shape_id) WHERE kind = 'kernel'
         UNION ALL BY NAME
@@ -23,7 +25,7 @@ _KERNELS = """
         WHERE run_id = getvariable('run_id') AND device_id = getvariable('device_id') GROUP BY ALL
     )
     SELECT step AS "Step Id", getvariable('device_id') AS "Device_id",
-           coalesce(model_id, 4294967295) AS "Model ID", task_id AS "Task ID", stream_id AS "Stream ID",
+           coalesce(model_id, {_NO_MODEL}) AS "Model ID", task_id AS "Task ID", stream_id AS "Stream ID",
            name AS "Name", op_type AS "Type", NULL AS "OP State", core AS "Accelerator Core",
            microseconds(start_ns) || chr(9) AS "Start Time(us)",
            microseconds(end_ns - start_ns) AS "Duration(us)",
@@ -83,6 +85,7 @@ def write_csv_files(tables: CaptureTables, folder: Path) -> None:
 
 
 def _with_counters(row: dict[str, Any], blank: dict[str, None]) -> dict[str, Any]:
+    """Return a kernel's row with a column for each counter that any kernel has."""
     counters = dict(row.pop("counters") or ())
     return row | blank | counters
 
@@ -100,7 +103,7 @@ def _write(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _cells(row: dict[str, Any]) -> Iterable[object]:
-    """A name that a spreadsheet would run as a formula gets an apostrophe, which makes it text."""
+    """Yield a row's cells. A name that a spreadsheet would run as a formula is made text by an apostrophe."""
     for column, value in row.items():
         if value is None:
             yield _ABSENT

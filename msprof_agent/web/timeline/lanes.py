@@ -26,7 +26,7 @@ class Span(msgspec.Struct, gc=False):
     start_ns: int
     end_ns: int
     label: int
-    """Its place among the picture's labels."""
+    """Its index among the picture's labels."""
     seq: int | None
     """Its number in its group, if it is a collective or a part of one."""
 
@@ -71,6 +71,7 @@ class SortedSpans:
         return self._listed(first + wide), self._coverage(edges)
 
     def _coverage(self, edges: Array) -> bytes:
+        """Return how busy each column is. Any work at all gives at least 1."""
         latest = self.start.searchsorted(edges, "right") - 1
         # All from the latest start up to its reach is covered, so what lies past the edge is taken off.
         busy_before = self.busy[latest] - np.maximum(self.reach[latest] - edges, 0)

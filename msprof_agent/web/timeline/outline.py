@@ -31,6 +31,8 @@ _STEPS = """
     GROUP BY step ORDER BY step"""
 
 _LONGEST_LIST_OF_RANKS = 40
+"""A group whose ranks take more characters than this is called by its size."""
+_VERSION_DIGITS = 16
 
 
 class OutlineRank(msgspec.Struct):
@@ -78,7 +80,7 @@ def outline_of(tables: CaptureTables, job_name: str | None) -> Outline:
     return Outline(
         job=job.name,
         jobs=names,
-        version=hashlib.sha256(msgspec.json.encode(tables.files)).hexdigest()[:16],
+        version=hashlib.sha256(msgspec.json.encode(tables.files)).hexdigest()[:_VERSION_DIGITS],
         origin_ns=str(origin),
         duration_ns=max((end or 0) - origin, 0),
         ranks=[

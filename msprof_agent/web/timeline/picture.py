@@ -28,6 +28,7 @@ MOST_SPANS = 24_000
 """A picture lists about this many spans at most. More would slow the browser down."""
 COLUMNS_FOR_A_SPAN = 2
 """Spans that are narrower than this on average look the same as their coverage."""
+_LANES_OF_A_FOLDED_RANK = len((COMPUTE, COMMUNICATION))
 
 Moment = Annotated[int, Meta(ge=-NEVER_ENDED_NS, le=NEVER_ENDED_NS)]
 
@@ -79,18 +80,19 @@ class PicturePlan:
             raise UsageError("end_ns must be after start_ns")
         self._view = view
 
-        def key(first_rank: int, is_unfolded: bool) -> SheetKey:
+        def key(first_rank: int, *, is_unfolded: bool) -> SheetKey:
             return SheetKey(capture, view.job, view.version, view.origin_ns, first_rank, is_unfolded)
 
         ranks = _ranks(view.ranks, MOST_RANKS)
-        self._blocks = {rank: key(rank - rank % RANKS_IN_A_BLOCK, False) for rank in ranks}
-        self._unfolded = {rank: key(rank, True) for rank in _ranks(view.unfolded, MOST_UNFOLDED_RANKS)}
+        unfolded_ranks = _ranks(view.unfolded, MOST_UNFOLDED_RANKS)
+        self._blocks = {rank: key(rank - rank % RANKS_IN_A_BLOCK, is_unfolded=False) for rank in ranks}
+        self._unfolded = {rank: key(rank, is_unfolded=True) for rank in unfolded_ranks}
         self.keys = list(dict.fromkeys([*self._blocks.values(), *self._unfolded.values()]))
 
     def picture(self, sheets: Mapping[SheetKey, Sheet]) -> Picture:
         view = self._view
         unfolded_lanes = sum(len(sheets[key].lanes.get(rank, ())) for rank, key in self._unfolded.items())
-        cutter = _Cutter(view, lanes=2 * len(self._blocks) + unfolded_lanes)
+        cutter = _Cutter(view, lanes=_LANES_OF_A_FOLDED_RANK * len(self._blocks) + unfolded_lanes)
         ranks = []
         for rank, block in self._blocks.items():
             lanes = {lane.name: lane for lane in cutter.lanes_of(rank, sheets[block])}
@@ -109,11 +111,12 @@ class _Cutter:
     def __init__(self, view: View, lanes: int) -> None:
         self._edges = np.linspace(view.start_ns, view.end_ns, view.columns + 1).astype(np.int64)
         self._most_spans = min(view.columns // COLUMNS_FOR_A_SPAN, MOST_SPANS // max(lanes, 1))
-        self._places: dict[tuple[Sheet, int], int] = {}
+        self._picture_labels: dict[tuple[Sheet, int], int] = {}
+        """For each label of a sheet that is used, its number among the picture's labels."""
 
     @property
     def labels(self) -> list[Label]:
-        return [sheet.labels[label] for sheet, label in self._places]
+        return [sheet.labels[label] for sheet, label in self._picture_labels]
 
     def lanes_of(self, rank: int, sheet: Sheet) -> list[Lane]:
         return [self._cut(lane, sheet) for lane in sheet.lanes.get(rank, ())]
@@ -121,7 +124,7 @@ class _Cutter:
     def _cut(self, lane: SheetLane, sheet: Sheet) -> Lane:
         spans, coverage = lane.spans.cut(self._edges, self._most_spans)
         for span in spans:
-            span.label = self._places.setdefault((sheet, span.label), len(self._places))
+            span.label = self._picture_labels.setdefault((sheet, span.label), len(self._picture_labels))
         return Lane(lane.name, lane.kind, spans, coverage)
 
 

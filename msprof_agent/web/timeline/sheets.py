@@ -79,12 +79,13 @@ _UNFOLDED_SOURCES = f"""
            start_ns, end_ns, name, name_hash, 'host' AS kind
     FROM ({_NESTED_HOST_CALLS})"""
 
-_FACTS = "kind, is_open, group_id, peer_rank, bytes, link"
+_LABEL_COLUMNS = "kind, is_open, group_id, peer_rank, bytes, link"
 _KEEP_SPANS = f"""
-    SELECT *, end_ns IS NULL AS is_open, hash(name, name_hash, {_FACTS}) AS label_hash FROM ({{sources}})"""
+    SELECT *, end_ns IS NULL AS is_open, hash(name, name_hash, {_LABEL_COLUMNS}) AS label_hash
+    FROM ({{sources}})"""
 _LABELS = f"""
-    SELECT label_hash, coalesce(s.name, {name_sql("name_hash", "n")}, 'unnamed') AS name, {_FACTS}
-    FROM (SELECT DISTINCT ON (label_hash) label_hash, name, name_hash, {_FACTS} FROM spans) s
+    SELECT label_hash, coalesce(s.name, {name_sql("name_hash", "n")}, 'unnamed') AS name, {_LABEL_COLUMNS}
+    FROM (SELECT DISTINCT ON (label_hash) label_hash, name, name_hash, {_LABEL_COLUMNS} FROM spans) s
     LEFT JOIN names n ON n.hash = name_hash ORDER BY label_hash"""
 _LANES = """
     SELECT rank, any_value(lane) AS name, mode(kind) AS kind, count(*) AS size
@@ -127,7 +128,7 @@ class SheetKey:
 
 
 @dataclass(frozen=True)
-class LanePlace:
+class LaneRows:
     """Where one lane lies in a sheet's arrays."""
 
     rank: int
@@ -141,7 +142,7 @@ class SheetIndex:
     """The small part of a sheet. Its large part is a file of arrays."""
 
     labels: list[Label]
-    lanes: list[LanePlace]
+    lanes: list[LaneRows]
 
 
 @dataclass(frozen=True)
@@ -162,9 +163,9 @@ class Sheet:
         self.labels = index.labels
         self.lanes: dict[int, list[SheetLane]] = {}
         """The lanes of each rank, from top to bottom."""
-        for place in index.lanes:
-            spans = SortedSpans(*arrays[:, place.rows])
-            self.lanes.setdefault(place.rank, []).append(SheetLane(place.name, place.kind, spans))
+        for lane in index.lanes:
+            spans = SortedSpans(*arrays[:, lane.rows])
+            self.lanes.setdefault(lane.rank, []).append(SheetLane(lane.name, lane.kind, spans))
 
 
 def write_sheet(tables: CaptureTables, key: SheetKey, file: Path) -> SheetIndex:
@@ -173,7 +174,7 @@ def write_sheet(tables: CaptureTables, key: SheetKey, file: Path) -> SheetIndex:
     tables.save_as("spans", statement, {"job": key.job, "first": key.first_rank, "last": key.last_rank})
     labels = tables.rows(_LABELS)
     hashes = np.array([label.pop("label_hash") for label in labels], np.uint64)
-    lanes = _lane_places(tables)
+    lanes = _lane_rows(tables)
     found = tables.connection.execute(_SORTED, {"origin": key.origin_ns}).fetchnumpy()
     start: Array = np.asarray(found["start"])
     end = np.where(found["is_open"], NEVER_ENDED_NS, found["end"])
@@ -186,10 +187,10 @@ def write_sheet(tables: CaptureTables, key: SheetKey, file: Path) -> SheetIndex:
     return SheetIndex([Label(**row) for row in labels], lanes)
 
 
-def _lane_places(tables: CaptureTables) -> list[LanePlace]:
-    places = []
+def _lane_rows(tables: CaptureTables) -> list[LaneRows]:
+    lanes = []
     first = 0
     for lane in tables.stream(_LANES):
-        places.append(LanePlace(lane["rank"], lane["name"], lane["kind"], slice(first, first + lane["size"])))
+        lanes.append(LaneRows(lane["rank"], lane["name"], lane["kind"], slice(first, first + lane["size"])))
         first += lane["size"]
-    return places
+    return lanes

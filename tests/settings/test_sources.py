@@ -8,7 +8,6 @@ import pytest
 
 from msprof_agent.errors import UsageError
 from msprof_agent.settings import AgentSettings, AggregatorSettings, load
-from msprof_agent.text import fold_hosts, parse_hosts
 from tests.support.needs import PROJECT
 
 
@@ -77,11 +76,3 @@ def test_the_reference_lists_every_setting_with_its_default(tmp_path):
                 assert repr(stated) == repr(actual), key
             else:
                 assert (default == "none") == (actual in (None, ())), key
-
-
-def test_host_lists_fold_and_unfold():
-    hosts = parse_hosts("npu[08-11,15], spare,r[1-2]n[1-2]")
-    assert hosts == ["npu08", "npu09", "npu10", "npu11", "npu15", "spare", "r1n1", "r1n2", "r2n1", "r2n2"]
-    assert sorted(parse_hosts(fold_hosts(hosts))) == sorted(hosts)
-    with pytest.raises(UsageError, match="more than 65536"):
-        parse_hosts("a[1-999999999]")

@@ -13,25 +13,13 @@ from playwright.sync_api import expect
 from msprof_agent.simulate.job import Job, SlowRank
 from msprof_agent.simulate.rig import wait_for
 from msprof_agent.simulate.run import simulate
-from tests.support.browser import chromium, column, downloaded, follow, fresh_page, press
+from tests.support.browser import column, downloaded, follow, press
 from tests.support.cluster import plant
 from tests.support.needs import program
 from tests.support.stores import finished_run, steps
 from tests.support.watched_job import NODES, StandInJob
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    with fresh_page(browser) as opened:
-        yield opened
 
 
 def start(page, **fields):
