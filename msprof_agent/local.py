@@ -1,4 +1,8 @@
-"""A store used with no daemon: what is in it, and keeping its tables current."""
+"""A store used with no daemon: what is in it, and keeping its tables current.
+
+The importer and the decoder are slow to load, and a status or a report of current tables needs neither.
+So they are imported when they are called. They are also the only work here that logs.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,12 +13,12 @@ from pathlib import Path
 from msprof_agent import clock
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import NotFound
+from msprof_agent.logs import ensure_logs_configured
 from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import CaptureStatus, SilencePolicy
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.store.checking import damaged_tables, has_damaged_tables
-from msprof_agent.store.importing import import_runs
 from msprof_agent.store.layout import Store
 from msprof_agent.store.processes import pool
 from msprof_agent.store.status import read_status
@@ -48,19 +52,22 @@ class LocalStore:
         return sorted(found, key=lambda status: status.created_at)
 
     def status(self, capture: str) -> CaptureStatus:
-        store = self._holding(capture)
+        store = self._store_holding(capture)
         self._decode(store, capture, self._stale_nodes(store, capture))
         return read_status(store, capture, self._silence_policy())
 
     def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
+        from msprof_agent.store.importing import import_runs
+
+        ensure_logs_configured()
         return import_runs(Store.open(self.settings.store, create=True), capture, paths, self.progress)
 
     def rebuild(self, capture: str) -> None:
-        store = self._holding(capture)
+        store = self._store_holding(capture)
         self._decode(store, capture, store.own_nodes(capture), rebuild=True)
 
     def delete(self, capture: str) -> None:
-        store = self._holding(capture)
+        store = self._store_holding(capture)
         with locked(store.root, "an aggregator; delete through it, with --server"):
             status = read_status(store, capture)
             store.delete(capture)
@@ -69,14 +76,14 @@ class LocalStore:
     def _silence_policy(self) -> SilencePolicy:
         return SilencePolicy(self.now(), self.listening_since or 0, float(self.settings.silent))
 
-    def _holding(self, capture: str) -> Store:
+    def _store_holding(self, capture: str) -> Store:
         store = Store.open(self.settings.store)
         store.require(capture)
         return store
 
     def _decoded(self, capture: str) -> Store:
-        """The store, with a capture's tables fit to be read. A damaged one is made, or fetched, again."""
-        store = self._holding(capture)
+        """Return the store, with a capture's tables fit to be read. Damaged ones are made or fetched anew."""
+        store = self._store_holding(capture)
         nodes = set(self._stale_nodes(store, capture))
         nodes.update(folder.path.name for folder in store.node_folders(capture) if has_damaged_tables(folder))
         for peer in filter(None, store.holders(capture)):
@@ -94,20 +101,20 @@ class LocalStore:
     def _decode(self, store: Store, capture: str, nodes: list[str], *, rebuild: bool = False) -> None:
         if not nodes:
             return
-        # The query engine is slow to load, and a status of current tables does not need it.
         from msprof_agent.rank.decoding import decode_and_reduce
 
+        ensure_logs_configured()
         cores = max(self.settings.decode_workers // len(nodes), 1)
         jobs = [partial(decode_and_reduce, store.root, capture, node, rebuild, cores) for node in nodes]
         scheduler = self.settings.dask_scheduler
         is_parallel = min(len(jobs), self.settings.decode_workers) > 1 and store.size(capture) > _POOL_BYTES
         if scheduler or is_parallel:
             with pool(self.settings) as workers:
-                self._follow([future.result for future in map(workers.submit, jobs)])
+                self._run_with_progress([future.result for future in map(workers.submit, jobs)])
         else:
-            self._follow(jobs)
+            self._run_with_progress(jobs)
 
-    def _follow(self, jobs: Sequence[Callable[[], None]]) -> None:
+    def _run_with_progress(self, jobs: Sequence[Callable[[], None]]) -> None:
         for number, job in enumerate(jobs, 1):
             self.progress(f"decoding node {number} of {len(jobs)}")
             job()

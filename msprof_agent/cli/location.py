@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import click
 
 from msprof_agent.cli.output import progress
-from msprof_agent.logs import configure_logs
 from msprof_agent.settings import DEFAULT_SERVER, AggregatorSettings, load, read_secret
 
 if TYPE_CHECKING:
@@ -77,7 +76,6 @@ class Location:
         return PageService(self._settings(), progress=progress)
 
     def _settings(self) -> AggregatorSettings:
-        configure_logs()
         return load(AggregatorSettings, flags={"store": self.store})
 
 

@@ -42,7 +42,9 @@ class CaptureService(ReportService):
                 note = export_trace(self._tables(capture), request, out)
                 return Exported(1, out.stat().st_size, note)
             case "raw":
-                export_raw(self._holding(capture), capture, self.settings.shared_store, out, self.progress)
+                export_raw(
+                    self._store_holding(capture), capture, self.settings.shared_store, out, self.progress
+                )
             case "parquet":
                 export_parquet(self._tables(capture), request.job, out, self.progress)
             case "ascend":
