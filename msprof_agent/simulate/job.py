@@ -100,7 +100,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     ai_cpu_ns: int = 0
     """The time of an operator in each layer that runs on the AI CPU."""
     noise: float = 0.02
-    """The spread of a layer's time and a transfer's. Devices differ for good by half of it, up to 1%."""
+    """The spread of a layer's time and a transfer's. Devices' own paces spread by half of it, up to 1%."""
     hiccups: float = 0.0
     """The chance that a layer takes twice as long, on any rank."""
     seed: int = 0

@@ -123,7 +123,7 @@ class Network:
         job = self._job
         low = np.minimum(ranks, peers)
         high = np.maximum(ranks, peers)
-        # Each link differs for good, by a number from -1 to 1 that follows from its ends.
+        # Each link has a pace of its own in all steps: a number from -1 to 1 that follows from its ends.
         deviation = mix(job.seed, low, high) % (2 * _DEVIATION_STEPS + 1) / _DEVIATION_STEPS - 1
         rate = gb_per_s * (1 + deviation * job.noise / 2)
         for slow in self._slow_links:

@@ -85,21 +85,18 @@ def test_a_mistyped_node_leaves_the_name_free_and_a_duration_has_its_unit(cluste
     cluster.stop("typo")
 
 
-def test_a_start_through_a_hook_says_that_it_waits_and_then_shows_the_receipt(cluster, page):
-    go_on = cluster.folder / "go on"
+def test_a_start_through_a_hook_says_that_it_waits_and_then_shows_the_receipt(rig, page):
+    go_on = rig.folder / "go on"
     script = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.05)\nprint('armed')"
     command = json.dumps([sys.executable, "-c", script, str(go_on)])
-    cluster.start_agent("hooked", hook="command", start_command=command)
-    cluster.await_nodes("hooked")
-    page.goto(f"http://{cluster.http}/")
+    rig.up("hooked", hook="command", start_command=command)
+    page.goto(f"http://{rig.http}/")
     start(page, name="by-hook", nodes="hooked")
     expect(column(page, "nodes", 3).first).to_contain_text("by-hook: starting")
     expect(page.get_by_role("status")).to_contain_text("Waiting for the nodes' answers")
     expect(page.get_by_role("button", name="Start")).to_be_disabled()
     go_on.touch()
     expect(page.locator("#receipts")).to_contain_text("armed")
-    cluster.stop("by-hook")
-    cluster.end("hooked", signal.SIGTERM)
 
 
 def test_a_node_that_is_away_during_a_stop_and_a_delete(rig, page):

@@ -10,9 +10,7 @@ from msprof_agent.text import count
 def has_hook(settings: AgentSettings) -> str:
     Hooks(settings).hook.check()
     if settings.hook == "none":
-        raise Unadvisable(
-            "none is set, so a start collects only what is profiled already; see docs/control.md"
-        )
+        raise Unadvisable("none is set, so a start collects only what is profiled already; see docs/hooks.md")
     return settings.hook
 
 
