@@ -11,6 +11,9 @@ import numpy as np
 
 from msprof_agent.arrays import Array
 
+_ONE = np.int32(1)
+"""A large job has tens of millions of edges, so all counts have 32 bits."""
+
 
 class CycleError(ValueError):
     """Some events wait for each other, so no order exists."""
@@ -53,10 +56,10 @@ class EventGraph:
 
 def _levels(size: int, sources: Array, targets: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Yield each level's events, how many edges leave each, and their targets. This is Kahn's algorithm."""
-    followers = targets[np.argsort(sources, kind="stable")]
-    fan_out = np.bincount(sources, minlength=size)
-    past_followers = np.cumsum(fan_out)
-    waiting_for = np.bincount(targets, minlength=size)
+    followers = _targets_by_source(sources, targets)
+    fan_out = _occurrences(sources, size)
+    past_followers = np.cumsum(fan_out, dtype=np.int32)
+    waiting_for = _occurrences(targets, size)
     last_seen_at = np.zeros(size, np.int32)
     ready = np.flatnonzero(waiting_for == 0)
     while len(ready):
@@ -65,9 +68,24 @@ def _levels(size: int, sources: Array, targets: Array) -> Iterator[tuple[Array, 
         places = np.arange(len(edges))
         reached = followers[edges + places]
         yield ready, counts, reached
-        np.subtract.at(waiting_for, reached, 1)
+        np.subtract.at(waiting_for, reached, _ONE)
         # An event that several edges reach must enter the next level only once.
         last_seen_at[reached] = places
         ready = reached[(waiting_for[reached] == 0) & (last_seen_at[reached] == places)]
     if waiting_for.any():
         raise CycleError
+
+
+def _targets_by_source(sources: Array, targets: Array) -> Array:
+    """Return the targets in the order of their sources. Each edge is sorted as one number."""
+    edges = sources.astype(np.int64)
+    edges <<= 32
+    edges |= targets
+    edges.sort()
+    return edges.astype(np.int32)
+
+
+def _occurrences(events: Array, size: int) -> Array:
+    counts = np.zeros(size, np.int32)
+    np.add.at(counts, events, _ONE)
+    return counts

@@ -6,12 +6,13 @@ measured time unless the data contradict the pairing, and then no price is given
 """
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from msprof_agent.analysis.longest_path import EventGraph
 from msprof_agent.analysis.meetings import Meetings, find_meetings
-from msprof_agent.arrays import NEVER, NONE, Array, reduce_by
+from msprof_agent.arrays import NEVER, Array, reduce_by
 from msprof_agent.job.ranks import PairedOps
 from msprof_agent.rank.waits import SLACK_NS, RankGraph
 
@@ -42,8 +43,7 @@ class Replay:
         """
         self._first_activities = np.cumsum([0, *(len(graph.start) for graph in graphs)])
         self._piece_counts = [len(graph.busy) for graph in graphs]
-        self.start = np.concatenate([graph.start for graph in graphs])
-        is_piece = np.zeros(len(self.start), bool)
+        is_piece = np.zeros(self._first_activities[-1], bool)
         for row in range(len(graphs)):
             is_piece[self.pieces_of(row)] = True
         self.operations = np.flatnonzero(~is_piece)
@@ -52,31 +52,21 @@ class Replay:
         self.comm_rows = self.rows_of(self.operations).astype(np.int32)
         """For each row of `comm`, the place of its rank."""
 
-        firsts = self._first_activities[:-1].tolist()
-        before = np.concatenate([graph.before + first for graph, first in zip(graphs, firsts, strict=True)])
-        after = np.concatenate([graph.after + first for graph, first in zip(graphs, firsts, strict=True)])
-        end = np.concatenate([graph.end for graph in graphs])
-        busy = np.concatenate([graph.busy for graph in graphs])
-        measured_ns = float(end.max() - self.start.min())
+        graph = _joined(graphs)
         # A large job's graphs take a good part of the memory, and the events need more.
         graphs.clear()
-
-        released_at = reduce_by(np.maximum, after, end[before], len(end), NONE)
-        self.roots = np.flatnonzero(np.bincount(after, minlength=len(end)) == 0)
+        self.start = graph.start
+        self.roots = np.flatnonzero(np.bincount(graph.after, minlength=len(graph.start)) == 0)
         """The activities that wait for nothing, and so start when they were measured to."""
-        self._root_delays = self.start[self.roots] - self.start.min()
-        released_at[self.roots] = self.start[self.roots]
+        self._root_delays = graph.start[self.roots] - graph.start.min()
+        measured_ns = float(graph.end.max() - graph.start.min())
 
         meetings = find_meetings(comm, self.comm_rows, p2p_pairs)
-        work = np.empty(len(end))
-        work[is_piece] = busy
-        work[self.operations] = _transfers(comm, meetings.last_arrivals(comm), p2p_pairs)
-        gaps = np.where(is_piece, end - self.start - work, 0)
-        self.measured = Durations((self.start - released_at).astype(float), work, gaps)
-        del end, busy, released_at
-
-        self._meeting_count = meetings.count
-        self._events = self._event_graph(before, after, meetings)
+        self.measured = _durations(graph, is_piece, _transfers(comm, meetings.last_arrivals(comm), p2p_pairs))
+        self._event_count = len(graph.start) + len(comm) + meetings.count
+        sources, targets = self._edges(graph, meetings)
+        del graph, meetings
+        self._events = EventGraph(self._event_count, sources, targets)
         self.unchanged_ns = self.play(self.measured)
         self.miss_ns = self.unchanged_ns - measured_ns
         """How much later than the real job the unchanged replay ends."""
@@ -101,7 +91,7 @@ class Replay:
     def play(self, durations: Durations) -> float:
         """Return the time from the job's first start to its last end under these durations."""
         activities = len(self.start)
-        delays = np.zeros(activities + len(self.operations) + self._meeting_count)
+        delays = np.zeros(self._event_count)
         until_end = delays[:activities]
         until_start = delays[activities : activities + len(self.operations)]
         until_end += durations.lag
@@ -112,22 +102,43 @@ class Replay:
         until_end += durations.gaps
         return float(self._events.earliest(delays)[:activities].max())
 
-    def _event_graph(self, before: Array, after: Array, meetings: Meetings) -> EventGraph:
-        """Return the graph of each activity's end, each operation's start and each meeting, in that order.
+    def _edges(self, graph: RankGraph, meetings: Meetings) -> tuple[Array, Array]:
+        """Return the source and the target of each edge.
 
+        The events are each activity's end, then each operation's start, then each meeting.
         A piece needs no event for its start, since nothing but its own end waits for that.
         """
         first_start = len(self.start)
         first_meeting = first_start + len(self.operations)
         first_event = np.arange(first_start, dtype=np.int32)
         first_event[self.operations] = np.arange(first_start, first_meeting)
-        sources = [before, first_start + meetings.arriving, first_meeting + meetings.own]
-        targets = [first_event[after], first_meeting + meetings.arrives_at, self.operations]
-        return EventGraph(
-            first_meeting + meetings.count,
-            np.concatenate(sources, dtype=np.int32),
-            np.concatenate(targets, dtype=np.int32),
-        )
+        sources = [graph.before, first_start + meetings.arriving, first_meeting + meetings.own]
+        targets = [first_event[graph.after], first_meeting + meetings.arrives_at, self.operations]
+        return np.concatenate(sources, dtype=np.int32), np.concatenate(targets, dtype=np.int32)
+
+
+def _joined(graphs: list[RankGraph]) -> RankGraph:
+    """Return the ranks' graphs as one, whose activities are those of each rank in turn."""
+    firsts = accumulate((len(graph.start) for graph in graphs), initial=0)
+    placed = list(zip(graphs, firsts, strict=False))
+    return RankGraph(
+        busy=np.concatenate([graph.busy for graph in graphs]),
+        start=np.concatenate([graph.start for graph in graphs]),
+        end=np.concatenate([graph.end for graph in graphs]),
+        before=np.concatenate([graph.before + first for graph, first in placed]),
+        after=np.concatenate([graph.after + first for graph, first in placed]),
+    )
+
+
+def _durations(graph: RankGraph, is_piece: Array, transfers: Array) -> Durations:
+    """Return the durations that were measured. An activity that waited for nothing has no lag."""
+    released_at = reduce_by(np.maximum, graph.after, graph.end[graph.before], len(graph.start), -NEVER)
+    lag = np.where(released_at == -NEVER, 0.0, graph.start - released_at)
+    work = np.empty(len(graph.start))
+    work[is_piece] = graph.busy
+    work[~is_piece] = transfers
+    gaps = np.where(is_piece, graph.end - graph.start - work, 0)
+    return Durations(lag, work, gaps)
 
 
 def _transfers(comm: PairedOps, last_arrival: Array, p2p_pairs: Array) -> Array:

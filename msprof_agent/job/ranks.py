@@ -19,6 +19,9 @@ from msprof_agent.rank.traces import CommOps, OperatorRoles, RankTrace
 from msprof_agent.rank.work import Reduction
 from msprof_agent.store.database import Database
 
+_RANKS_AT_ONCE = 64
+"""Reductions are read in batches, or DuckDB would hold a second copy of them all."""
+
 _ORIGINS = "SELECT rank, run_id, device_id, clock_offset_ns FROM ranks WHERE job = ? ORDER BY rank"
 _STORED = """
     SELECT run_id, device_id, {column} FROM stored_reductions
@@ -108,8 +111,7 @@ class JobRanks:
 
     def _stored(self, column: str) -> Iterator[tuple[Origin, bytes | None]]:
         by_device = {(origin.run_id, origin.device_id): origin for origin in self._origins.values()}
-        result = self._tables.execute(_STORED.format(column=column), self._job)
-        while row := result.fetchone():
-            run_id, device, content = row
-            if origin := by_device.get((run_id, device)):
-                yield origin, content
+        for batch in self._tables.batches(_STORED.format(column=column), self._job, rows=_RANKS_AT_ONCE):
+            for run_id, device, content in zip(*batch.to_pydict().values(), strict=True):
+                if origin := by_device.get((run_id, device)):
+                    yield origin, content
