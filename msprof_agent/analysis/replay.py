@@ -6,6 +6,7 @@ measured time unless the data contradict the pairing, and then no price is given
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -59,7 +60,7 @@ class Replay:
         self.roots = np.flatnonzero(np.bincount(graph.after, minlength=len(graph.start)) == 0)
         """The activities that wait for nothing, and so start when they were measured to."""
         self._root_delays = graph.start[self.roots] - graph.start.min()
-        measured_ns = float(graph.end.max() - graph.start.min())
+        self._real_ns = float(graph.end.max() - graph.start.min())
 
         meetings = find_meetings(comm, self.comm_rows, p2p_pairs)
         self.measured = _durations(graph, is_piece, _transfers(comm, meetings.last_arrivals(comm), p2p_pairs))
@@ -67,9 +68,16 @@ class Replay:
         sources, targets = self._edges(graph, meetings)
         del graph, meetings
         self._events = EventGraph(self._event_count, sources, targets)
-        self.unchanged_ns = self.play(self.measured)
-        self.miss_ns = self.unchanged_ns - measured_ns
+
+    @cached_property
+    def unchanged_ns(self) -> float:
+        """How long the replay takes with the measured durations."""
+        return self.play(self.measured)
+
+    @property
+    def miss_ns(self) -> float:
         """How much later than the real job the unchanged replay ends."""
+        return self.unchanged_ns - self._real_ns
 
     @property
     def transfers(self) -> Array:

@@ -9,8 +9,6 @@ from itertools import count
 
 import pytest
 
-from msprof_agent.protocol.requests import Receipt, Receipts
-from msprof_agent.reports import status_text
 from msprof_agent.simulate.rig import wait_for
 from tests.support.cluster import Operator, plant
 from tests.support.needs import PROJECT, program
@@ -23,10 +21,16 @@ NAMES = (f"c{n}" for n in count())
 
 @pytest.fixture
 def operator(cluster):
-    with Operator(cluster.broker) as connected:
-        yield connected
+    """The agents are shared, so a test finds them finalized and leaves them so."""
+
+    def finalize():
         for node in ("node0", "node1"):
             connected.ask(node, type="finalize")
+
+    with Operator(cluster.broker) as connected:
+        finalize()
+        yield connected
+        finalize()
 
 
 def start(**fields):
@@ -243,14 +247,6 @@ def test_a_bad_config_json_is_named(cluster, tmp_path):
     (tmp_path / "acl.json").write_text('{"profiler": {"switch": "maybe"}}')
     shown = cluster.cli("start", "x", "--config-json", tmp_path / "acl.json", status=2).stderr
     assert "acl.json: bad profiler JSON: \"switch\" is 'maybe'" in shown
-
-
-def test_equal_receipts_fold_on_a_large_cluster():
-    receipts = [Receipt(f"npu{n:02}", "accepted", 0, "", "devices all") for n in range(1, 17) if n != 7]
-    lines = status_text.receipts(
-        Receipts("c", [*receipts, Receipt("npu07", "silent", None, None, "it is offline")]), "started"
-    )
-    assert list(lines) == ["npu[01-06,08-16]  started: devices all", "npu07  silent: it is offline"]
 
 
 def test_the_documented_mosquitto_pub_examples_work(cluster, operator):

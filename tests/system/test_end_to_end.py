@@ -137,7 +137,8 @@ def test_the_simulator_streams_to_sockets(cluster):
     assert [finding["ranks"] for finding in cluster.report("streams")["findings"]] == [[3]]
 
 
-def test_start_with_wait_ends_with_the_verdict_and_the_report(cluster):
+def test_start_with_wait_ends_with_the_verdict_and_the_report(rig):
+    cluster = rig.up("node1")
     plant(finished_run({"Framework.step_info.0.slice_0": steps(4)}, "PROF_old"), cluster.watched("node1"))
     done = cluster.cli(
         "start", "waited", "--nodes", "node[1-1]", "--duration", "0.5s", "--existing", "--wait"
