@@ -19,8 +19,6 @@ GUARD_BYTES = 4096
 HEAD_BYTES = 64
 """A file that is written anew is known again by this many first bytes."""
 _MAX_DONE_BYTES = 4096
-_CHECKSUM_BLOCK_BYTES = 128 * 1024
-"""A block of this size is still in the processor's cache when its checksum is made."""
 _TICK_NS = 20 * 10**6
 _COARSE_TICK_NS = 2 * 10**9
 """Change times rise in steps of a few milliseconds, or on some file systems of whole seconds."""
@@ -124,8 +122,8 @@ def _read_piece(folder: int, name: str, offset: int, size: int) -> Piece:
 def checksum(root: Path, path: str, start: int, end: int, crc: int) -> int:
     """Carry a CRC on over a range of a file, or over as much of it as is there."""
     with open_below(root, path) as descriptor:
-        for offset in range(start, end, _CHECKSUM_BLOCK_BYTES):
-            block = os.pread(descriptor, min(_CHECKSUM_BLOCK_BYTES, end - offset), offset)
+        for offset in range(start, end, MAX_DATA_BYTES):
+            block = os.pread(descriptor, min(MAX_DATA_BYTES, end - offset), offset)
             crc = zlib.crc32(block, crc)
     return crc
 

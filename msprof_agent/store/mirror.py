@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from msprof_agent.disk.files import NO_SPACE, Damaged
 from msprof_agent.protocol.entries import (
+    MAX_DATA_BYTES,
     Close,
     Data,
     Entry,
@@ -32,9 +33,6 @@ from msprof_agent.protocol.ledger import Ledger
 from msprof_agent.store.layout import Store
 
 log = structlog.get_logger()
-
-_READ_BACK_BYTES = 256 * 1024
-"""A block of this size is still in the processor's cache when its checksum is made."""
 
 Key = tuple[str, str]
 """A capture and a node."""
@@ -227,8 +225,8 @@ class Mirror:
             if not source.length:
                 self._disk.write(path, 0, b"")
                 self._unsynced.add(path)
-            for offset in range(0, source.length, _READ_BACK_BYTES):
-                data = self._disk.read(path, offset, min(_READ_BACK_BYTES, source.length - offset))
+            for offset in range(0, source.length, MAX_DATA_BYTES):
+                data = self._disk.read(path, offset, min(MAX_DATA_BYTES, source.length - offset))
                 crc = zlib.crc32(data, crc)
                 size += len(data)
         except OSError as error:
