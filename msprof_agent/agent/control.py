@@ -73,7 +73,7 @@ class Control:
         except Refusal as refusal:
             return self._refused(envelope, refusal)
         self._lifecycle.tell_producers()
-        self._background.start(self._follow_up(command))
+        self._background.start(self._follow_up(_yield_seconds(command, to_all)))
         return Reply(command.id, self._node, outcome.capture, message=outcome.message)
 
     async def _obey(self, command: Command | Resend, to_all: bool) -> _Outcome:
@@ -141,11 +141,16 @@ class Control:
         log.warning("refused a command", code=code.label, reason=str(refusal))
         return Reply(envelope.id, self._node, envelope.capture, code.value, code.label, str(refusal))
 
-    async def _follow_up(self, command: Command | Resend) -> None:
-        """Wake the agent's other parts. A start's replies go first, since the operator waits for those."""
-        nodes = 0
-        if isinstance(command, Command) and command.type.begins:
-            nodes = len(command.nodes or ())
-        await asyncio.sleep(min(nodes * _YIELD_SECONDS, _MAX_YIELD_SECONDS))
+    async def _follow_up(self, delay: float) -> None:
+        await asyncio.sleep(delay)
         self._lifecycle.wake()
         await self._replies.save()
+
+
+def _yield_seconds(command: Command | Resend, to_all: bool) -> float:
+    """Return how long the agent's other parts wait, so that a start's replies reach the operator first."""
+    if isinstance(command, Resend) or not command.type.begins:
+        return 0.0
+    if to_all and command.nodes is None:
+        return _MAX_YIELD_SECONDS  # This is how a large cluster is started.
+    return min(len(command.nodes or ()) * _YIELD_SECONDS, _MAX_YIELD_SECONDS)

@@ -1,4 +1,7 @@
-"""Runs the journal and the mirror beside the event loop, and says when there is room for more."""
+"""Runs the journal and the mirror beside the event loop, and says when there is room for more.
+
+Room is counted in *weight*: an entry's bytes once they are decompressed, and a fixed amount for the entry.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -42,7 +45,7 @@ class JournalWriter:
         self._appended = Wakeup()
         self._synced = Wakeup()
         self._applied = Wakeup()
-        self._line = asyncio.Lock()
+        self._turn_to_append = asyncio.Lock()
         self.backlog = 0
         """The weight of what is journalled and not yet applied."""
         self.used = 0
@@ -64,7 +67,7 @@ class JournalWriter:
 
         Connections wait in one line, so each gets a frame in before any gets a second.
         """
-        async with self._line:
+        async with self._turn_to_append:
             while not self._append(session, frame):
                 await self._applied.wait(_RETRY_SECONDS)
             self.backlog += weight

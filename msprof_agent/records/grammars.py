@@ -119,6 +119,7 @@ class Tagged(Marked):
         return self._strides.get(data[at + TAG_OFFSET])
 
     def _record_pattern(self) -> bytes:
+        """Return a regular expression for any one whole record: the magic `ZZ`, a tag, a zero, and a body."""
         tags_by_size: dict[int, list[int]] = {}
         for tag, size in BY_TAG:
             if (tag, size) != (_ACL_TAG, _LONG_ACL):

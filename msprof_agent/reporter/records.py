@@ -49,6 +49,7 @@ _RECONNECT_SECONDS = 1.0
 _CLOSE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
+"""This runs inside a job, which may have only the standard library, so it does not use structlog."""
 _reporters: "weakref.WeakSet[Reporter]" = weakref.WeakSet()
 
 

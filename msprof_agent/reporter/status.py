@@ -22,6 +22,7 @@ _PIPE_MODE = 0o660
 """An agent that may read the file, by being in the job's group, may also ask for the stacks."""
 
 _log = logging.getLogger(__name__)
+"""This runs inside a job, which may have only the standard library, so it does not use structlog."""
 _writers: dict[int, "_StatusWriter"] = {}
 """The writer of each process by its pid, so that a forked child leaves its parent's alone."""
 

@@ -167,3 +167,13 @@ async def test_a_resend_is_refused_until_the_capture_has_ended_and_then_asks_the
     node.collector.hear(Want("c", asking.round, {}, last=True))
     last = await node.until_closed("c")
     assert (last.round, last.asking) == (asking.round, False)
+
+
+@pytest.mark.parametrize(("nodes", "seconds"), [(None, 1.0), (["n0", *map(str, range(99))], 0.2)])
+async def test_the_replies_to_a_large_start_go_before_the_agents_other_work(node, clock, nodes, seconds):
+    await node.ask("start", "c", to_all=True, nodes=nodes)
+    woken_at = []
+    node.lifecycle.wake = lambda: woken_at.append(clock())
+    began = clock()
+    await clock.advance(2)
+    assert woken_at == [began + seconds]
