@@ -85,7 +85,7 @@ class Capture:
         except duckdb.Error as error:
             raise UsageError(str(error)) from None
         finally:
-            tables.connection.close()
+            tables.close()
 
     def table(self, name: str) -> pa.Table:
         """Return a whole table as Arrow."""

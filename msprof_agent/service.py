@@ -1,6 +1,7 @@
 """What both daemons need: signals, systemd's notifications, and tasks that fail together."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -18,12 +19,15 @@ Work = Coroutine[Any, Any, object]
 _CLEAN_UP_SECONDS = 3.0
 """A task that was cancelled has this long to end, before it is cancelled again."""
 _HEARTBEAT_SECONDS = 5.0
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
+"""A daemon collects cycles sooner than a short command, since what they hold would add up."""
 """The heartbeat file is touched this often."""
 
 
 def run_service(settings: Settings, main: Work) -> None:
     """Run until SIGTERM or SIGINT, which cancel `main`."""
     configure_logs(settings.log_level, settings.log_format)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     async def supervised() -> None:
         work = asyncio.ensure_future(together(main, _feed_watchdog(), _keep_touched(settings.heartbeat_file)))

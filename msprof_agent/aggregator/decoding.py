@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import BrokenExecutor
+from functools import partial
 
 import structlog
 
@@ -115,8 +116,9 @@ class Decoding:
         try:
             if capture not in self._cancelled and (rebuild or await asyncio.to_thread(folder.is_stale)):
                 cores = max(self._settings.decode_workers // len(self._running), 1)
-                made = workers.submit(decode_and_reduce, self._store.root, capture, node, rebuild, cores)
-                await asyncio.wrap_future(made)
+                work = partial(decode_and_reduce, self._store.root, capture, node, rebuild, cores)
+                # The first piece of work waits for the workers to start, which takes seconds.
+                await asyncio.wrap_future(await asyncio.to_thread(workers.submit, work))
             self.changed.add(key)
             await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:

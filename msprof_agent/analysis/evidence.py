@@ -61,8 +61,8 @@ def add_evidence(case: Case, *accusations: Accusation) -> None:
     described = {row["op_id"]: row for row in case.tables.rows(_DESCRIPTIONS, case.job.name, op_ids)}
     members = [row["member"] for row in described.values()]
     own_seqs = [row["own_seq"] for row in described.values()]
-    their_nodes = case.tables.of_runs([row["run_id"] for row in described.values()])
-    planes = their_nodes.rows(_PLANES, members, own_seqs)
+    with case.tables.of_runs([row["run_id"] for row in described.values()]) as their_nodes:
+        planes = their_nodes.rows(_PLANES, members, own_seqs)
     for finding, wait in found:
         finding.evidence.append(_evidence(case.work, replay, wait, described, planes))
 

@@ -106,11 +106,11 @@ def ai_cpu_operators(case: Case) -> list[Opportunity]:
     since = int(min(work.edges[0] for work in sample))
     until = int(max(work.edges[-1] for work in sample))
     workers = [case.job.workers[work.rank] for work in sample]
-    their_nodes = case.tables.of_runs([worker.run.id for worker in workers])
     totals: Counter[int] = Counter()
-    for worker in workers:
-        span = since + worker.clock_offset_ns, until + worker.clock_offset_ns
-        totals.update(dict(their_nodes.execute(_AI_CPU, worker.run.id, worker.device, *span).fetchall()))
+    with case.tables.of_runs([worker.run.id for worker in workers]) as their_nodes:
+        for worker in workers:
+            span = since + worker.clock_offset_ns, until + worker.clock_offset_ns
+            totals.update(dict(their_nodes.execute(_AI_CPU, worker.run.id, worker.device, *span).fetchall()))
     if not totals:
         return []
     share = totals.total() / len(sample) / case.work.elapsed_ns

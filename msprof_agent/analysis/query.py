@@ -21,7 +21,9 @@ _THREADS = 4
 """One query leaves the other cores to the decoders and to other queries."""
 _BATCH_ROWS = 10_000
 """A result is fetched in batches, so that one past the limit of rows is refused early."""
-_CATALOGUE = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|query_table|query)\b", re.IGNORECASE)
+_CATALOGUE = re.compile(
+    r"\b(show|pragma\w*|information_schema|duckdb_\w+|query_table|query)\b", re.IGNORECASE
+)
 """A statement with one of these words can reach a table without naming it."""
 _FORMULA_STARTS = ("=", "+", "-", "@")
 """A spreadsheet runs a cell that begins so."""

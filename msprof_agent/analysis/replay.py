@@ -74,7 +74,7 @@ class Replay:
         """How long the replay takes with the measured durations."""
         return self.play(self.measured)
 
-    @property
+    @cached_property
     def miss_ns(self) -> float:
         """How much later than the real job the unchanged replay ends."""
         return self.unchanged_ns - self._real_ns

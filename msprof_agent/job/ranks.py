@@ -85,7 +85,8 @@ class JobRanks:
         """Return the traces of those of these ranks that have one."""
         ranks = sorted(ranks)
         if unread := [self._origins[rank] for rank in ranks if rank not in self._traces]:
-            self._traces |= read_traces(self._tables.of_runs([origin.run_id for origin in unread]), unread)
+            with self._tables.of_runs([origin.run_id for origin in unread]) as their_nodes:
+                self._traces |= read_traces(their_nodes, unread)
         return {rank: self._traces[rank] for rank in ranks if rank in self._traces}
 
     def forget_traces(self) -> None:

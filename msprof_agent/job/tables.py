@@ -1,6 +1,7 @@
 """One capture's tables in SQL: those of single runs, and those across ranks that build on them."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
@@ -69,14 +70,13 @@ class CaptureTables(Database):
     def _sum_of_all_nodes(self, one: Sum) -> pa.Table:
         """Return a reduced table: its stored rows, and those of the nodes that have none."""
         stored = self.arrow(f"FROM stored_{one.table.name}").cast(one.table.schema)
-        if self._unreduced is None:
+        if not self.files[one.source] or all(node.is_reduced for node in self.nodes):
             return stored
-        return pa.concat_tables([stored, self.kept(one.table.name, partial(one.of, self._unreduced))])
+        return pa.concat_tables([stored, self.kept(one.table.name, partial(self._sum_of_unreduced, one))])
 
-    @cached_property
-    def _unreduced(self) -> Database | None:
-        nodes = [node for node in self.nodes if not node.is_reduced]
-        return self.of_nodes(nodes) if nodes else None
+    def _sum_of_unreduced(self, one: Sum) -> pa.Table:
+        with closing(self.of_nodes([node for node in self.nodes if not node.is_reduced])) as unreduced:
+            return one.of(unreduced)
 
     def _merged_table(self, name: str) -> pa.Table:
         table = self.cache.load_table(name)

@@ -129,6 +129,6 @@ TABLES = {
 }
 
 READ_ACROSS_RANKS = frozenset(
-    (*TABLES, "names", "rank_members", "rank_ops", "rank_links", "step_sums", "frequencies")
+    (*TABLES, "names", "rank_members", "rank_ops", "rank_planes", "rank_links", "step_sums", "frequencies")
 )
 """The tables that a report reads of every node. Aggregators that share a store copy these at once."""

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def decode_and_reduce(root: Path, capture: str, node: str, rebuild: bool = False
 def reduce_node(node: NodeTables, cores: int = 1) -> list[Part]:
     """Write a node's reduced tables, and return them. A failure here must not withhold its other tables."""
     try:
-        return write_reduced(Database([node], threads=cores), node.folder.tables)
+        with closing(Database([node], threads=cores)) as database:
+            return write_reduced(database, node.folder.tables)
     except Exception:
         log.exception("node not reduced", node=node.name)
         return []

@@ -166,5 +166,6 @@ def _memory(tables: CaptureTables, jobs: list[JobInfo], job_name: str | None) ->
     highest = peaks[0]
     [job] = (job for job in jobs if job.name == highest.job)
     worker = job.workers[highest.rank]
-    holders = tables.of_runs([worker.run.id]).rows(_MEMORY_HOLDERS, worker.run.id, worker.device)
+    with tables.of_runs([worker.run.id]) as its_node:
+        holders = its_node.rows(_MEMORY_HOLDERS, worker.run.id, worker.device)
     return MemoryUse(peaks, msgspec.convert(holders, list[MemoryHolder]))

@@ -21,15 +21,18 @@ def has_damaged_tables(folder: NodeFolder) -> bool:
 
 
 def damaged_tables(folder: NodeFolder) -> list[Part]:
-    """Return the listed files that are absent or have changed."""
+    """Return the listed files that have changed or are gone. One of a peer may not be fetched yet."""
     manifest = folder.manifest()
     if manifest is None:
         return []
     listed_at = _modified_at(folder.manifest_file)
     tables = os.fspath(folder.tables)
+    expected = manifest.parts
+    if folder.peer:
+        expected = [part for part in expected if os.path.exists(f"{tables}/{part.file}")]
     return [
         part
-        for part in manifest.parts
+        for part in expected
         if not part.file.startswith(f"{part.table}.")
         or not _is_intact(f"{tables}/{part.file}", part.size, part.crc, listed_at)
     ]

@@ -5,7 +5,9 @@ A table is defined when a statement first names it, so a query pays only for wha
 
 import glob
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
@@ -34,7 +36,9 @@ _CONFIG: dict[str, Any] = {
     "temp_directory": "",
     "enable_external_file_cache": False,
 }
-_TABLES_IN_STATEMENT = "SELECT json_serialize_sql(?::VARCHAR) ->> '$..table_name'"
+_TABLES_IN_STATEMENT = """
+    SELECT tree ->> '$..table_name', (tree ->> '$.error') = 'false' AND NOT contains(tree, '"TABLE_FUNCTION"')
+    FROM (SELECT json_serialize_sql(?::VARCHAR) AS tree)"""
 
 
 class Database:
@@ -64,20 +68,29 @@ class Database:
             **HELPER_VIEWS,
         }
 
+    def close(self) -> None:
+        """End the connection's threads now. The definitions refer back to it, so it is freed late."""
+        self.connection.close()
+
     def of_nodes(self, nodes: Sequence[NodeTables]) -> "Database":
         """Return a connection to these nodes alone, which reads and fetches no other's files."""
         return Database(nodes, **self._config)
 
-    def of_runs(self, run_ids: Collection[int]) -> "Database":
-        """Return a connection to the nodes that hold these runs."""
+    def of_runs(self, run_ids: Collection[int]) -> "closing[Database]":
+        """Give a connection to the nodes that hold these runs, for the length of a `with` block."""
         wanted = set(run_ids)
-        return self.of_nodes(
-            [node for node in self.nodes if any(run.id in wanted for run in node.manifest.runs.values())]
-        )
+        nodes = [node for node in self.nodes if any(run.id in wanted for run in node.manifest.runs.values())]
+        return closing(self.of_nodes(nodes))
 
     def tables_in(self, sql: str) -> list[str]:
-        """Return the names that a SELECT statement reads from, as DuckDB's parser finds them."""
-        [(names,)] = self.connection.execute(_TABLES_IN_STATEMENT, [sql]).fetchall()
+        """Return the names of the tables that a statement may read.
+
+        DuckDB's parser lists those of a plain SELECT. Any word of another statement may be a table's name,
+        and so may any argument of a table function.
+        """
+        [(names, is_plain)] = self.connection.execute(_TABLES_IN_STATEMENT, [sql]).fetchall()
+        if not is_plain:
+            names = re.findall(r"\w+", sql)
         return [name.lower() for name in names]
 
     def define(self, names: Iterable[str]) -> None:
@@ -96,7 +109,7 @@ class Database:
             self.connection.execute(f"CREATE VIEW {name} AS {made}")
 
     def prepare_for(self, sql: str) -> None:
-        """Define the tables that a SELECT statement reads."""
+        """Define the tables that a statement reads."""
         self.define(self.tables_in(sql))
 
     def execute(self, sql: str, *parameters: object) -> duckdb.DuckDBPyConnection:

@@ -15,6 +15,7 @@ from msprof_agent.disk.files import Damaged, Disk, checksum_of
 from msprof_agent.errors import Error
 from msprof_agent.protocol.names import check_name
 from msprof_agent.store.bucket import Bucket, folder_of
+from msprof_agent.store.layout import Store
 from msprof_agent.store.manifest import Part
 from msprof_agent.store.node_tables import NodeTables
 
@@ -41,18 +42,20 @@ def fetch_tables(nodes: Iterable[NodeTables], tables: Container[str]) -> None:
         return
     node, part = absent[0]
     subject = f"the table {part.table} of {node.name} is with the aggregator {node.folder.peer}"
-    url = node.folder.disk.load(node.folder.disk.root / URL_FILE, str, disposable=True)
-    if not url:
-        raise Error(f"{subject}; ask that one, or start this store's aggregator with shared_store set")
+    store = Store(node.folder.disk)
     try:
-        _download_all(Bucket(url), absent)
+        url = store.disk.load(store.root / URL_FILE, str, disposable=True)
+        if not url:
+            raise Error(f"{subject}; ask that one, or start this store's aggregator with shared_store set")
+        _download_all(Bucket(url), store, absent)
     except (OSError, Damaged) as error:
+        store.require(node.capture)  # It may have been deleted meanwhile.
         raise Error(f"{subject}, and fetching failed: {error}; try again, or ask that aggregator") from None
 
 
 def copy_tables(bucket: Bucket, node: NodeTables, tables: Container[str]) -> None:
     """Download those of a peer's files of these tables that are not here yet."""
-    _download_all(bucket, _absent_parts([node], tables))
+    _download_all(bucket, Store(node.folder.disk), _absent_parts([node], tables))
 
 
 def _absent_parts(nodes: Iterable[NodeTables], tables: Container[str]) -> list[tuple[NodeTables, Part]]:
@@ -65,23 +68,24 @@ def _absent_parts(nodes: Iterable[NodeTables], tables: Container[str]) -> list[t
     ]
 
 
-def _download_all(bucket: Bucket, parts: list[tuple[NodeTables, Part]]) -> None:
-    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
-        for download in [threads.submit(_download, bucket, node, part) for node, part in parts]:
-            download.result()
+def _download_all(bucket: Bucket, store: Store, parts: list[tuple[NodeTables, Part]]) -> None:
+    """Download the parts side by side. The first failure ends it, since each other might take as long."""
+    with store.scratch() as drafts:
+        threads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        try:
+            for download in [threads.submit(_download, bucket, node, part, drafts) for node, part in parts]:
+                download.result()
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
-def _download(bucket: Bucket, node: NodeTables, part: Part) -> None:
+def _download(bucket: Bucket, node: NodeTables, part: Part, drafts: Path) -> None:
     remote = f"{folder_of(node.capture, node.name, str(node.folder.peer))}/tables/{check_name(part.file)}"
-    # The name is that of an unlisted table, so a draft that a killed process leaves is swept away.
-    draft = node.folder.tables / f"draft.{secrets.token_hex(8)}.parquet"
-    try:
-        bucket.download(remote, draft)
-        if part.crc is not None and checksum_of(draft) != part.crc:
-            raise Damaged(Path(bucket.root, remote), "its checksum is wrong")
-        # A file that is newer than its manifest would have its checksum tried before every query.
-        os.utime(draft, (0, 0))
-        node.folder.disk.sync([draft], names=False)
-        draft.replace(node.folder.tables / part.file)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft = drafts / secrets.token_hex(8)
+    bucket.download(remote, draft)
+    if part.crc is not None and checksum_of(draft) != part.crc:
+        raise Damaged(Path(bucket.root, remote), "its checksum is wrong")
+    # A file that is newer than its manifest would have its checksum tried before every query.
+    os.utime(draft, (0, 0))
+    node.folder.disk.sync([draft], names=False)
+    draft.replace(node.folder.tables / part.file)

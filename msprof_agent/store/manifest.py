@@ -23,7 +23,7 @@ class Stamp(msgspec.Struct, frozen=True):
 
     def leads_to(self, later: "Stamp") -> bool:
         """Say whether the mirror has only grown since, so that decoding can resume."""
-        return self == later or (not self.closed and self.repairs == later.repairs)
+        return not self.closed and self.repairs == later.repairs
 
 
 class Part(msgspec.Struct):

@@ -1,5 +1,8 @@
 """What is stored when a node closes, and that a report is the same with it and without."""
 
+import gc
+
+import psutil
 import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
@@ -41,6 +44,16 @@ def test_each_device_gets_its_steps_and_if_it_has_kernels_its_work(tmp_path):
     assert milliseconds(unpack(waiting["steps"], MeasuredSteps).rows.edges) == [1, 6]
     assert waiting["work"] is None
     assert silent == {"run_id": 2, "device_id": 2, "steps": None, "work": None}
+
+
+@pytest.mark.whole_job
+def test_reducing_leaves_no_threads_behind(tmp_path):
+    [node, _] = simulated(tmp_path, JOB).tables().nodes
+    gc.collect()
+    before = psutil.Process().num_threads()
+    for _ in range(3):
+        assert decoding.reduce_node(node, cores=4)
+    assert psutil.Process().num_threads() <= before
 
 
 @pytest.fixture

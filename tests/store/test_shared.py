@@ -7,13 +7,14 @@ import stat
 import pytest
 
 from msprof_agent.disk.files import Disk
-from msprof_agent.errors import Error
+from msprof_agent.errors import Error, NotFound
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.model.reduced import READ_ACROSS_RANKS
 from msprof_agent.reports.capture_service import CaptureService
 from msprof_agent.settings import AggregatorSettings
 from msprof_agent.simulate.job import Job, SlowRank
 from msprof_agent.store import shared
+from msprof_agent.store.checking import damaged_tables
 from msprof_agent.store.fetching import URL_FILE, remember_url
 from msprof_agent.store.layout import Store
 from msprof_agent.store.shared import SharedStore
@@ -67,10 +68,10 @@ def test_only_what_every_report_reads_is_copied_at_once(pair):
     assert pair.service.status("c").queryable
 
 
-def test_a_report_needs_no_task_of_a_peer(pair):
+def test_a_report_with_its_evidence_needs_the_shared_store_no_more(pair):
+    shutil.rmtree(pair.bucket)
     assert json.loads(pair.service.report("c", 10)) == pair.first.report()
     assert pair.first.causes() == [("slow_rank", [3])]
-    assert pair.tables_held() - READ_ACROSS_RANKS == {"rank_planes"}
 
 
 def test_a_query_fetches_the_table_that_it_reads_and_then_needs_the_shared_store_no_more(pair):
@@ -84,7 +85,8 @@ def test_a_query_fetches_the_table_that_it_reads_and_then_needs_the_shared_store
 def test_a_question_about_one_run_fetches_only_from_its_node(pair):
     tables = CaptureTables(pair.store, "c")
     [run_id, _] = [run.id for node, run in tables.runs if node == "node1"]
-    assert tables.of_runs([run_id]).rows("SELECT DISTINCT node FROM tasks") == [{"node": "node1"}]
+    with tables.of_runs([run_id]) as its_node:
+        assert its_node.rows("SELECT DISTINCT node FROM tasks") == [{"node": "node1"}]
     assert "tasks" not in pair.tables_held("node0")
 
 
@@ -95,6 +97,18 @@ def test_a_table_that_cannot_be_fetched_names_the_aggregator_that_has_it(pair):
     (pair.store.root / URL_FILE).unlink()
     with pytest.raises(Error, match="start this store's aggregator with shared_store set"):
         CaptureTables(pair.store, "c").rows(COUNT)
+
+
+def test_a_table_that_was_never_fetched_is_not_damaged(pair):
+    assert [damaged_tables(folder) for folder in pair.store.node_folders("c", "a")] == [[], []]
+
+
+def test_a_capture_that_is_deleted_during_a_question_stays_deleted(pair):
+    tables = CaptureTables(pair.store, "c")
+    pair.store.delete("c")
+    with pytest.raises(NotFound):
+        tables.rows(COUNT)
+    assert pair.store.captures() == []
 
 
 def test_an_upload_that_was_damaged_is_not_taken(pair):

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import defaultdict
+from contextlib import nullcontext
 from functools import cache, cached_property, partial
 from itertools import cycle
 from pathlib import Path
@@ -95,7 +96,7 @@ class Rows:
             tables = CaptureTables(self.store, "c")
         self.store.summaries = summaries
         tables.runs = self.runs
-        tables.of_runs = lambda _run_ids: tables
+        tables.of_runs = lambda _run_ids: nullcontext(tables)
         tables.undefined.update({one.table.name: partial(one.of, tables) for one in SUMS})
         names = [{"hash": key, "name": name} for key, name in self._names.items()]
         tables.undefined["names"] = partial(pa.Table.from_pylist, names, _schema("stored_names"))
