@@ -1,7 +1,8 @@
-"""Imports run downward only."""
+"""Imports run downward only, and a name has one meaning."""
 
 import ast
 import sys
+from collections import Counter
 
 from tests.support.needs import PROJECT
 
@@ -66,3 +67,11 @@ def test_the_agent_needs_only_the_base_install():
 
 def test_pure_parts_have_no_files_sockets_or_clock():
     assert not outside_libraries(*PURE) & {"asyncio", "io", "os", "pathlib", "socket", "structlog", "time"}
+
+
+def test_no_two_classes_share_a_name():
+    """The reporter stands apart, since a job imports it alone."""
+    paths = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "reporter")
+    trees = (ast.parse(path.read_text()) for path in paths)
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, uses in names.items() if uses > 1 and not name.startswith("_")] == []

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from msprof_agent.agent.context import Context
+from msprof_agent.agent.context import CaptureContext
 from msprof_agent.agent.state import THIS_NODE, Claim
 from msprof_agent.disk.identity import Origin
 from msprof_agent.protocol.entries import Award, Bid, Bids
@@ -49,7 +49,7 @@ def folder_id(root: Path) -> int:
 class Bidder:
     """It decides who collects each of one capture's claims."""
 
-    def __init__(self, context: Context, line: BidLine) -> None:
+    def __init__(self, context: CaptureContext, line: BidLine) -> None:
         self._context = context
         self._claims = context.saved.claims
         self._line = line

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msprof_agent.agent.bidding import Bidder, BidLine
-from msprof_agent.agent.context import Context
+from msprof_agent.agent.context import CaptureContext
 from msprof_agent.agent.entry_builder import EntryBuilder
 from msprof_agent.agent.file_worker import FileWorker
 from msprof_agent.agent.run_finder import RunFinder
@@ -42,7 +42,7 @@ class Services:
     bid_line: BidLine
 
 
-class Capture:
+class ActiveCapture:
     """It finds a capture's runs, has their files read, and closes the capture when all have drained.
 
     Its phases are starting, running, draining, closing and ended. A resend goes back to closing.
@@ -59,7 +59,7 @@ class Capture:
         self.hurry = False
         """Whether the next step has work waiting."""
         self._settings = settings
-        self._context = Context(saved, settings, self.entries, services.worker)
+        self._context = CaptureContext(saved, settings, self.entries, services.worker)
         self._dumps = [root for kind, root in settings.dumps.items() if kind in saved.command.dump]
         self._run_finder = RunFinder(self._context)
         self._bidder = Bidder(self._context, services.bid_line)

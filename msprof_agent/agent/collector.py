@@ -13,7 +13,7 @@ import structlog
 
 from msprof_agent import clock
 from msprof_agent.agent.bidding import BidLine
-from msprof_agent.agent.capture import Capture, Services
+from msprof_agent.agent.capture import ActiveCapture, Services
 from msprof_agent.agent.file_worker import FileWorker
 from msprof_agent.agent.spool import Spool
 from msprof_agent.agent.state import StateFolder
@@ -39,7 +39,7 @@ class Collector:
     def __init__(self, spool: Spool, state: StateFolder, poll_seconds: float) -> None:
         self.spool = spool
         self.state = state
-        self.captures: dict[str, Capture] = {}
+        self.captures: dict[str, ActiveCapture] = {}
         """The active captures, oldest first."""
         self.counters = Counters(spool_limit=int(spool.limit))
         self.bid_line = BidLine()
@@ -97,7 +97,7 @@ class Collector:
         else:
             await self.wakeup.wait()
 
-    async def step(self, capture: Capture, now: float) -> None:
+    async def step(self, capture: ActiveCapture, now: float) -> None:
         """Give a capture one turn, unless it must wait for room or for its state to be written."""
         if self.spool.full:
             capture.hurry = True
@@ -110,7 +110,7 @@ class Collector:
             await self._sync()
             on_synced()
 
-    async def save(self, capture: Capture) -> None:
+    async def save(self, capture: ActiveCapture) -> None:
         """Write a capture's state. One that has ended is moved to the ended ones."""
         async with self._saving:
             capture.must_save = False
@@ -128,7 +128,7 @@ class Collector:
                 log.info("capture closed", capture=capture.name, records=capture.saved.records)
                 self.wakeup.ring()
 
-    async def try_to_save(self, capture: Capture) -> None:
+    async def try_to_save(self, capture: ActiveCapture) -> None:
         """Save a capture, or on a full disk carry on from memory, since acks will make room."""
         try:
             await self.save(capture)

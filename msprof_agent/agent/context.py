@@ -11,7 +11,7 @@ from msprof_agent.settings import AgentSettings
 
 
 @dataclass
-class Context:
+class CaptureContext:
     """One capture's state, and its ways to the spool and to the watched folders."""
 
     saved: Saved

@@ -13,7 +13,7 @@ from msprof_agent.agent.lifecycle import Lifecycle
 from msprof_agent.agent.replies import Replies
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Envelope, Resend, envelope_of, parse_command, read_payload
-from msprof_agent.protocol.states import Rules, Table, transition
+from msprof_agent.protocol.states import NodeState, Rules, transition
 from msprof_agent.protocol.status import Reply
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import Background
@@ -114,7 +114,7 @@ class Control:
             return _Outcome(name, "it had already ended")
         return _Outcome(name, command.type.name.lower())
 
-    def _table_after(self, table: Table, command: Command) -> Table:
+    def _table_after(self, table: NodeState, command: Command) -> NodeState:
         return transition(table, command, self._rules, self._lifecycle.used_names)
 
     def _touched_by(self, command: Command) -> set[str]:

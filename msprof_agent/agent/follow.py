@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from msprof_agent.agent.context import Context
+from msprof_agent.agent.context import CaptureContext
 from msprof_agent.agent.reading import (
     GUARD_BYTES,
     HEAD_BYTES,
@@ -57,7 +57,7 @@ def holds_records(path: str) -> bool:
 class Follower:
     """It keeps the cursors of one claim."""
 
-    def __init__(self, context: Context, claim: Claim) -> None:
+    def __init__(self, context: CaptureContext, claim: Claim) -> None:
         self._context = context
         self._entries = context.entries
         self._claim = claim

@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 
 from msprof_agent import clock
-from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.capture import ActiveCapture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.hooks.base import HookError
@@ -18,7 +18,7 @@ from msprof_agent.agent.state import Saved, boot_id
 from msprof_agent.disk.files import Damaged
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command
-from msprof_agent.protocol.states import Table
+from msprof_agent.protocol.states import NodeState
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import Background
 from msprof_agent.settings import AgentSettings
@@ -54,11 +54,11 @@ class Lifecycle:
         """The starts whose hooks have not answered yet, each with its future receipt."""
 
     @property
-    def table(self) -> Table:
+    def table(self) -> NodeState:
         """The node's present state."""
         captures = self._captures.values()
         holders = {device: capture.saved.command for capture in captures for device in capture.running}
-        return Table(self._collector.state.memory.inited, holders)
+        return NodeState(self._collector.state.memory.inited, holders)
 
     @property
     def used_names(self) -> set[str]:
@@ -98,7 +98,7 @@ class Lifecycle:
         self.starting[capture.name] = asyncio.ensure_future(self._arm(capture))
         return await self.starting[capture.name]
 
-    async def shrink_to(self, table: Table) -> dict[str, str]:
+    async def shrink_to(self, table: NodeState) -> dict[str, str]:
         """Free the devices that this table no longer holds. Return them as text, by their captures' names."""
         self._collector.state.memory.inited = table.inited
         stopped = {}
@@ -121,7 +121,7 @@ class Lifecycle:
         """Give each connection to the record socket to the capture that now holds its device."""
         self._sockets.follow_captures()
 
-    def _release(self, capture: Capture, devices: frozenset[int]) -> None:
+    def _release(self, capture: ActiveCapture, devices: frozenset[int]) -> None:
         """Free these devices at once, and have their profilers stopped."""
         capture.saved.released |= devices
         log.info("capture stopped", capture=capture.name, devices=self._listed(devices))
@@ -132,7 +132,7 @@ class Lifecycle:
             return "all"
         return fold_numbers(devices)
 
-    def _reopen(self, name: str) -> Capture:
+    def _reopen(self, name: str) -> ActiveCapture:
         try:
             saved = self._collector.state.load_ended(name)
         except Damaged as damaged:
@@ -141,13 +141,13 @@ class Lifecycle:
             raise Refusal(Code.NOT_STARTED, f"this node does not remember {name}")
         return self._adopt(saved)
 
-    def _adopt(self, saved: Saved) -> Capture:
+    def _adopt(self, saved: Saved) -> ActiveCapture:
         saved.set_clock(clock.now, boot_id())
-        capture = Capture(saved, self._settings, self._collector.services)
+        capture = ActiveCapture(saved, self._settings, self._collector.services)
         self._captures[capture.name] = capture
         return capture
 
-    async def _arm(self, capture: Capture) -> str:
+    async def _arm(self, capture: ActiveCapture) -> str:
         """Switch a capture on and return its receipt, or forget it if it is refused."""
         try:
             receipt = await self._switch_on(capture)
@@ -168,7 +168,7 @@ class Lifecycle:
             return f"{summary}; {receipt}"
         return summary
 
-    async def _switch_on(self, capture: Capture) -> str:
+    async def _switch_on(self, capture: ActiveCapture) -> str:
         command = capture.saved.command
         slow_start = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self.wake)
         try:
@@ -198,14 +198,14 @@ class Lifecycle:
         for folder in (*self._settings.watch, *(self._settings.dumps[kind] for kind in command.dump)):
             await self._collector.services.worker.call(folder, partial(_try_to_list, folder))
 
-    async def _resume_hook(self, capture: Capture) -> None:
+    async def _resume_hook(self, capture: ActiveCapture) -> None:
         try:
             if note := await self._hooks.resume(capture.saved.command, capture.running):
                 capture.note(note)
         except HookError as error:
             capture.note(f"nothing more is profiled: {error}")
 
-    async def _halt(self, capture: Capture, devices: frozenset[int]) -> None:
+    async def _halt(self, capture: ActiveCapture, devices: frozenset[int]) -> None:
         """Tell the profilers of released devices to stop, and then let their files drain."""
         await self._collector.try_to_save(capture)
         self._on_change()

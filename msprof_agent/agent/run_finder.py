@@ -14,12 +14,12 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from msprof_agent.agent.context import Context
+from msprof_agent.agent.context import CaptureContext
 from msprof_agent.agent.follow import holds_records
 from msprof_agent.agent.reading import compare_heads
 from msprof_agent.agent.state import Before, Claim, key_of
 from msprof_agent.agent.stock import RunState, as_before, stock_of_dumps
-from msprof_agent.agent.survey import Sighting, Survey, View
+from msprof_agent.agent.survey import SearchResult, Sighting, Survey
 from msprof_agent.disk.identity import contents_agree
 from msprof_agent.protocol.completeness import no_run
 from msprof_agent.protocol.names import is_source_name
@@ -48,7 +48,7 @@ class _Unripe:
 class RunFinder:
     """It turns the results of searches into the capture's claims."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CaptureContext) -> None:
         self._context = context
         self._saved = context.saved
         self._entries = context.entries
@@ -58,7 +58,7 @@ class RunFinder:
         """The runs that had ended before the start, and so need no second look."""
         self._slow_searches = 0
         """How many searches in a row have been slow."""
-        self.view: View | None = None
+        self.view: SearchResult | None = None
         """The latest search."""
 
     async def take_stock(self, dumps: Iterable[Path], now: float) -> None:
@@ -121,7 +121,7 @@ class RunFinder:
     def _awaits_identity(self) -> bool:
         return any(not unripe.sighting.is_parsed for unripe in self._unripe.values())
 
-    async def _check_claims(self, view: View) -> None:
+    async def _check_claims(self, view: SearchResult) -> None:
         """Notice the claimed runs that another has replaced, or that have stated more of themselves."""
         for claim in self._saved.claims.values():
             sighting = view.runs.get(claim.place_key)
@@ -133,7 +133,7 @@ class RunFinder:
                 with suppress(OSError):  # It is tried again after the next search.
                     await self._learn_identity(claim, sighting, view)
 
-    async def _learn_identity(self, claim: Claim, sighting: Sighting, view: View) -> None:
+    async def _learn_identity(self, claim: Claim, sighting: Sighting, view: SearchResult) -> None:
         """Add to a claim what its run now states. One that had stated nothing can turn out to be a copy."""
         marks = set(sighting.origin.marks)
         if claim.is_lookalike or marks.issubset(claim.marks):
@@ -160,7 +160,7 @@ class RunFinder:
                 return key
         return None
 
-    async def _judge(self, sighting: Sighting, view: View, now: float) -> None:
+    async def _judge(self, sighting: Sighting, view: SearchResult, now: float) -> None:
         """Find out whether a run in an unclaimed place has moved, is a copy, is old or is new; and act."""
         state = await self._state(sighting)
         is_lookalike = False
@@ -229,7 +229,7 @@ class RunFinder:
         else:
             self._entries.note(f"{copy.key} is the same run as {original.key}, and counts once")
 
-    async def _before(self, sighting: Sighting, state: RunState, view: View) -> Before | None:
+    async def _before(self, sighting: Sighting, state: RunState, view: SearchResult) -> Before | None:
         """Return what this run was at the start, wherever it lay then."""
         here = self._saved.before.get(sighting.key)
         if here and (sighting.is_parsed or not sighting.origin.conflicts_with(here.marks)):
@@ -300,7 +300,7 @@ class RunFinder:
             claim.collector = None  # The aggregator decides that.
         self._saved.claims[key_of(root, sighting.run)] = claim
 
-    def _say_what_hinders(self, view: View) -> None:
+    def _say_what_hinders(self, view: SearchResult) -> None:
         for key, error in view.unreadable.items():
             self._entries.note(f"cannot look in {key}: {error.strerror}")
         for key in view.linked_folders:

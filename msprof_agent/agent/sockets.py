@@ -10,7 +10,7 @@ from typing import cast
 
 import structlog
 
-from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.capture import ActiveCapture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.tap import Tap
 from msprof_agent.errors import Error
@@ -84,14 +84,14 @@ class RecordSocket:
                 if tap.has_ended:
                     self._taps.remove(tap)
 
-    def capture_for(self, producer: Producer) -> Capture | None:
+    def capture_for(self, producer: Producer) -> ActiveCapture | None:
         """Return the oldest active capture that holds the producer's device and selects its stream."""
         for capture in self.collector.captures.values():
             if _wants(capture, producer):
                 return capture
         return None
 
-    def new_tap(self, capture: Capture, producer: Producer) -> Tap:
+    def new_tap(self, capture: ActiveCapture, producer: Producer) -> Tap:
         self._taps.append(Tap(capture, producer))
         return self._taps[-1]
 
@@ -108,7 +108,7 @@ class Connection(asyncio.Protocol):
         self._producer: Producer | None = None
         """It is None until the greeting has been read."""
         self._framer = Framer(grammar_of(""))
-        self._capture: Capture | None = None
+        self._capture: ActiveCapture | None = None
         """The capture that wants the records. The tap may still be the last one's, for its last words."""
         self._tap: Tap | None = None
 
@@ -189,7 +189,7 @@ class Connection(asyncio.Protocol):
             self._tap = self._server.new_tap(self._capture, self._producer)
         self._server.collector.wakeup.ring()
 
-    def _tell(self, producer: Producer, capture: Capture, kind: Type) -> None:
+    def _tell(self, producer: Producer, capture: ActiveCapture, kind: Type) -> None:
         devices = capture.saved.devices
         if producer.device is not None:
             devices = frozenset({producer.device})
@@ -203,7 +203,7 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
 
-def _wants(capture: Capture, producer: Producer) -> bool:
+def _wants(capture: ActiveCapture, producer: Producer) -> bool:
     """Say whether a capture takes a producer's records. Any running one takes those of no device."""
     if not capture.running:
         return False
@@ -213,7 +213,7 @@ def _wants(capture: Capture, producer: Producer) -> bool:
     return selects(f"{producer.stream}.slice_0", command.switches or set(), command.profiling)
 
 
-def _ending_of(capture: Capture) -> Type:
+def _ending_of(capture: ActiveCapture) -> Type:
     if capture.saved.command.type is Type.START:
         return Type.STOP
     return Type.UNSUBSCRIBE

@@ -31,7 +31,7 @@ _COARSEST_STAMP_SECONDS = 1.0
 """Some file systems count change times in seconds, so a listing is trusted only once it is this old."""
 
 
-class Stamp(NamedTuple):
+class FileState(NamedTuple):
     """The state of a file or folder, by which a change to it is noticed."""
 
     inode: int
@@ -52,7 +52,7 @@ class Sighting:
     is_parsed: bool = False
     is_whole: bool = True
     """Whether each file of parsed output ends as a finished one does."""
-    stamps: dict[str, Stamp] = field(default_factory=dict)
+    stamps: dict[str, FileState] = field(default_factory=dict)
     """The state of the files from which all this was read."""
 
     @property
@@ -61,7 +61,7 @@ class Sighting:
 
 
 @dataclass
-class View:
+class SearchResult:
     """The result of one search of all watched folders."""
 
     began_at: float
@@ -79,7 +79,7 @@ class View:
 class _KeptListing:
     """A listing, with the state of its folder and since when that has been so."""
 
-    stamp: Stamp
+    stamp: FileState
     since: float
     listing: Listing
     is_trusted: bool = False
@@ -104,18 +104,18 @@ class Survey:
         self._throttle = Throttle(_SHARE_OF_A_CORE)
         self._early_throttle = Throttle(_SHARE_AFTER_A_CHANGE)
         self._memory = _Memory()
-        self._running: tuple[_Search, Future[View]] | None = None
-        self._stuck: dict[str, Future[View]] = {}
+        self._running: tuple[_Search, Future[SearchResult]] | None = None
+        self._stuck: dict[str, Future[SearchResult]] = {}
 
     def rest_after(self, cpu_seconds: float) -> None:
         """Put off the next search according to what the last one cost, with all that was done about it."""
         self._throttle.charge(cpu_seconds)
         self._early_throttle.charge(cpu_seconds)
 
-    async def poll(self, now: float, *, urgent: bool) -> View | None:
+    async def poll(self, now: float, *, urgent: bool) -> SearchResult | None:
         """Return the result of a search, if one has ended since the last call."""
         if not self._roots:
-            return View(now)
+            return SearchResult(now)
         if self._running is None:
             if not (urgent or await self._is_due()):
                 return None
@@ -167,8 +167,8 @@ class _Search:
         """The folder that is being read, and for how long."""
         self.is_abandoned = False
 
-    def run(self, roots: list[Path], now: float) -> View:
-        view = View(now)
+    def run(self, roots: list[Path], now: float) -> SearchResult:
+        view = SearchResult(now)
         began = time.monotonic()
         cpu_before = time.thread_time()
         for root in roots:
@@ -178,7 +178,7 @@ class _Search:
         self.learnt.runs = view.runs
         return view
 
-    def _search(self, root: Path, view: View) -> None:
+    def _search(self, root: Path, view: SearchResult) -> None:
         def on_error(error: OSError) -> None:
             path = os.path.relpath(error.filename, root).removesuffix(".")
             view.unreadable[key_of(root.name, path)] = error
@@ -211,7 +211,7 @@ class _Search:
         self.learnt.listings[folder] = kept
         return kept.listing
 
-    def _list_anew(self, folder: str, stamp: Stamp, since: float) -> _KeptListing:
+    def _list_anew(self, folder: str, stamp: FileState, since: float) -> _KeptListing:
         if self._known.listings:
             is_trusted = time.monotonic() - since > _COARSEST_STAMP_SECONDS
         else:
@@ -243,12 +243,12 @@ class _Search:
         return Sighting(root, run, origin, inode)  # It may state more yet, so it is read at every search.
 
 
-def _stamp(path: str) -> Stamp:
+def _stamp(path: str) -> FileState:
     status = os.stat(path)
-    return Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
+    return FileState(status.st_ino, status.st_size, status.st_ctime_ns)
 
 
-def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+def _stamps(paths: Iterable[str]) -> dict[str, FileState]:
     """Return the stamps of some files, or none at all if one of them is gone."""
     try:
         return {path: _stamp(path) for path in paths}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from msprof_agent.agent.context import Context
+from msprof_agent.agent.context import CaptureContext
 from msprof_agent.agent.follow import Follower, holds_records
 from msprof_agent.agent.reading import Glance
 from msprof_agent.agent.state import Claim, Cursor, key_of
@@ -39,7 +39,7 @@ YOUNG_SECONDS = 3.0
 class Tail:
     """It takes one run's files in turn, and closes the claim when all have been read."""
 
-    def __init__(self, context: Context, claim: Claim, now: float) -> None:
+    def __init__(self, context: CaptureContext, claim: Claim, now: float) -> None:
         self.follower = Follower(context, claim)
         self._context = context
         self._entries = context.entries

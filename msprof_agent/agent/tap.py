@@ -9,7 +9,7 @@ import zlib
 
 import msgspec
 
-from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.capture import ActiveCapture
 from msprof_agent.agent.state import Cursor
 from msprof_agent.protocol.entries import MAX_DATA_BYTES
 from msprof_agent.protocol.problems import CAPTURE_AGAIN, Problem
@@ -21,7 +21,7 @@ from msprof_agent.records.streams import HOST_DEVICE, PRODUCER_FILE
 class Tap:
     """It holds a connection's records in memory until they can be spooled."""
 
-    def __init__(self, capture: Capture, producer: Producer) -> None:
+    def __init__(self, capture: ActiveCapture, producer: Producer) -> None:
         self.capture = capture
         self.has_ended = False
         """Whether no more will come, so that the next `spool` seals the source."""

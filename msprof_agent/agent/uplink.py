@@ -19,8 +19,8 @@ from msprof_agent.protocol.entries import (
     PING_SECONDS,
     Ack,
     Award,
+    FrameContent,
     Hello,
-    Message,
     Ping,
     Rejected,
     Want,
@@ -59,12 +59,12 @@ class Channel:
         self._reader = reader
         self.writer = writer
 
-    def send_if_free(self, message: Message) -> None:
+    def send_if_free(self, message: FrameContent) -> None:
         """Send a message that will be repeated, unless the aggregator has stopped reading."""
         if not self.writer.is_closing() and self.writer.transport.get_write_buffer_size() < 2 * WINDOW_BYTES:
             self.writer.write(entries.encode(message))
 
-    async def receive(self) -> Message:
+    async def receive(self) -> FrameContent:
         message = entries.decode(await asyncio.wait_for(receive(self._reader), DEAD_SECONDS))
         if isinstance(message, Rejected):
             raise TurnedAway(f"the aggregator refused this agent: {message.reason}")
@@ -74,7 +74,7 @@ class Channel:
 @asynccontextmanager
 async def connect(
     address: Address, settings: AgentSettings, hello: Hello
-) -> AsyncIterator[tuple[Channel, Message]]:
+) -> AsyncIterator[tuple[Channel, FrameContent]]:
     """Give a connection that has been let in, and the aggregator's first answer."""
     tls = client_tls(address, settings.tls_ca)
     try:
@@ -131,7 +131,7 @@ class Uplink:
                 answered_at = clock.now()
             await self._collector.bid_line.wanted.wait(next(waiting))
 
-    async def _converse(self, channel: Channel, welcome: Message) -> None:
+    async def _converse(self, channel: Channel, welcome: FrameContent) -> None:
         line = self._collector.bid_line
         line.is_understood = isinstance(welcome, Ack) and welcome.takes_bids
         if line.is_understood:

@@ -21,8 +21,8 @@ from msprof_agent.protocol.entries import (
     Award,
     Bids,
     Entry,
+    FrameContent,
     Hello,
-    Message,
     Rejected,
     Want,
     decode,
@@ -67,7 +67,7 @@ class Peer:
     def silent_seconds(self) -> float:
         return clock.now() - self.heard_at
 
-    def send(self, message: Message) -> None:
+    def send(self, message: FrameContent) -> None:
         if self.writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
             self.writer.transport.abort()
         if not self.writer.is_closing():

@@ -71,7 +71,7 @@ def usual_by_step(values: Array) -> Array:
     return np.asarray(np.partition(values, place, axis=0)[place])
 
 
-class Comparison:
+class PeerComparison:
     """Each rank's value in each step, against the healthy ranks of its cohort."""
 
     def __init__(self, values: Array, scale: Array, cohorts: Sequence[Array], spread: float) -> None:

@@ -12,7 +12,7 @@ from msprof_agent.analysis import thresholds
 from msprof_agent.analysis.device_or_work import Lengthening, grid_of_stages
 from msprof_agent.analysis.findings import Cause
 from msprof_agent.analysis.job_work import JobWork
-from msprof_agent.analysis.outliers import Comparison, Outlier
+from msprof_agent.analysis.outliers import Outlier, PeerComparison
 from msprof_agent.analysis.overlap import hides_compute
 from msprof_agent.analysis.scenario import Scenario
 from msprof_agent.arrays import Array
@@ -74,15 +74,15 @@ class Lineup:
         slowness = np.empty_like(work.compute)
         for cohort in work.cohorts:
             slowness[cohort.rows] = cohort.grid.slowness
-        self.devices = Comparison(slowness, slowness, cohorts, thresholds.HEALTHY_SPREAD)
+        self.devices = PeerComparison(slowness, slowness, cohorts, thresholds.HEALTHY_SPREAD)
         """The ranks by the time that each takes for a unit of work."""
-        self.totals = Comparison(work.compute, work.compute, cohorts, thresholds.HEALTHY_SPREAD)
+        self.totals = PeerComparison(work.compute, work.compute, cohorts, thresholds.HEALTHY_SPREAD)
         """The ranks by their compute time, however much work that is."""
 
         own = work.compute + work.host
         host_share = float(np.median(work.host.sum(axis=1) / np.maximum(own.sum(axis=1), 1)))
         spread = math.hypot(thresholds.HEALTHY_SPREAD / 2, thresholds.HOST_SPREAD * host_share)
-        self.hosts = Comparison(work.host, own, cohorts, spread)
+        self.hosts = PeerComparison(work.host, own, cohorts, spread)
         """The ranks by the time in which each device waits for its host."""
 
         found = [*self._slow_hosts(), *self._slow_stages(), *self._slow_devices()]
@@ -97,7 +97,7 @@ class Lineup:
         found = self.totals.outliers(thresholds.LEAST_SLOWDOWN, self._nodes)
         return [outlier for outlier in found if outlier.row not in slow]
 
-    def peers(self, row: int, comparison: Comparison) -> list[int]:
+    def peers(self, row: int, comparison: PeerComparison) -> list[int]:
         """Return the rows of a few ranks of the same cohort that are healthy by this measure."""
         rows = self._work.seats[row][0].rows
         healthy = rows[comparison.healthy[rows] & (rows != row)]
@@ -145,7 +145,7 @@ class Lineup:
         grid = grid_of_stages(cohorts)
         if grid.in_optimizer.all():
             return []
-        stages = Comparison(
+        stages = PeerComparison(
             grid.slowness, grid.slowness, [np.arange(len(cohorts))], thresholds.HEALTHY_SPREAD
         )
         found = []

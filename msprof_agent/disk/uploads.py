@@ -19,7 +19,7 @@ from msprof_agent.text import printable
 MANIFEST = ".msprof-agent-upload.json"
 
 
-class Manifest(msgspec.Struct):
+class UploadHeader(msgspec.Struct):
     """What an upload says about itself."""
 
     given: list[str]
@@ -35,7 +35,7 @@ def pack_upload(paths: Sequence[Path], target: IO[bytes]) -> None:
     """Write all that these paths hold as one upload."""
     inputs = Inputs()
     inputs.add_all(paths)
-    manifest = Manifest([printable(str(path.resolve())) for path in paths], skipped=inputs.skipped)
+    manifest = UploadHeader([printable(str(path.resolve())) for path in paths], skipped=inputs.skipped)
     members: dict[str, Path] = {}
     roots = dict.fromkeys(run.root for run in inputs.runs)
     numbers = {root: str(number) for number, root in enumerate(roots)}
@@ -62,11 +62,11 @@ def pack_upload(paths: Sequence[Path], target: IO[bytes]) -> None:
         packed.writestr(MANIFEST, msgspec.json.encode(manifest))
 
 
-def read_manifest(folder: Path) -> Manifest | None:
+def read_manifest(folder: Path) -> UploadHeader | None:
     """Return the manifest of an unpacked archive, if it is an upload."""
     if not (folder / MANIFEST).is_file():
         return None
     try:
-        return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+        return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=UploadHeader)
     except ValueError as error:
         raise Error(f"the upload's manifest cannot be read ({error}); upgrade the aggregator") from None

@@ -36,7 +36,7 @@ class Trial:
 
 
 @dataclass
-class Evidence:
+class Affinities:
     """What the times say about who belongs together."""
 
     bonds: list[Trial]
@@ -45,9 +45,9 @@ class Evidence:
     """The trials whose operations cannot be partners."""
 
 
-def gather_evidence(families: list[list[Track]], fitter: Fitter) -> Evidence:
+def gather_evidence(families: list[list[Track]], fitter: Fitter) -> Affinities:
     """Fit the tracks of each family against each other. Tracks with lost records prove nothing."""
-    evidence = Evidence([], [])
+    evidence = Affinities([], [])
     for family in families:
         remaining = [track for track in family if not track.member.doubtful]
         contested = len({track.role for track in remaining}) < len(remaining)

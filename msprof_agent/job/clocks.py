@@ -21,7 +21,7 @@ _LATENCY_NS = 250_000
 """A receive ends some time after its send, so their ends cannot show an offset that is smaller."""
 
 
-class Source(IntEnum):
+class EstimateSource(IntEnum):
     """Where a reading comes from, the most exact first."""
 
     COLLECTIVES = 0
@@ -31,37 +31,39 @@ class Source(IntEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class OffsetEstimate:
     """One estimate of how far a worker's clock is ahead of another's."""
 
     worker: Worker
     reference: Worker
     offset_ns: int
-    source: Source
+    source: EstimateSource
 
 
-def read_fits(trials: list[Trial]) -> list[Reading]:
+def read_fits(trials: list[Trial]) -> list[OffsetEstimate]:
     """Return what fits say about the clocks. An offset that is lost in the scatter reads as none."""
     readings = []
     for trial in trials:
         fit = trial.fit
         if not fit.measured:
             continue
-        source = Source.COLLECTIVES
+        source = EstimateSource.COLLECTIVES
         least_ns = max(JITTER_NS, 2 * fit.scatter_ns)
         if trial.track.member.p2p:
-            source = Source.SENDS
+            source = EstimateSource.SENDS
             least_ns = max(least_ns, _LATENCY_NS)
         if not fit.confirmed:
-            source = Source.FEW_ENDS
+            source = EstimateSource.FEW_ENDS
         offset_ns = round(fit.offset_ns) if abs(fit.offset_ns) >= least_ns else 0
-        readings.append(Reading(trial.track.member.worker, trial.anchor.member.worker, offset_ns, source))
+        readings.append(
+            OffsetEstimate(trial.track.member.worker, trial.anchor.member.worker, offset_ns, source)
+        )
     return readings
 
 
-def read_polls(exchanges: list[Exchange], operations: Operations) -> list[Reading]:
+def read_polls(exchanges: list[Exchange], operations: Operations) -> list[OffsetEstimate]:
     """Return one reading for each two nodes that these unpaired exchanges join."""
-    readings: dict[tuple[str, str], Reading] = {}
+    readings: dict[tuple[str, str], OffsetEstimate] = {}
     for exchange in exchanges:
         first = exchange.first.worker
         second = exchange.second.worker
@@ -69,14 +71,14 @@ def read_polls(exchanges: list[Exchange], operations: Operations) -> list[Readin
             continue
         if result := poll(exchange, operations):
             offset_ns = result.offset_ns if abs(result.offset_ns) >= _LATENCY_NS else 0
-            readings[first.node, second.node] = Reading(first, second, offset_ns, Source.POLLS)
+            readings[first.node, second.node] = OffsetEstimate(first, second, offset_ns, EstimateSource.POLLS)
     return list(readings.values())
 
 
-def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:
+def set_clocks(workers: list[Worker], readings: list[OffsetEstimate]) -> None:
     """Give each worker its offset. A node that no reading reaches keeps its own clock."""
     clock_of = _number_clocks(workers, readings)
-    between: dict[int, dict[tuple[Source, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    between: dict[int, dict[tuple[EstimateSource, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for reading in readings:
         clock = clock_of[reading.worker]
         reference = clock_of[reading.reference]
@@ -86,7 +88,7 @@ def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:
     offsets: dict[int, int] = {}
     for root in clock_of.values():
         # Each entry is a way to a clock: its last source, its number of hops, the clock and its offset.
-        frontier = [(Source.COLLECTIVES, 0, root, 0)]
+        frontier = [(EstimateSource.COLLECTIVES, 0, root, 0)]
         while frontier:
             _, hops, clock, offset_ns = heapq.heappop(frontier)
             if clock in offsets:
@@ -99,7 +101,7 @@ def set_clocks(workers: list[Worker], readings: list[Reading]) -> None:
         worker.clock_offset_ns = offset_ns if abs(offset_ns) >= JITTER_NS else 0
 
 
-def _number_clocks(workers: list[Worker], readings: list[Reading]) -> dict[Worker, int]:
+def _number_clocks(workers: list[Worker], readings: list[OffsetEstimate]) -> dict[Worker, int]:
     """Return the number of each worker's clock.
 
     A node has one clock, unless its workers disagree. Then several machines bear its name.
@@ -108,7 +110,7 @@ def _number_clocks(workers: list[Worker], readings: list[Reading]) -> dict[Worke
         reading.worker.node
         for reading in readings
         if reading.worker.node == reading.reference.node
-        and reading.source is Source.COLLECTIVES
+        and reading.source is EstimateSource.COLLECTIVES
         and abs(reading.offset_ns) >= SYNCHRONISED_NS
     }
     numbers: dict[str | int, int] = {}

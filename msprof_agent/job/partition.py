@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from msprof_agent.job.bonds import Evidence
+from msprof_agent.job.bonds import Affinities
 from msprof_agent.job.workers import Worker, natural_order
 
 INSEPARABLE = (
@@ -76,7 +76,7 @@ class Team:
         self.last_ns = max(self.last_ns, other.last_ns)
 
 
-def find_jobs(workers: list[Worker], evidence: Evidence) -> list[Team]:
+def find_jobs(workers: list[Worker], evidence: Affinities) -> list[Team]:
     """Divide the workers into jobs. Each time that a job was profiled counts as a job of its own."""
     pieces = sorted(_join_by_bonds(workers, evidence), key=lambda team: -len(team.workers))
     jobs = _rivals(pieces)
@@ -98,7 +98,7 @@ def find_jobs(workers: list[Worker], evidence: Evidence) -> list[Team]:
     return jobs
 
 
-def _join_by_bonds(workers: list[Worker], evidence: Evidence) -> list[Team]:
+def _join_by_bonds(workers: list[Worker], evidence: Affinities) -> list[Team]:
     """Return the teams that runs and bonds make. The surest bonds are followed first."""
     teams = {worker: Team.of(worker) for worker in workers}
     for refusal in evidence.refusals:

@@ -13,7 +13,7 @@ import numpy as np
 from msprof_agent.arrays import NONE, Array, Index
 from msprof_agent.rank.packing import unpack
 from msprof_agent.rank.period import PeriodFinder
-from msprof_agent.rank.reading import Origin, operator_roles, read_traces
+from msprof_agent.rank.reading import RankSource, operator_roles, read_traces
 from msprof_agent.rank.steps import MeasuredSteps, find_steps, measure
 from msprof_agent.rank.traces import CommOps, OperatorRoles, RankTrace
 from msprof_agent.rank.work import Reduction
@@ -52,7 +52,7 @@ class JobRanks:
         self._job = job
         device_counts = {run.id: len(run.devices) for _, run in tables.runs}
         self._origins = {
-            rank: Origin(rank, run_id, device, device_counts[run_id] == 1, offset_ns)
+            rank: RankSource(rank, run_id, device, device_counts[run_id] == 1, offset_ns)
             for rank, run_id, device, offset_ns in tables.execute(_ORIGINS, job).fetchall()
         }
         self._traces: dict[int, RankTrace] = {}
@@ -110,7 +110,7 @@ class JobRanks:
         pairs = self._tables.execute(_P2P_PAIRS, self._job).fetchnumpy()
         return np.column_stack([pairs["op_id"], pairs["peer_op_id"]]).astype(np.int64)
 
-    def _stored(self, column: str) -> Iterator[tuple[Origin, bytes | None]]:
+    def _stored(self, column: str) -> Iterator[tuple[RankSource, bytes | None]]:
         by_device = {(origin.run_id, origin.device_id): origin for origin in self._origins.values()}
         for batch in self._tables.batches(_STORED.format(column=column), self._job, rows=_RANKS_AT_ONCE):
             for run_id, device, content in zip(*batch.to_pydict().values(), strict=True):

@@ -80,7 +80,7 @@ class Type(IntEnum):
         return self in (Type.STOP, Type.UNSUBSCRIBE)
 
 
-class Worker(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class JobProcess(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One process of a watched job, on the node that a command is for."""
 
     rank: Annotated[int, Meta(ge=0, le=UNSET)]
@@ -120,9 +120,9 @@ class Command(msgspec.Struct, frozen=True):
     memory: bool = False
     shapes: bool = False
     job: str | None = None
-    workers: tuple[Worker, ...] = ()
+    workers: tuple[JobProcess, ...] = ()
     """The processes of `job` on this node."""
-    bystanders: tuple[Worker, ...] = ()
+    bystanders: tuple[JobProcess, ...] = ()
     """The processes of other jobs on this node, which must not be profiled."""
     labels: dict[str, str] = {}
     operator: str | None = None
@@ -170,8 +170,8 @@ class _Fields(Envelope, rename="camel", forbid_unknown_fields=True, kw_only=True
     memory: bool = False
     shapes: bool = False
     job: _Text | None = None
-    workers: tuple[Worker, ...] = ()
-    bystanders: tuple[Worker, ...] = ()
+    workers: tuple[JobProcess, ...] = ()
+    bystanders: tuple[JobProcess, ...] = ()
     labels: Annotated[dict[_Text, _Text], Meta(max_length=MAX_LABELS)] = {}
     operator: _Text | None = None
 

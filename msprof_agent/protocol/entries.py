@@ -34,11 +34,11 @@ Offset = Annotated[int, Meta(ge=0, le=MAX_SOURCE_BYTES)]
 Range = tuple[Offset, Offset]
 
 
-class Message(msgspec.Struct, tag=str.lower, frozen=True):
+class FrameContent(msgspec.Struct, tag=str.lower, frozen=True):
     """The content of one frame."""
 
 
-class Entry(Message, frozen=True):
+class Entry(FrameContent, frozen=True):
     """A message about a capture, which is kept on disk at each step of its way."""
 
     capture: str
@@ -136,7 +136,7 @@ class Close(Entry, frozen=True):
     """The node waits to hear what the store lacks, and will close again."""
 
 
-class Hello(Message, frozen=True):
+class Hello(FrameContent, frozen=True):
     """An agent's first message on a connection."""
 
     node: str
@@ -148,11 +148,11 @@ class Hello(Message, frozen=True):
     """The checksums of the paths that it watches."""
 
 
-class Ping(Message, frozen=True):
+class Ping(FrameContent, frozen=True):
     """An agent is still there."""
 
 
-class Ack(Message, frozen=True):
+class Ack(FrameContent, frozen=True):
     """This many of the connection's entries are synced to the journal."""
 
     entries: int
@@ -161,7 +161,7 @@ class Ack(Message, frozen=True):
     """An aggregator's first answer says whether it knows `Bids`. Release 1.0 does not."""
 
 
-class Want(Message, frozen=True):
+class Want(FrameContent, frozen=True):
     """It answers an asking `Close`, in as many parts as it takes."""
 
     capture: str
@@ -188,14 +188,14 @@ class Bid(msgspec.Struct, frozen=True):
     """The checksum of the watched folder's path."""
 
 
-class Bids(Message, frozen=True):
+class Bids(FrameContent, frozen=True):
     """An agent asks which of these runs it should collect. It asks again until it is answered."""
 
     capture: str
     bids: list[Bid]
 
 
-class Award(Message, frozen=True):
+class Award(FrameContent, frozen=True):
     """It answers one bid. `host` is the node on which the run was written, if that is not the collector."""
 
     capture: str
@@ -204,7 +204,7 @@ class Award(Message, frozen=True):
     host: str | None = None
 
 
-class Rejected(Message, frozen=True):
+class Rejected(FrameContent, frozen=True):
     """The aggregator's last message on a connection that it refuses."""
 
     reason: str
@@ -213,14 +213,16 @@ class Rejected(Message, frozen=True):
 _ANY = Open | Data | Gap | Seal | Note | Close | Hello | Ping | Ack | Want | Bids | Award | Rejected
 
 
-def encode(message: Message) -> bytes:
+def encode(message: FrameContent) -> bytes:
     return frame(msgpack.packb(msgspec.to_builtins(message, builtin_types=(bytes,))))
 
 
-def decode(whole: bytes) -> Message:
+def decode(whole: bytes) -> FrameContent:
     """Check a frame and every name in it. A `Data` payload is left compressed."""
     try:
-        message: Message = msgspec.convert(msgpack.unpackb(payload_of(whole)), _ANY, builtin_types=(bytes,))
+        message: FrameContent = msgspec.convert(
+            msgpack.unpackb(payload_of(whole)), _ANY, builtin_types=(bytes,)
+        )
         _check_names(message)
     except (ValueError, UsageError) as error:
         raise BadFrame(f"unreadable entry: {str(error)[:300]}") from None
@@ -229,7 +231,7 @@ def decode(whole: bytes) -> Message:
     return message
 
 
-def _check_names(message: Message) -> None:
+def _check_names(message: FrameContent) -> None:
     """These names become folders in the store."""
     if isinstance(message, Entry | Bids):
         check_name(message.capture)

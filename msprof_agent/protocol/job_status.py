@@ -33,7 +33,7 @@ Members = tuple[tuple[RankNumber, RankNumber, Annotated[int, Meta(gt=0)]], ...]
 """A group's ranks as the arguments of `range`, which keeps a group of thousands to a few bytes."""
 
 
-class Group(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
+class WatchedGroup(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
     """A process group of one job."""
 
     name: str
@@ -47,10 +47,10 @@ class Group(msgspec.Struct, frozen=True, order=True, array_like=True, gc=False):
         return sum(len(range(*span)) for span in self.members)
 
 
-class Operation(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class LatestOperation(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The latest operation that a rank has begun in one group."""
 
-    group: Group
+    group: WatchedGroup
     seq: Count
     """How many collectives the rank has begun in the group. Sends and receives do not count."""
     op_type: str
@@ -84,7 +84,7 @@ class RankReport(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     heartbeat_seconds: Elapsed | None = None
     """The time between its last two writes, once the agent has seen two."""
 
-    operations: Annotated[tuple[Operation, ...], Meta(max_length=MAX_GROUPS)] = ()
+    operations: Annotated[tuple[LatestOperation, ...], Meta(max_length=MAX_GROUPS)] = ()
     ended: bool = False
     error: str = ""
     problem: str = ""
@@ -130,7 +130,7 @@ def fold_members(ranks: Iterable[int]) -> Members:
     return tuple((span[0], span[-1] + 1, _stride(span)) for span in spans)
 
 
-def position_of(operations: Iterable[Operation]) -> int:
+def position_of(operations: Iterable[LatestOperation]) -> int:
     """Return a number that changes whenever a rank begins or finishes an operation."""
     return sum(2 * operation.seq + operation.finished for operation in operations)
 

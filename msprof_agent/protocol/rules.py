@@ -13,7 +13,7 @@ Verdict = Literal["collecting", "unknown", "incomplete", "empty", "cut", "comple
 
 
 @dataclass
-class Evidence:
+class CaptureFacts:
     """All that the rules may look at."""
 
     plan: Plan
@@ -32,24 +32,24 @@ class Evidence:
         return [node.node for node in self.nodes if node.state == state]
 
 
-def silent_nodes(evidence: Evidence) -> Iterator[Problem]:
+def silent_nodes(evidence: CaptureFacts) -> Iterator[Problem]:
     fix = "check its agent with `msprof-agent doctor`; data arrives when it returns, or with `resend`"
     for node in evidence.nodes_that_are("silent"):
         yield Problem(node, "it has not closed the capture", fix)
 
 
-def damaged_files(evidence: Evidence) -> list[Problem]:
+def damaged_files(evidence: CaptureFacts) -> list[Problem]:
     return evidence.damage
 
 
-def losses(evidence: Evidence) -> Iterator[Problem]:
+def losses(evidence: CaptureFacts) -> Iterator[Problem]:
     """Yield what an agent or an import reported as left out, and every seal that the store cannot match."""
     yield from evidence.plan.left_out
     for summary in evidence.summaries.values():
         yield from summary.problems
 
 
-def runs_stored_twice(evidence: Evidence) -> Iterator[Problem]:
+def runs_stored_twice(evidence: CaptureFacts) -> Iterator[Problem]:
     """Yield the runs that two nodes sent. That takes agents on shared storage with different aggregators."""
     fix = "give all agents that watch one shared folder the same aggregator, and capture again"
     first_sender: dict[str, str] = {}
@@ -62,13 +62,13 @@ def runs_stored_twice(evidence: Evidence) -> Iterator[Problem]:
                 yield Problem(node, f"it counts twice, since {min(others)} sent it too", fix, run.path)
 
 
-def refusals(evidence: Evidence) -> Iterator[Problem]:
+def refusals(evidence: CaptureFacts) -> Iterator[Problem]:
     fix = "mend that and capture again, or leave the node out with --nodes"
     for node in evidence.nodes_that_are("refused"):
         yield Problem(node, f"it refused the start ({evidence.plan.refused[node]})", fix)
 
 
-def idle_named_nodes(evidence: Evidence) -> Iterable[Problem]:
+def idle_named_nodes(evidence: CaptureFacts) -> Iterable[Problem]:
     """Return the named nodes that gave nothing. A node that was merely online may well have no job."""
     if not (evidence.has_data and evidence.plan.named):
         return []
@@ -80,26 +80,26 @@ def idle_named_nodes(evidence: Evidence) -> Iterable[Problem]:
     return _idle_nodes(evidence)
 
 
-def nothing_collected(evidence: Evidence) -> list[Problem]:
+def nothing_collected(evidence: CaptureFacts) -> list[Problem]:
     if evidence.has_data:
         return []
     return _idle_nodes(evidence) or [Problem("", "nothing was collected", "check the nodes' replies")]
 
 
-def unfinished_producers(evidence: Evidence) -> Iterator[Problem]:
+def unfinished_producers(evidence: CaptureFacts) -> Iterator[Problem]:
     fix = "all that was read is stored; for the rest, stop the profiler before the capture"
     for node, summary in evidence.summaries.items():
         for name in summary.unfinished:
             yield Problem(node, "its producer was not seen to finish", fix, name)
 
 
-def unknown_nodes(evidence: Evidence) -> Iterator[Problem]:
+def unknown_nodes(evidence: CaptureFacts) -> Iterator[Problem]:
     if not evidence.knows_its_nodes:
         fix = 'give "nodes" in the start, or start through the aggregator'
         yield Problem("", "it is not known which nodes should have taken part", fix)
 
 
-def _idle_nodes(evidence: Evidence) -> list[Problem]:
+def _idle_nodes(evidence: CaptureFacts) -> list[Problem]:
     fix = "check that the profiler is on and writes there, or use --existing for finished runs"
     problems = []
     for node in evidence.nodes_that_are("idle"):
@@ -114,7 +114,7 @@ class Rule:
     """A capture gets `verdict` if `check` finds a problem, and no rule before it has found one."""
 
     verdict: Verdict
-    check: Callable[[Evidence], Iterable[Problem]]
+    check: Callable[[CaptureFacts], Iterable[Problem]]
     is_early: bool = False
     """Whether its problems are certain, and so shown, while the capture is still collecting."""
 

@@ -39,7 +39,7 @@ class Rules(msgspec.Struct, frozen=True):
     require_init: bool = False
 
 
-class Table(msgspec.Struct, frozen=True):
+class NodeState(msgspec.Struct, frozen=True):
     """A node's state. It is immutable, so a refusal cannot leave half a change behind."""
 
     inited: bool = False
@@ -56,12 +56,12 @@ class Table(msgspec.Struct, frozen=True):
     def devices_of(self, capture: str | None) -> frozenset[int]:
         return frozenset(device for device, start in self.holders.items() if start.capture == capture)
 
-    def without(self, devices: Container[int]) -> "Table":
+    def without(self, devices: Container[int]) -> "NodeState":
         holders = {device: start for device, start in self.holders.items() if device not in devices}
         return replace(self, holders=holders)
 
 
-def transition(table: Table, command: Command, rules: Rules, used_names: Container[str]) -> Table:
+def transition(table: NodeState, command: Command, rules: Rules, used_names: Container[str]) -> NodeState:
     """Return the table after `command`, or raise a `Refusal`. A start must have been given its name."""
     if command.type is Type.INIT:
         if table.inited:
@@ -70,7 +70,7 @@ def transition(table: Table, command: Command, rules: Rules, used_names: Contain
     if command.type is Type.FINALIZE:
         if not table.inited:
             raise Refusal(Code.NOT_INITED, "not initialised, so there is nothing to finalize")
-        return Table()
+        return NodeState()
     if absent := (command.devices or frozenset()) - rules.devices:
         raise Refusal(
             Code.DEVICE_INVALID,
@@ -81,7 +81,7 @@ def transition(table: Table, command: Command, rules: Rules, used_names: Contain
     return _end(table, command, used_names)
 
 
-def _begin(table: Table, command: Command, rules: Rules, used_names: Container[str]) -> Table:
+def _begin(table: NodeState, command: Command, rules: Rules, used_names: Container[str]) -> NodeState:
     if rules.require_init and not table.inited:
         raise Refusal(Code.NOT_INITED, "this node has require_init set; send init first")
     if any(_same_request(start, command) for start in table.holders.values()):
@@ -90,10 +90,10 @@ def _begin(table: Table, command: Command, rules: Rules, used_names: Container[s
     _check_devices(table, command, devices)
     if command.capture in used_names or table.devices_of(command.capture):
         raise Refusal(Code.CONFIG_INVALID, f"the name {command.capture} has been used; choose another")
-    return Table(inited=True, holders=table.holders | dict.fromkeys(devices, command))
+    return NodeState(inited=True, holders=table.holders | dict.fromkeys(devices, command))
 
 
-def _end(table: Table, command: Command, used_names: Container[str]) -> Table:
+def _end(table: NodeState, command: Command, used_names: Container[str]) -> NodeState:
     held = frozenset(table.holders)
     if command.capture:
         held = table.devices_of(command.capture)
@@ -116,7 +116,7 @@ def _end(table: Table, command: Command, used_names: Container[str]) -> Table:
     return table.without(devices)
 
 
-def _check_devices(table: Table, command: Command, devices: frozenset[int]) -> None:
+def _check_devices(table: NodeState, command: Command, devices: frozenset[int]) -> None:
     for device in sorted(devices):
         state = table.state_of(device)
         if code := REFUSALS.get((state, command.type)):

@@ -17,7 +17,7 @@ from msprof_agent.protocol.progress import DeviceProgress as DeviceProgress
 from msprof_agent.protocol.progress import NodeProgress as NodeProgress
 from msprof_agent.protocol.progress import SilencePolicy as SilencePolicy
 from msprof_agent.protocol.progress import absent_node, end_of, present_node
-from msprof_agent.protocol.rules import RULES, Evidence, Verdict
+from msprof_agent.protocol.rules import RULES, CaptureFacts, Verdict
 from msprof_agent.protocol.status import NodeStatus
 from msprof_agent.text import count, fold_hosts, fold_numbers, show_size
 
@@ -111,7 +111,7 @@ def judge(
     is_arriving = not nodes and plan.stopped_at is None and not damage
     if is_arriving or any(node.state in ("collecting", "waiting") for node in nodes):
         _mark_as_collecting(status, plan, silence.now)
-    _apply_rules(status, Evidence(plan, summaries, nodes, bool(expected), list(damage)))
+    _apply_rules(status, CaptureFacts(plan, summaries, nodes, bool(expected), list(damage)))
     for row in nodes:
         is_stopping = row.state == "collecting" and status.phase == "stopping"
         row.activity = "stopping" if is_stopping else row.state
@@ -181,7 +181,7 @@ def _add_request(status: CaptureStatus, command: Command, plan: Plan, expected: 
     status.asked = _describe(command)
 
 
-def _apply_rules(status: CaptureStatus, evidence: Evidence) -> None:
+def _apply_rules(status: CaptureStatus, evidence: CaptureFacts) -> None:
     """List the problems that the rules find. The first to find one gives an ended capture its verdict."""
     for rule in RULES:
         if status.verdict == "collecting" and not rule.is_early:

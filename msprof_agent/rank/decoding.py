@@ -14,7 +14,7 @@ from msprof_agent.disk.files import checksum_of
 from msprof_agent.model.reduced import REDUCTIONS
 from msprof_agent.rank.packing import pack
 from msprof_agent.rank.period import PeriodFinder
-from msprof_agent.rank.reading import Origin, operator_roles, read_traces
+from msprof_agent.rank.reading import RankSource, operator_roles, read_traces
 from msprof_agent.rank.steps import find_steps, measure
 from msprof_agent.rank.sums import SUMS
 from msprof_agent.rank.work import reduce_trace
@@ -53,7 +53,7 @@ def _reductions(database: Database) -> Iterator[dict[str, object]]:
     """Yield a row for each device. One that has no trace has a row of nulls, which spares a later search."""
     devices = [(run, device) for _, run in database.runs for device in run.devices]
     origins = [
-        Origin(number, run.id, device, is_only_device=len(run.devices) == 1)
+        RankSource(number, run.id, device, is_only_device=len(run.devices) == 1)
         for number, (run, device) in enumerate(devices)
     ]
     traces = read_traces(database, origins)

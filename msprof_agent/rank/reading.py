@@ -65,7 +65,7 @@ _HANDOVERS = """
 
 
 @dataclass(frozen=True)
-class Origin:
+class RankSource:
     """Where a rank's rows are found, and the clock on which its times are wanted."""
 
     rank: int
@@ -76,7 +76,7 @@ class Origin:
     clock_offset_ns: int = 0
 
 
-def read_traces(database: Database, origins: Sequence[Origin]) -> dict[int, RankTrace]:
+def read_traces(database: Database, origins: Sequence[RankSource]) -> dict[int, RankTrace]:
     """Return the trace of each of these ranks that has a measured kernel or collective."""
     if not origins:
         return {}

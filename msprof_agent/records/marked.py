@@ -32,7 +32,7 @@ Header = tuple[bytes, bytes, bytes, bytes]
 """A regular expression for each byte of a header."""
 
 
-class Column(NamedTuple):
+class ByteColumn(NamedTuple):
     """One byte of each record in a row of like records."""
 
     offset: int
@@ -44,12 +44,12 @@ class Stride(NamedTuple):
     """The size of some like records, and the columns by which they are known to be alike."""
 
     size: int
-    columns: list[Column]
+    columns: list[ByteColumn]
 
 
-def column(offset: int, byte: bytes) -> Column:
+def column(offset: int, byte: bytes) -> ByteColumn:
     """Return the column in which every byte must match this regular expression."""
-    return Column(offset, re.compile(byte + b"*"))
+    return ByteColumn(offset, re.compile(byte + b"*"))
 
 
 class _Undecided(Exception):

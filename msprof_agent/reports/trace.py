@@ -13,7 +13,7 @@ from msprof_agent.errors import Error
 from msprof_agent.job.catalog import JobInfo, select_jobs
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.protocol.requests import Export
-from msprof_agent.reports.trace_events import RankProcess, Span, Track
+from msprof_agent.reports.trace_events import RankProcess, Span, TrackKind
 from msprof_agent.store.database import name_sql
 from msprof_agent.text import parse_numbers, show_size
 
@@ -24,18 +24,19 @@ _CLOSING = b"\n]}\n"
 
 _SPANS = f"""
     WITH own_clock AS (
-        SELECT job, rank, {Track.HOST:d} AS track, thread_id AS number, n.name, start_ns, end_ns, input_shapes
+        SELECT job, rank, {TrackKind.HOST:d} AS track, thread_id AS number, n.name, start_ns, end_ns,
+               input_shapes
         FROM stored_host_ops JOIN ranks USING (run_id) LEFT JOIN names n ON hash = name_hash
         UNION ALL BY NAME
-        SELECT job, rank, {Track.LAUNCHES:d} AS track, thread_id AS number, name, start_ns, end_ns, launch_id,
-               operator, step, requested_ns - start_ns AS requested, requester_id
+        SELECT job, rank, {TrackKind.LAUNCHES:d} AS track, thread_id AS number, name, start_ns, end_ns,
+               launch_id, operator, step, requested_ns - start_ns AS requested, requester_id
         FROM launches JOIN ranks USING (run_id)
         UNION ALL BY NAME
-        SELECT job, rank, {Track.PLANE:d} AS track, plane_id AS number, name, start_ns, end_ns, seq,
+        SELECT job, rank, {TrackKind.PLANE:d} AS track, plane_id AS number, name, start_ns, end_ns, seq,
                peer_rank AS peer, bytes, link
         FROM hccl_tasks
         UNION ALL BY NAME
-        SELECT job, rank, {Track.STREAM:d} AS track, stream_id AS number,
+        SELECT job, rank, {TrackKind.STREAM:d} AS track, stream_id AS number,
                {name_sql("name_hash", "n")} AS name, start_ns, end_ns, launch_id, o.name AS op_type,
                input_shapes, input_data_types, output_shapes
         FROM stored_tasks JOIN ranks USING (run_id, device_id)
@@ -43,24 +44,24 @@ _SPANS = f"""
         LEFT JOIN (SELECT DISTINCT * FROM stored_shapes) USING (shape_id)
         WHERE NOT is_hccl
         UNION ALL BY NAME
-        SELECT job, rank, {Track.MEMORY:d} AS track, time_ns AS start_ns, time_ns AS end_ns, allocated_bytes,
-               reserved_bytes
+        SELECT job, rank, {TrackKind.MEMORY:d} AS track, time_ns AS start_ns, time_ns AS end_ns,
+               allocated_bytes, reserved_bytes
         FROM stored_memory JOIN ranks USING (run_id, device_id)
     )
     SELECT s.* REPLACE (start_ns - clock_offset_ns AS start_ns, end_ns - clock_offset_ns AS end_ns)
     FROM own_clock s JOIN ranks USING (job, rank)
     UNION ALL BY NAME
-    SELECT job, rank, {Track.COLLECTIVES:d} AS track, op_name AS name, start_ns, end_ns, launch_id, group_id,
-           seq, peer_rank AS peer, bytes
+    SELECT job, rank, {TrackKind.COLLECTIVES:d} AS track, op_name AS name, start_ns, end_ns, launch_id,
+           group_id, seq, peer_rank AS peer, bytes
     FROM aligned_ops
     UNION ALL BY NAME
-    SELECT job, rank, {Track.STEPS:d} AS track, 'step ' || step AS name, start_ns, end_ns, compute_ns,
+    SELECT job, rank, {TrackKind.STEPS:d} AS track, 'step ' || step AS name, start_ns, end_ns, compute_ns,
            exposed_comm_ns, overlapped_ns, idle_ns
     FROM step_times"""
 
 _EXTENT = f"""
     SELECT min(start_ns), max(coalesce(end_ns, start_ns)),
-           count(start_ns) FILTER (track NOT IN ({Track.LAUNCHES:d}, {Track.MEMORY:d}))
+           count(start_ns) FILTER (track NOT IN ({TrackKind.LAUNCHES:d}, {TrackKind.MEMORY:d}))
     FROM trace_spans WHERE list_contains(?, job)"""
 
 _CHOSEN = """

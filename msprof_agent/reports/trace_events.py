@@ -10,7 +10,7 @@ Span = dict[str, Any]
 Event = dict[str, Any]
 
 
-class Track(IntEnum):
+class TrackKind(IntEnum):
     """The kinds of track, in the order in which they are shown."""
 
     STEPS = 0
@@ -23,12 +23,12 @@ class Track(IntEnum):
 
 
 _TRACK_NAMES = {
-    Track.STEPS: "steps",
-    Track.HOST: "host thread {}",
-    Track.LAUNCHES: "launches of thread {}",
-    Track.COLLECTIVES: "collectives",
-    Track.PLANE: "plane {}",
-    Track.STREAM: "stream {}",
+    TrackKind.STEPS: "steps",
+    TrackKind.HOST: "host thread {}",
+    TrackKind.LAUNCHES: "launches of thread {}",
+    TrackKind.COLLECTIVES: "collectives",
+    TrackKind.PLANE: "plane {}",
+    TrackKind.STREAM: "stream {}",
 }
 _TRACKS_OF_A_KIND = 10_000_000
 """This is more than any thread id, so tracks sort by kind first."""
@@ -87,7 +87,7 @@ class RankProcess:
         self._origin_ns = origin_ns
         self._last_ns = last_ns
         self._is_named = False
-        self._lanes: dict[tuple[Track, int], list[_Lane]] = defaultdict(list)
+        self._lanes: dict[tuple[TrackKind, int], list[_Lane]] = defaultdict(list)
         self._threads = 0
         self._arrows = 0
         self._launches: dict[int, _Point] = {}
@@ -99,7 +99,7 @@ class RankProcess:
         if not self._is_named:
             self._is_named = True
             events += self._naming("process", 0, self._label, self._pid)
-        if span["track"] == Track.MEMORY:
+        if span["track"] == TrackKind.MEMORY:
             totals = {"allocated": span["allocated_bytes"], "reserved": span["reserved_bytes"] or 0}
             return [
                 *events,
@@ -113,16 +113,16 @@ class RankProcess:
             details["ended"] = False
         else:
             end = max(span["end_ns"], start)
-        thread = self._place(Track(span["track"]), span["number"] or 0, start, end, events)
+        thread = self._place(TrackKind(span["track"]), span["number"] or 0, start, end, events)
         timing = {**self._at(thread, start), "dur": (end - start) / 1000}
         events.append({"name": span["name"] or "unnamed", "ph": _SLICE, **timing, "args": details})
         return events + self._arrows_to(span, thread)
 
-    def _place(self, track: Track, number: int, start: int, end: int, events: list[Event]) -> int:
+    def _place(self, track: TrackKind, number: int, start: int, end: int, events: list[Event]) -> int:
         """Return the thread on which a span is drawn. The events that name a new one are added."""
         lanes = self._lanes[track, number]
         for lane in lanes:
-            if lane.take(start, end, may_nest=track is Track.HOST):
+            if lane.take(start, end, may_nest=track is TrackKind.HOST):
                 return lane.thread
         self._threads += 1
         lanes.append(_Lane(self._threads, [end]))
@@ -136,13 +136,13 @@ class RankProcess:
     def _arrows_to(self, span: Span, thread: int) -> list[Event]:
         """Return the arrow from this span's cause, if that was drawn. A launch points at its first task."""
         here = _Point(thread, span["start_ns"])
-        if span["track"] != Track.LAUNCHES:
+        if span["track"] != TrackKind.LAUNCHES:
             launch = self._launches.pop(span["launch_id"], None)
             if launch is None:
                 return []
             return self._arrow("launch", launch, here)
         self._launches[span["launch_id"]] = here
-        host_lanes = self._lanes.get((Track.HOST, span["requester_id"]))
+        host_lanes = self._lanes.get((TrackKind.HOST, span["requester_id"]))
         if span["operator"] is None or not host_lanes:
             return []
         request = _Point(host_lanes[0].thread, span["start_ns"] + span["requested"])

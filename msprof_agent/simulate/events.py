@@ -41,7 +41,7 @@ class Activity(IntEnum):
     """The host is in one step, from `start` to `end`."""
 
 
-class Link(IntEnum):
+class LinkKind(IntEnum):
     """The kinds of link, with HCCL's numbers for them."""
 
     ON_CHIP = 0

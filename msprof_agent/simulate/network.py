@@ -8,7 +8,7 @@ from msprof_agent.simulate.events import (
     PUSHES,
     RDMA_NOTIFY,
     RDMA_PAYLOAD,
-    Link,
+    LinkKind,
     PerRank,
     Task,
     Transport,
@@ -47,7 +47,7 @@ class Network:
             start=entered,
             end=entered + LOCAL_COPY_NS,
             bytes=collect.bytes,
-            link=Link.ON_CHIP,
+            link=LinkKind.ON_CHIP,
             transport=Transport.SDMA,
             role=PULLS,
         )
@@ -113,10 +113,10 @@ class Network:
         """Return the kind of each link. An A3 joins a chip's two devices by SIO, and chips by a switch."""
         job = self._job
         if not job.modes.aicpu:
-            return Link.HCCS
+            return LinkKind.HCCS
         chip = (job.first_device + ranks % job.devices) // _DEVICES_ON_AN_A3_CHIP
         peer_chip = (job.first_device + peers % job.devices) // _DEVICES_ON_AN_A3_CHIP
-        return np.where(chip == peer_chip, Link.SIO, Link.HCCS_SW)
+        return np.where(chip == peer_chip, LinkKind.SIO, LinkKind.HCCS_SW)
 
     def _transit(self, ranks: Array, peers: Array, size: PerRank, gb_per_s: float) -> Array:
         """Return how long each rank's transfer with its peer takes."""
@@ -139,7 +139,11 @@ def _rdma(plane: int, start: Array, end: Array, peer: PerRank, size: PerRank) ->
     posted = start + SIGNAL_NS
     signalled = posted + SIGNAL_NS
     return [
-        Task("RDMASend", plane, start, posted, peer, size, Link.ROCE, Transport.RDMA, PUSHES, RDMA_PAYLOAD),
-        Task("RDMASend", plane, posted, signalled, peer, 0, Link.ROCE, Transport.RDMA, PUSHES, RDMA_NOTIFY),
+        Task(
+            "RDMASend", plane, start, posted, peer, size, LinkKind.ROCE, Transport.RDMA, PUSHES, RDMA_PAYLOAD
+        ),
+        Task(
+            "RDMASend", plane, posted, signalled, peer, 0, LinkKind.ROCE, Transport.RDMA, PUSHES, RDMA_NOTIFY
+        ),
         Task("Notify_Wait", plane, signalled, end, peer),
     ]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from msprof_agent.disk.archives import BadArchive, Budget, is_archive_name, stem_of, unpack
 from msprof_agent.disk.inputs import FoundRun, Inputs
 from msprof_agent.disk.runs import may_mark_a_run
-from msprof_agent.disk.uploads import Manifest, read_manifest
+from msprof_agent.disk.uploads import UploadHeader, read_manifest
 from msprof_agent.protocol.completeness import unfollowed_link
 from msprof_agent.protocol.problems import Problem, problem_with, unreadable
 from msprof_agent.text import printable
@@ -88,7 +88,7 @@ class Unpacker:
         inputs.add_all([folder])
         self._take(inputs, lambda text: text.replace(str(folder.resolve()), shown), budget, depth)
 
-    def _take_upload(self, folder: Path, manifest: Manifest) -> None:
+    def _take_upload(self, folder: Path, manifest: UploadHeader) -> None:
         """An upload is an archive that a client made of its user's paths, with what the client left out."""
         self.given = manifest.given
         self.left_out += manifest.left_out

@@ -25,7 +25,7 @@ _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib(64)?/python3\.\d+)/")
 
 
-class Case(msgspec.Struct):
+class TrackedAlert(msgspec.Struct):
     """An alert, and what ties it to its job while it fires."""
 
     alert: Alert
@@ -52,14 +52,14 @@ class Case(msgspec.Struct):
 class AlertBook:
     """Every change to an alert goes through here, and is noted for delivery."""
 
-    def __init__(self, cases: Iterable[Case] = ()) -> None:
+    def __init__(self, cases: Iterable[TrackedAlert] = ()) -> None:
         self.cases = {case.alert.id: case for case in cases}
         self._changes: list[Alert] = []
 
     def newest_first(self) -> list[Alert]:
         return [case.alert for case in reversed(self.cases.values())]
 
-    def firing(self) -> list[Case]:
+    def firing(self) -> list[TrackedAlert]:
         return [case for case in self.cases.values() if case.alert.state == "firing"]
 
     def take_changes(self) -> list[Alert]:
@@ -71,7 +71,7 @@ class AlertBook:
     def raise_hang(self, job: TrackedJob, hang: Hang, now: float) -> None:
         self.explain_hang(self._open("hang", job, now), job, hang)
 
-    def explain_hang(self, case: Case, job: TrackedJob, hang: Hang) -> None:
+    def explain_hang(self, case: TrackedAlert, job: TrackedJob, hang: Hang) -> None:
         witnesses = (hang.waiting or hang.culprits)[:MAX_WITNESSES]
         case.witnesses = {number: position_of(job.ranks[number].operations) for number in witnesses}
         self.change(
@@ -89,7 +89,7 @@ class AlertBook:
         case = self._open("slowdown", job, now)
         self.change(case, summary=summary, rate=slowdown.rate, usual_rate=slowdown.usual_rate)
 
-    def add_findings(self, case: Case, findings: list[CaptureFinding]) -> None:
+    def add_findings(self, case: TrackedAlert, findings: list[CaptureFinding]) -> None:
         """Give a slowdown the findings of its capture, and name the ranks that those blame."""
         findings = sorted(findings, key=lambda finding: finding.cost_share or 0, reverse=True)
         blaming = [finding for finding in findings if finding.kind in _CULPRIT_FINDINGS]
@@ -108,7 +108,7 @@ class AlertBook:
             summary=f"{case.alert.summary}; {outcome}",
         )
 
-    def resolve(self, case: Case, resolution: str, now: float) -> None:
+    def resolve(self, case: TrackedAlert, resolution: str, now: float) -> None:
         self.change(case, state="resolved", resolved_at=now, resolution=resolution)
         case.process_ids = []
         case.witnesses = {}
@@ -116,15 +116,15 @@ class AlertBook:
         for key in resolved[:-MAX_RESOLVED]:
             del self.cases[key]
 
-    def change(self, case: Case, **fields: object) -> None:
+    def change(self, case: TrackedAlert, **fields: object) -> None:
         case.alert = msgspec.structs.replace(case.alert, revision=case.alert.revision + 1, **fields)
         self._changes.append(case.alert)
 
-    def _open(self, kind: AlertKind, job: TrackedJob, now: float) -> Case:
+    def _open(self, kind: AlertKind, job: TrackedJob, now: float) -> TrackedAlert:
         """Open a case. Its id also serves as a level of a topic and as the name of a capture."""
         key = f"{kind}-{int(now)}-{zlib.crc32(job.name.encode()):08x}"
         alert = Alert(id=key, kind=kind, job=job.name, summary="", fired_at=now)
-        self.cases[key] = Case(alert, list(job.launch.ids.values()), job.nodes)
+        self.cases[key] = TrackedAlert(alert, list(job.launch.ids.values()), job.nodes)
         return self.cases[key]
 
 

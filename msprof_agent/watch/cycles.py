@@ -7,7 +7,7 @@ rank that some cycle avoids is innocent.
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 
-from msprof_agent.protocol.job_status import Operation
+from msprof_agent.protocol.job_status import LatestOperation
 from msprof_agent.watch.ranks import Rank, Ranks
 from msprof_agent.watch.waits import Wait
 
@@ -65,7 +65,7 @@ def _some_cycle(graph: _Graph) -> set[int] | None:
     return None
 
 
-def _counts(rank: Rank, *entered: Operation) -> tuple[tuple[int, int], ...]:
+def _counts(rank: Rank, *entered: LatestOperation) -> tuple[tuple[int, int], ...]:
     """Return each group's size with the rank's collectives in it, as if it had also `entered` these."""
     begun = {operation.group: operation.seq for operation in (*rank.operations, *entered)}
     return tuple(sorted((group.size, seq) for group, seq in begun.items()))

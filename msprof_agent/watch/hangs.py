@@ -12,7 +12,7 @@ from msprof_agent.protocol.alerts import HangCause
 from msprof_agent.protocol.job_status import UNKNOWN_OPERATION
 from msprof_agent.watch.cycles import ranks_on_every_cycle, single_out
 from msprof_agent.watch.ranks import Ranks, name_ranks
-from msprof_agent.watch.waits import Standstill, Wait
+from msprof_agent.watch.waits import StalledOperations, Wait
 
 CANNOT_TELL = "the data cannot tell who is at fault"
 
@@ -33,7 +33,7 @@ def find_hang(ranks: Ranks, stall_after: float) -> Hang | None:
     still = [rank.number for rank in live if rank.still_seconds >= stall_after]
     if not still or any(rank.overdue for rank in live):
         return None
-    standstill = Standstill(ranks, stall_after)
+    standstill = StalledOperations(ranks, stall_after)
     waiting = standstill.live_waiters()
     if waiting:
         hang = next(filter(None, (rule(standstill) for rule in _RULES)), None)
@@ -49,7 +49,7 @@ def find_hang(ranks: Ranks, stall_after: float) -> Hang | None:
     return hang
 
 
-def _silent(standstill: Standstill) -> Hang | None:
+def _silent(standstill: StalledOperations) -> Hang | None:
     """A rank has stopped writing. Its counters are stale, so no other rule can be trusted."""
     ranks = standstill.ranks
     silent = sorted(
@@ -60,12 +60,12 @@ def _silent(standstill: Standstill) -> Hang | None:
     return Hang("silent", silent, f"{name_ranks(silent, ranks)} fell silent: killed, stopped or frozen")
 
 
-def _never_entered(standstill: Standstill) -> Hang | None:
+def _never_entered(standstill: StalledOperations) -> Hang | None:
     """A rank is behind in a collective and waits nowhere else."""
     return _blame_absent(standstill, _collectives(standstill))
 
 
-def _other_operation(standstill: Standstill) -> Hang | None:
+def _other_operation(standstill: StalledOperations) -> Hang | None:
     """Most members of a group have begun one kind of collective, and the rest another."""
     for wait in _collectives(standstill):
         kinds = _kinds_begun(wait, standstill.ranks)
@@ -82,7 +82,7 @@ def _other_operation(standstill: Standstill) -> Hang | None:
     return None
 
 
-def _cycle(standstill: Standstill) -> Hang | None:
+def _cycle(standstill: StalledOperations) -> Hang | None:
     """Ranks wait for each other in different groups."""
     waits = _collectives(standstill)
     suspects = ranks_on_every_cycle(waits)
@@ -100,7 +100,7 @@ def _cycle(standstill: Standstill) -> Hang | None:
     return Hang("other_group", culprits, f"{who} blocks in {entered} while its peers are in {missed}")
 
 
-def _lone_idle_peer(standstill: Standstill) -> Hang | None:
+def _lone_idle_peer(standstill: StalledOperations) -> Hang | None:
     """Sends and receives name no peer, so a rank is named only if they can be waiting for no other."""
     if standstill.may_move or any(wait.unknown for wait in standstill.waits):
         return None
@@ -110,7 +110,7 @@ def _lone_idle_peer(standstill: Standstill) -> Hang | None:
     return None
 
 
-def _cannot_tell(standstill: Standstill) -> Hang | None:
+def _cannot_tell(standstill: StalledOperations) -> Hang | None:
     """The job stands still, and nothing sets one rank apart."""
     if standstill.may_move:
         return None
@@ -131,7 +131,7 @@ def _cannot_tell(standstill: Standstill) -> Hang | None:
     return Hang("unknown", [], f"{facts}; {CANNOT_TELL}")
 
 
-_RULES: tuple[Callable[[Standstill], Hang | None], ...] = (
+_RULES: tuple[Callable[[StalledOperations], Hang | None], ...] = (
     _silent,
     _never_entered,
     _other_operation,
@@ -141,11 +141,11 @@ _RULES: tuple[Callable[[Standstill], Hang | None], ...] = (
 )
 
 
-def _collectives(standstill: Standstill) -> list[Wait]:
+def _collectives(standstill: StalledOperations) -> list[Wait]:
     return [wait for wait in standstill.waits if not wait.operation.is_point_to_point]
 
 
-def _blame_absent(standstill: Standstill, waits: Iterable[Wait]) -> Hang | None:
+def _blame_absent(standstill: StalledOperations, waits: Iterable[Wait]) -> Hang | None:
     """Name the ranks that these operations wait for, and that themselves wait for nothing."""
     ranks = standstill.ranks
     missed: dict[int, Wait] = {}

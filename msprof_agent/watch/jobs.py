@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from msprof_agent.protocol.alerts import JobState, WatchedJob, WatchedWorker
-from msprof_agent.protocol.job_status import Group
+from msprof_agent.protocol.job_status import WatchedGroup
 from msprof_agent.watch.hangs import CANNOT_TELL, Hang, find_hang
 from msprof_agent.watch.launches import Launch, Process
 from msprof_agent.watch.ranks import AWAY_SECONDS, Rank, assess, name_ranks, nodes_of, ranks_yet_to_begin
@@ -28,7 +28,7 @@ class TrackedJob:
         self._stall_after = stall_after
         self._slow_after = slow_after
         self._pace_setter: int | None = None
-        self._counts_at_silence: dict[int, Counter[Group]] = {}
+        self._counts_at_silence: dict[int, Counter[WatchedGroup]] = {}
 
     @property
     def world_size(self) -> int:
@@ -160,8 +160,8 @@ def name_for(launch: Launch, folders: Collection[str], taken: Collection[str]) -
     return name
 
 
-def _highest_counts(ranks: Collection[Rank]) -> Counter[Group]:
-    counts: Counter[Group] = Counter()
+def _highest_counts(ranks: Collection[Rank]) -> Counter[WatchedGroup]:
+    counts: Counter[WatchedGroup] = Counter()
     for rank in ranks:
         for operation in rank.operations:
             counts[operation.group] = max(counts[operation.group], operation.seq)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from msprof_agent.protocol.alerts import RankState
-from msprof_agent.protocol.job_status import REPORT_SECONDS, Group, Operation
+from msprof_agent.protocol.job_status import REPORT_SECONDS, LatestOperation, WatchedGroup
 from msprof_agent.text import fold_hosts, fold_numbers
 from msprof_agent.watch.launches import Process
 
@@ -30,7 +30,7 @@ class Rank:
     number: int
     node: str | None
     state: RankState
-    operations: tuple[Operation, ...] = ()
+    operations: tuple[LatestOperation, ...] = ()
     still_seconds: float = 0.0
     """For how long it is known to have begun and finished nothing."""
     overdue: bool = False
@@ -38,10 +38,10 @@ class Rank:
     error: str = ""
 
     @property
-    def unfinished(self) -> list[Operation]:
+    def unfinished(self) -> list[LatestOperation]:
         return [operation for operation in self.operations if not operation.finished]
 
-    def latest_in(self, group: Group) -> Operation | None:
+    def latest_in(self, group: WatchedGroup) -> LatestOperation | None:
         for operation in self.operations:
             if operation.group == group:
                 return operation

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median, median_low
 
-from msprof_agent.protocol.job_status import Group, Operation
+from msprof_agent.protocol.job_status import LatestOperation, WatchedGroup
 
 RECENT_LAPS = 10
 """The laps that are judged. Together they last at least `slow_after`."""
@@ -41,12 +41,12 @@ class Lap:
     """A stretch of time, and the collectives that each group began in it."""
 
     seconds: float
-    collectives: Counter[Group]
+    collectives: Counter[WatchedGroup]
 
     @classmethod
     def joining(cls, laps: Iterable["Lap"]) -> "Lap":
         seconds = 0.0
-        collectives: Counter[Group] = Counter()
+        collectives: Counter[WatchedGroup] = Counter()
         for lap in laps:
             seconds += lap.seconds
             collectives.update(lap.collectives)
@@ -56,7 +56,7 @@ class Lap:
     def rate(self) -> float:
         return self.collectives.total() / self.seconds
 
-    def share_of(self, group: Group) -> float:
+    def share_of(self, group: WatchedGroup) -> float:
         return self.collectives[group] / self.collectives.total()
 
 
@@ -76,12 +76,12 @@ class Pace:
         self._past: deque[Lap] = deque(maxlen=PAST_LAPS)
         self._recent: deque[Lap] = deque(maxlen=RECENT_LAPS)
         self._lap_began_at: float | None = None
-        self._counts_then: Counter[Group] = Counter()
-        self._last_counts: Counter[Group] = Counter()
+        self._counts_then: Counter[WatchedGroup] = Counter()
+        self._last_counts: Counter[WatchedGroup] = Counter()
         self._blocks: list[Lap] = []
-        self._constant_groups: set[Group] = set()
+        self._constant_groups: set[WatchedGroup] = set()
 
-    def record(self, time: float, operations: Iterable[Operation], *, learn: bool = True) -> bool:
+    def record(self, time: float, operations: Iterable[LatestOperation], *, learn: bool = True) -> bool:
         """Take the counters of one write, and return whether a lap has ended.
 
         Unless `learn` is set, the laps do not enter the job's past.
@@ -165,12 +165,12 @@ class Pace:
                 return False
         return True
 
-    def _begin_lap(self, time: float, counts: Counter[Group]) -> None:
+    def _begin_lap(self, time: float, counts: Counter[WatchedGroup]) -> None:
         self._lap_began_at = time
         self._counts_then = counts
 
 
-def _constant_groups(laps: Sequence[Lap]) -> set[Group]:
+def _constant_groups(laps: Sequence[Lap]) -> set[WatchedGroup]:
     """Return the groups that worked in most laps, once there are enough laps to leave the start-up behind."""
     if len(laps) < RECENT_LAPS:
         return set()

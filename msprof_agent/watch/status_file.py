@@ -14,9 +14,9 @@ from msprof_agent.protocol.job_status import (
     MAX_GROUPS,
     MAX_WORLD_SIZE,
     Count,
-    Group,
+    LatestOperation,
     Members,
-    Operation,
+    WatchedGroup,
     fold_members,
 )
 
@@ -50,7 +50,7 @@ class FileName(msgspec.Struct, frozen=True):
 class Status(msgspec.Struct, frozen=True):
     """What the content of a status file says."""
 
-    operations: tuple[Operation, ...]
+    operations: tuple[LatestOperation, ...]
     ended: bool
     error: str
 
@@ -114,9 +114,9 @@ def _quote_first_release(text: str) -> str:
     return items + msgspec.json.encode(message[1]).decode() + text[message.end(1) + 1 :]
 
 
-def _operation(item: _Item, world_size: int) -> Operation:
-    group = Group(str(item.pg_id), _members(item.comm_ids, world_size))
-    return Operation(group, item.seq, item.op_type, finished=item.status == "end")
+def _operation(item: _Item, world_size: int) -> LatestOperation:
+    group = WatchedGroup(str(item.pg_id), _members(item.comm_ids, world_size))
+    return LatestOperation(group, item.seq, item.op_type, finished=item.status == "end")
 
 
 @lru_cache(maxsize=MAX_GROUPS)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from msprof_agent.protocol.job_status import Group, Operation
+from msprof_agent.protocol.job_status import LatestOperation, WatchedGroup
 from msprof_agent.watch.ranks import Rank, Ranks
 
 MIN_COLLECTIVES = 10
@@ -15,7 +15,7 @@ belong to a pure pipeline, whose progress cannot be seen at all."""
 class Wait:
     """One unfinished operation of one group."""
 
-    operation: Operation
+    operation: LatestOperation
     waiters: list[int]
     awaited: list[int] = field(default_factory=list)
     """The members that have not entered. A send or receive names no peer, so there it is every member."""
@@ -29,7 +29,7 @@ class Wait:
         return f"{operation.op_type} #{operation.seq} of group {operation.group.name}"
 
 
-class Standstill:
+class StalledOperations:
     """The operations of a job that have stood still for `stall_after` seconds."""
 
     def __init__(self, ranks: Ranks, stall_after: float) -> None:
@@ -65,7 +65,7 @@ class Standstill:
 
     def _long_waits(self) -> list[Wait]:
         """Return a wait for each unfinished collective, and one for all the sends and receives of a group."""
-        alike: dict[tuple[Group, int | None], dict[int, Operation]] = defaultdict(dict)
+        alike: dict[tuple[WatchedGroup, int | None], dict[int, LatestOperation]] = defaultdict(dict)
         for rank in filter(self.is_waiting, self.ranks.values()):
             for operation in rank.unfinished:
                 if not operation.is_point_to_point:
@@ -74,7 +74,7 @@ class Standstill:
                     alike[operation.group, None][rank.number] = operation
         return [self._wait(by_rank) for by_rank in alike.values()]
 
-    def _wait(self, operation_by_rank: dict[int, Operation]) -> Wait:
+    def _wait(self, operation_by_rank: dict[int, LatestOperation]) -> Wait:
         waiters = list(operation_by_rank)
         operation = operation_by_rank[waiters[0]]
         wait = Wait(operation, waiters)
@@ -98,14 +98,14 @@ class Standstill:
         return False
 
 
-def _has_left(rank: Rank, collective: Operation) -> bool:
+def _has_left(rank: Rank, collective: LatestOperation) -> bool:
     latest = rank.latest_in(collective.group)
     if latest is None:
         return False
     return latest.seq > collective.seq or (latest.seq == collective.seq and latest.finished)
 
 
-def collectives_begun(rank: Rank, group: Group) -> int:
+def collectives_begun(rank: Rank, group: WatchedGroup) -> int:
     latest = rank.latest_in(group)
     if latest is None:
         return 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msprof_agent.protocol.alerts import AlertKind, JobState, Stack, WatchedJob
 from msprof_agent.protocol.job_status import FORGET_SECONDS, NodeReport
-from msprof_agent.watch.alerts import AlertBook, Case, innermost_call
+from msprof_agent.watch.alerts import AlertBook, TrackedAlert, innermost_call
 from msprof_agent.watch.jobs import TrackedJob
 from msprof_agent.watch.ranks import AWAY_SECONDS
 from msprof_agent.watch.roster import Roster
@@ -21,7 +21,9 @@ STACK_SECONDS = 660.0
 class Watcher:
     """It is given reports as they come, and is asked to `judge` them about once a second."""
 
-    def __init__(self, stall_after: float, slow_after: float, now: float, cases: Iterable[Case] = ()) -> None:
+    def __init__(
+        self, stall_after: float, slow_after: float, now: float, cases: Iterable[TrackedAlert] = ()
+    ) -> None:
         self.book = AlertBook(cases)
         self.roster = Roster(stall_after, slow_after)
         self._began_at = now
@@ -67,10 +69,10 @@ class Watcher:
                         wanted[process.node].append(process.report.id)
         return wanted
 
-    def _firing(self) -> dict[tuple[str, AlertKind], Case]:
+    def _firing(self) -> dict[tuple[str, AlertKind], TrackedAlert]:
         return {(case.alert.job, case.alert.kind): case for case in self.book.firing()}
 
-    def _resolve_if_job_is_over(self, case: Case, now: float) -> None:
+    def _resolve_if_job_is_over(self, case: TrackedAlert, now: float) -> None:
         job = self.roster.jobs.get(case.alert.job)
         all_heard = all(map(self.roster.has_heard, case.job_nodes))
         if not all_heard and now - self._began_at < FORGET_SECONDS:
@@ -82,7 +84,7 @@ class Watcher:
         elif job and job.state in ("ended", "failed"):
             self.book.resolve(case, f"the job has {job.state}", now)
 
-    def _judge_hang(self, job: TrackedJob, case: Case | None, now: float) -> None:
+    def _judge_hang(self, job: TrackedJob, case: TrackedAlert | None, now: float) -> None:
         hang = job.hang()
         if case is None:
             if hang:
@@ -95,7 +97,7 @@ class Watcher:
         else:
             self._add_stacks(case, job)
 
-    def _add_stacks(self, case: Case, job: TrackedJob) -> None:
+    def _add_stacks(self, case: TrackedAlert, job: TrackedJob) -> None:
         for number in _lacking_stacks(case, job):
             if text := job.processes[number].report.stack:
                 summary = case.alert.summary
@@ -103,7 +105,7 @@ class Watcher:
                     summary += f"; rank {number} stands at {place}"
                 self.book.change(case, stacks=[*case.alert.stacks, Stack(number, text)], summary=summary)
 
-    def _judge_pace(self, job: TrackedJob, case: Case | None, now: float) -> None:
+    def _judge_pace(self, job: TrackedJob, case: TrackedAlert | None, now: float) -> None:
         if not job.record_pace(learn=case is None):
             return
         if case is None:
@@ -117,7 +119,7 @@ class Watcher:
             job.pace.forget_past()
 
 
-def _lacking_stacks(case: Case, job: TrackedJob) -> list[int]:
+def _lacking_stacks(case: TrackedAlert, job: TrackedJob) -> list[int]:
     have = {stack.rank for stack in case.alert.stacks}
     return [
         number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.processes

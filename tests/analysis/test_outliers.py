@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from msprof_agent.analysis.chance import noise_of, sigmas_for
-from msprof_agent.analysis.outliers import Comparison, Outlier, find_onset, rest_of_nodes, usual_by_step
+from msprof_agent.analysis.outliers import Outlier, PeerComparison, find_onset, rest_of_nodes, usual_by_step
 
 
 def healthy(ranks, steps, noise=0.005, seed=0):
@@ -16,7 +16,9 @@ def healthy(ranks, steps, noise=0.005, seed=0):
 
 def outliers(values):
     rows = np.arange(len(values))
-    found = Comparison(values, values, [rows], spread=0.01).outliers(0.035, [f"n{row // 8}" for row in rows])
+    found = PeerComparison(values, values, [rows], spread=0.01).outliers(
+        0.035, [f"n{row // 8}" for row in rows]
+    )
     return {outlier.row: np.flatnonzero(outlier.steps).tolist() for outlier in found}
 
 
@@ -80,7 +82,7 @@ def compared(values, spread=0.01, cohorts=None):
     """The values are by rank and step, and their scale is 100. So an excess of 5 is one of 5%."""
     values = np.array(values, float)
     cohorts = [np.array(rows) for rows in cohorts or [range(len(values))]]
-    return Comparison(values, np.full_like(values, 100), cohorts, spread)
+    return PeerComparison(values, np.full_like(values, 100), cohorts, spread)
 
 
 def steady(*levels, steps=4):
@@ -128,14 +130,14 @@ def test_ranks_with_no_peers_give_no_outliers_and_no_advice():
 
 def test_a_step_counts_as_at_least_half_a_mean_one():
     scale = np.array([[1.0, 79], [1, 79]])
-    assert Comparison(np.array([[0.0, 0], [2, 79]]), scale, [np.arange(2)], 0.01).excess[1] == approx(
+    assert PeerComparison(np.array([[0.0, 0], [2, 79]]), scale, [np.arange(2)], 0.01).excess[1] == approx(
         [0.1, 1]
     )
 
 
 def test_a_scale_of_nothing_is_not_divided_by():
     nothing = np.zeros((2, 3))
-    assert Comparison(nothing, nothing, [np.arange(2)], 0.01).excess.tolist() == nothing.tolist()
+    assert PeerComparison(nothing, nothing, [np.arange(2)], 0.01).excess.tolist() == nothing.tolist()
 
 
 @pytest.mark.parametrize(("level", "is_healthy"), [(3, True), (3.1, False)])

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from msprof_agent.job.bonds import Trial
-from msprof_agent.job.clocks import Reading, Source, read_fits, read_polls, set_clocks
+from msprof_agent.job.clocks import EstimateSource, OffsetEstimate, read_fits, read_polls, set_clocks
 from msprof_agent.job.fitting import Fit
 from msprof_agent.job.pairing import Exchange
 from msprof_agent.job.workers import OpKind
 from tests.support.sketches import ENDS, MS, Sketch, later, track_of
 
-COLLECTIVES, SENDS, POLLS, FEW_ENDS = Source
+COLLECTIVES, SENDS, POLLS, FEW_ENDS = EstimateSource
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_an_offset_that_is_lost_in_the_jitter_the_scatter_or_the_latency_reads_a
     fits = [Fit(0, offset_ns, scatter_ns, shared, measured=True) for offset_ns in (-least_ns, least_ns - 1)]
     trials = [Trial(track_of(own), track_of(anchor), fit) for fit in [Fit(0, MS, 0, 9), *fits]]
     assert read_fits(trials) == [
-        Reading(own.worker, anchor.worker, offset, source) for offset in (-least_ns, 0)
+        OffsetEstimate(own.worker, anchor.worker, offset, source) for offset in (-least_ns, 0)
     ]
 
 
@@ -64,7 +64,8 @@ def offsets(nodes, *readings):
     sketch = Sketch()
     workers = [sketch.worker(node) for node in nodes]
     read = [
-        Reading(workers[own], workers[other], round(ms * MS), source) for own, other, ms, source in readings
+        OffsetEstimate(workers[own], workers[other], round(ms * MS), source)
+        for own, other, ms, source in readings
     ]
     set_clocks(workers, read)
     return [worker.clock_offset_ns / MS for worker in workers]

@@ -1,6 +1,6 @@
 """Workers are one job if their collectives pair, whatever their ranks and their groups are called."""
 
-from msprof_agent.job.bonds import Evidence, Trial
+from msprof_agent.job.bonds import Affinities, Trial
 from msprof_agent.job.fitting import Fit
 from msprof_agent.job.partition import HOMELESS, INSEPARABLE, Team, find_jobs
 from msprof_agent.job.workers import OpKind
@@ -150,7 +150,7 @@ def trial(first, second, scatter_ns=0, shared=3):
 
 def jobs_of(sketch, bonds=(), refusals=()):
     """Each job as the numbers of its workers, with its doubt."""
-    teams = find_jobs(sketch.workers, Evidence(list(bonds), list(refusals)))
+    teams = find_jobs(sketch.workers, Affinities(list(bonds), list(refusals)))
     return {tuple(sorted(map(sketch.workers.index, team.workers))): team.doubt for team in teams}
 
 
@@ -224,7 +224,7 @@ def test_a_piece_can_join_through_one_that_joined_after_it_was_tried():
 
 def test_a_jobs_workers_stand_in_the_order_of_their_nodes():
     sketch = sketch_of((0, ENDS, "n10"), (1, ENDS, "n2"))
-    [team] = find_jobs(sketch.workers, Evidence([], []))
+    [team] = find_jobs(sketch.workers, Affinities([], []))
     assert [worker.node for worker in team.workers] == ["n2", "n10"]
 
 

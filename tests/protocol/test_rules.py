@@ -15,7 +15,7 @@ IDLE = NodeProgress("b", "idle")
 
 def problems(rule, *nodes, summaries=(), knows_its_nodes=True, **plan):
     by_node = {one.node: one for one in summaries}
-    return list(rule(rules.Evidence(Plan(0, **plan), by_node, list(nodes), knows_its_nodes, [])))
+    return list(rule(rules.CaptureFacts(Plan(0, **plan), by_node, list(nodes), knows_its_nodes, [])))
 
 
 def test_a_silent_node_is_sent_to_the_doctor():

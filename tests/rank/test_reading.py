@@ -1,12 +1,14 @@
 """Which rows are a rank's, and how they become its trace. Times are given in milliseconds."""
 
-from msprof_agent.rank.reading import Origin, operator_roles, read_traces
+from msprof_agent.rank.reading import RankSource, operator_roles, read_traces
 from tests.support.handmade import milliseconds
 from tests.support.handmade_tables import MS, MergedJob, Rows, hashed, op
 
 
 def trace_of(rows, run_id=0, device=0, is_only_device=True, clock_ms=0):
-    [trace] = read_traces(rows.tables, [Origin(5, run_id, device, is_only_device, clock_ms * MS)]).values()
+    [trace] = read_traces(
+        rows.tables, [RankSource(5, run_id, device, is_only_device, clock_ms * MS)]
+    ).values()
     assert trace.rank == 5
     return trace
 
@@ -28,7 +30,7 @@ def test_kernels_come_in_the_order_of_their_starts_on_the_clock_that_was_asked_f
 def test_a_rank_with_nothing_measured_has_no_trace():
     job = MergedJob([0])
     job.member(0, op(launch=1))
-    assert read_traces(job.tables, [Origin(0, 0, 0, True)]) == {}
+    assert read_traces(job.tables, [RankSource(0, 0, 0, True)]) == {}
     assert read_traces(job.tables, []) == {}
 
 
@@ -59,7 +61,7 @@ def test_a_member_that_names_no_device_belongs_to_a_device_only_if_that_is_its_r
     rows.add("stored_rank_ops", member=1, own_seq=0, start=0, end=1)
     assert len(trace_of(rows, device=3).comm) == 1
     assert len(trace_of(rows, device=None, is_only_device=False).comm) == 1
-    assert read_traces(rows.tables, [Origin(0, 0, 3, is_only_device=False)]) == {}
+    assert read_traces(rows.tables, [RankSource(0, 0, 3, is_only_device=False)]) == {}
 
 
 def test_marks_on_the_device_overrule_those_on_the_host():

@@ -1,6 +1,12 @@
 """Ranks and reports of watched jobs, written briefly enough to check by eye."""
 
-from msprof_agent.protocol.job_status import Group, NodeReport, Operation, RankReport, fold_members
+from msprof_agent.protocol.job_status import (
+    LatestOperation,
+    NodeReport,
+    RankReport,
+    WatchedGroup,
+    fold_members,
+)
 from msprof_agent.watch.jobs import TrackedJob
 from msprof_agent.watch.launches import Process, find_launches
 from msprof_agent.watch.ranks import Rank
@@ -15,7 +21,7 @@ LAUNCHED_AT = 1_700_000_000
 
 
 def group(name, *ranks):
-    return Group(name, fold_members(ranks))
+    return WatchedGroup(name, fold_members(ranks))
 
 
 WORLD = group("world", 0, 1, 2, 3)
@@ -24,11 +30,11 @@ RIGHT = group("right", 2, 3)
 
 
 def inside(group, seq, op_type="ALLREDUCE"):
-    return Operation(group, seq, op_type, finished=False)
+    return LatestOperation(group, seq, op_type, finished=False)
 
 
 def after(group, seq, op_type="ALLREDUCE"):
-    return Operation(group, seq, op_type, finished=True)
+    return LatestOperation(group, seq, op_type, finished=True)
 
 
 def rank(number, *operations, state="live", still=LONG, **fields):

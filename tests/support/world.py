@@ -13,7 +13,7 @@ from random import Random
 from unittest.mock import patch
 
 from msprof_agent.agent.bidding import folder_id
-from msprof_agent.agent.capture import Capture
+from msprof_agent.agent.capture import ActiveCapture
 from msprof_agent.agent.collector import Collector
 from msprof_agent.agent.file_worker import FileWorker
 from msprof_agent.agent.spool import Outbox, Spool
@@ -162,7 +162,7 @@ class Node:
 
     def _adopt(self, saved):
         saved.set_clock(self.clock, "this boot")
-        self.collector.captures[NAME] = Capture(saved, self.settings, self.collector.services)
+        self.collector.captures[NAME] = ActiveCapture(saved, self.settings, self.collector.services)
         return self.capture
 
 

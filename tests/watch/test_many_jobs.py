@@ -16,7 +16,7 @@ from typing import get_args
 import pytest
 
 from msprof_agent.protocol.alerts import HangCause
-from msprof_agent.protocol.job_status import Group, Operation
+from msprof_agent.protocol.job_status import LatestOperation, WatchedGroup
 from tests.support.watched import LONG, Watched, group, report
 
 FAULTS = ["none", "sleeps", "dies", "dies inside", "exits", "skips", "adds", "swaps", "link"]
@@ -28,7 +28,7 @@ AWAY_CHANCE = 0.15
 
 @dataclass(frozen=True)
 class Call:
-    group: Group
+    group: WatchedGroup
     op_type: str
     peer: int | None = None
 
@@ -38,8 +38,8 @@ class Player:
     program: list[Call]
     next_call: int = 0
     current: Call | None = None
-    latest: dict[Group, Operation] = field(default_factory=dict)
-    history: list[tuple[Operation, ...]] = field(default_factory=lambda: [()])
+    latest: dict[WatchedGroup, LatestOperation] = field(default_factory=dict)
+    history: list[tuple[LatestOperation, ...]] = field(default_factory=lambda: [()])
 
     def begin(self):
         self.current = self.program[self.next_call]
@@ -52,7 +52,9 @@ class Player:
         self.current = None
 
     def note(self, seq, *, finished):
-        self.latest[self.current.group] = Operation(self.current.group, seq, self.current.op_type, finished)
+        self.latest[self.current.group] = LatestOperation(
+            self.current.group, seq, self.current.op_type, finished
+        )
         self.history.append(tuple(self.latest.values()))
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msprof_agent.protocol.job_status import Group, fold_members
+from msprof_agent.protocol.job_status import WatchedGroup, fold_members
 from msprof_agent.watch.status_file import MAX_FILE_BYTES, FileName, MalformedStatus, parse_name, parse_status
 from tests.support.watched import after, group, inside
 
@@ -98,5 +98,5 @@ def test_evenly_spaced_members_fold_into_one_range():
 
 @given(st.sets(st.integers(0, 40)))
 def test_folded_members_unfold_to_the_same_ranks(ranks):
-    folded = Group("g", fold_members(ranks))
+    folded = WatchedGroup("g", fold_members(ranks))
     assert (folded.ranks(), folded.size) == (sorted(ranks), len(ranks))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from msprof_agent.watch.waits import Standstill
+from msprof_agent.watch.waits import StalledOperations
 from tests.support.watched import LEFT, STALL_AFTER, WORLD, after, inside, rank
 
 
 def standstill(*ranks):
-    return Standstill({one.number: one for one in ranks}, STALL_AFTER)
+    return StalledOperations({one.number: one for one in ranks}, STALL_AFTER)
 
 
 def waits(*ranks):

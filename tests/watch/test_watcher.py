@@ -5,7 +5,7 @@ import pytest
 
 from msprof_agent.protocol.alerts import CaptureFinding
 from msprof_agent.protocol.job_status import FORGET_SECONDS, NodeReport
-from msprof_agent.watch.alerts import MAX_RESOLVED, Case
+from msprof_agent.watch.alerts import MAX_RESOLVED, TrackedAlert
 from tests.support.watched import (
     LONG,
     SLOW_AFTER,
@@ -30,7 +30,7 @@ def states(watched):
 
 def restarted(watched):
     saved = msgspec.json.encode(list(watched.watcher.book.cases.values()))
-    return Watched(msgspec.json.decode(saved, type=list[Case]), watched.now)
+    return Watched(msgspec.json.decode(saved, type=list[TrackedAlert]), watched.now)
 
 
 def test_a_job_is_listed_with_its_workers_and_answers_to_its_schedulers_id(watched):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msprof_agent.disk.listing import open_below
-from msprof_agent.protocol.commands import Worker
+from msprof_agent.protocol.commands import JobProcess
 
 MAX_LOG_BYTES = 256 * 1024
 """torch_npu begins a log anew at 200 KiB."""
@@ -40,7 +40,7 @@ class WorkerLog:
     def path(self) -> Path:
         return self.folder / "log" / self.name
 
-    def is_of(self, workers: Collection[Worker]) -> bool:
+    def is_of(self, workers: Collection[JobProcess]) -> bool:
         return any(worker.pid == self.pid and worker.rank == self.rank for worker in workers)
 
     def is_from(self, hosts: Collection[str]) -> bool:

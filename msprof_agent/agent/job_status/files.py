@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_agent.agent.job_status.processes import Process
+from msprof_agent.agent.job_status.processes import LocalProcess
 from msprof_agent.disk.listing import open_below
 from msprof_agent.protocol.job_status import RankReport, position_of
 from msprof_agent.text import printable
@@ -32,7 +32,7 @@ class StatusFile:
         self.folder = printable(folder)
         self.location = f"{root}/{path}"
         self.id = hashlib.blake2b(os.fsencode(f"{folder}/{Path(path).name}"), digest_size=8).hexdigest()
-        self.process: Process | None = None
+        self.process: LocalProcess | None = None
         self.status: Status | None = None
         self.written_at = 0.0
         self._version: tuple[int, int] | None = None

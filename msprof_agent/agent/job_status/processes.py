@@ -24,7 +24,7 @@ _INNERMOST_PID = re.compile(rb"^NSpid:.*?(\d+)[ \t]*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Process:
+class LocalProcess:
     """A worker as the agent sees it. Nothing else of its environment is kept, since that may hold secrets."""
 
     pid: int
@@ -33,7 +33,7 @@ class Process:
     dump_prefix: str | None
 
 
-def find_processes(names: Collection[FileName], proc: Path = PROC) -> dict[FileName, Process]:
+def find_processes(names: Collection[FileName], proc: Path = PROC) -> dict[FileName, LocalProcess]:
     """Return the process of each file for which exactly one fits."""
     outer_pids = _outer_pids(proc)
     found = {}
@@ -75,10 +75,10 @@ def _fits(environment: dict[str, str], name: FileName) -> bool:
     return environment.get("SLURM_PROCID") == str(name.rank)
 
 
-def _process(pid: int, environment: dict[str, str]) -> Process:
+def _process(pid: int, environment: dict[str, str]) -> LocalProcess:
     scheduler_ids = {
         key: printable(environment[key][:_MAX_ID_CHARACTERS])
         for key in SCHEDULER_VARIABLES
         if environment.get(key, "") not in ("", "none")  # torchrun calls a run that has no id "none".
     }
-    return Process(pid, scheduler_ids, environment.get(PIPE_VARIABLE), environment.get(DUMP_VARIABLE))
+    return LocalProcess(pid, scheduler_ids, environment.get(PIPE_VARIABLE), environment.get(DUMP_VARIABLE))

@@ -32,11 +32,11 @@ class NotDelivered(Exception):
     """A later attempt may succeed."""
 
 
-class Rejected(Exception):
+class Undeliverable(Exception):
     """The receiver will never take this change."""
 
 
-class Outbox:
+class AlertQueue:
     """The changes that one channel has yet to deliver. Past its limit, the oldest are dropped."""
 
     def __init__(self, channel: str, send: Send, undelivered: Iterable[Alert]) -> None:
@@ -72,8 +72,8 @@ class Outbox:
             try:
                 await self._send(change)
                 break
-            except (NotDelivered, Rejected) as error:
-                if isinstance(error, Rejected) or waited >= GIVE_UP_SECONDS:
+            except (NotDelivered, Undeliverable) as error:
+                if isinstance(error, Undeliverable) or waited >= GIVE_UP_SECONDS:
                     self._count_drop(change, str(error))
                     break
                 if not waited:
@@ -115,10 +115,10 @@ def to_webhook(url: str, token: str | None) -> Send:
         except (aiohttp.ClientError, asyncio.TimeoutError) as error:
             raise NotDelivered(f"{type(error).__name__}; check alert_webhook") from None
         except ValueError:
-            raise Rejected("the request cannot be made; check alert_webhook and its token") from None
+            raise Undeliverable("the request cannot be made; check alert_webhook and its token") from None
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _TRY_AGAIN:
             raise NotDelivered(f"the webhook answered {status}")
         if status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise Rejected(f"the webhook answered {status}; check alert_webhook and its token")
+            raise Undeliverable(f"the webhook answered {status}; check alert_webhook and its token")
 
     return send

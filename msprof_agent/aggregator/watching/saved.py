@@ -7,7 +7,7 @@ import msgspec
 from msprof_agent.disk.files import Disk
 from msprof_agent.errors import Error
 from msprof_agent.protocol.alerts import Alert
-from msprof_agent.watch.alerts import Case
+from msprof_agent.watch.alerts import TrackedAlert
 from msprof_agent.watch.budget import StartedCapture
 
 FILE_NAME = "alerts.json"
@@ -21,7 +21,7 @@ class _Versioned(msgspec.Struct):
 class SavedAlerts(_Versioned):
     """The alerts and their undelivered changes are one file, so that a crash cannot part them."""
 
-    cases: list[Case] = []
+    cases: list[TrackedAlert] = []
     captures: list[StartedCapture] = []
     undelivered: dict[str, list[Alert]] = {}
     """The changes that each channel has yet to deliver."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from msprof_agent.aggregator.watching.delivery import Outbox
+from msprof_agent.aggregator.watching.delivery import AlertQueue
 from msprof_agent.protocol.alerts import Alert, WatchedJob
 from msprof_agent.text import fold_hosts, fold_numbers
 
@@ -36,7 +36,7 @@ def job_series(jobs: list[WatchedJob]) -> Iterator[Metric]:
         yield gauge
 
 
-def alert_series(firing: Iterable[Alert], outboxes: Iterable[Outbox]) -> Iterator[Metric]:
+def alert_series(firing: Iterable[Alert], outboxes: Iterable[AlertQueue]) -> Iterator[Metric]:
     labels = ["kind", _JOB_LABEL, "ranks", "nodes"]
     alerts = GaugeMetricFamily("msprof_alert_firing", "An alert that fires, with its cause.", labels=labels)
     for alert in firing:

@@ -12,7 +12,7 @@ from prometheus_client.core import Metric
 from msprof_agent import clock
 from msprof_agent.aggregator.guard import reply
 from msprof_agent.aggregator.watching.captures import SlowdownCaptures
-from msprof_agent.aggregator.watching.delivery import Outbox, to_broker, to_webhook
+from msprof_agent.aggregator.watching.delivery import AlertQueue, to_broker, to_webhook
 from msprof_agent.aggregator.watching.saved import FILE_NAME, VERSION, SavedAlerts, load_alerts
 from msprof_agent.aggregator.watching.series import alert_series, job_series
 from msprof_agent.disk.files import Disk
@@ -29,7 +29,7 @@ from msprof_agent.protocol.job_status import (
 from msprof_agent.protocol.names import check_name
 from msprof_agent.service import Background, together
 from msprof_agent.settings import AggregatorSettings, read_secret
-from msprof_agent.watch.alerts import Case
+from msprof_agent.watch.alerts import TrackedAlert
 from msprof_agent.watch.budget import CaptureBudget
 from msprof_agent.watch.watcher import Watcher
 
@@ -71,7 +71,7 @@ class Watching:
         if settings.alert_webhook:
             channels["webhook"] = to_webhook(settings.alert_webhook, read_secret(settings.alert_token_file))
         self.outboxes = [
-            Outbox(name, send, saved.undelivered.get(name, [])) for name, send in channels.items()
+            AlertQueue(name, send, saved.undelivered.get(name, [])) for name, send in channels.items()
         ]
 
     def routes(self) -> list[web.RouteDef]:
@@ -148,7 +148,7 @@ class Watching:
             for outbox in self.outboxes:
                 outbox.add(changes)
 
-    def _consider_capture(self, case: Case) -> None:
+    def _consider_capture(self, case: TrackedAlert) -> None:
         """Decide on a new slowdown's capture. Either answer changes the alert, so it is decided only once."""
         alert = case.alert
         if objection := self._budget.objection(alert.job, self._now()):
@@ -158,7 +158,7 @@ class Watching:
             self.watcher.book.change(case, capture=alert.id, capture_stage="running")
             self._background.start(self._capture(case))
 
-    async def _capture(self, case: Case) -> None:
+    async def _capture(self, case: TrackedAlert) -> None:
         active = {job.job: job for job in self.watcher.jobs() if job.state not in ("ended", "failed")}
         job = active.pop(case.alert.job, None)
         try:
@@ -171,7 +171,7 @@ class Watching:
         else:
             await self._await_findings(case)
 
-    async def _await_findings(self, case: Case) -> None:
+    async def _await_findings(self, case: TrackedAlert) -> None:
         try:
             self.watcher.book.add_findings(case, await self._captures.findings(case.alert.id))
         except (Error, OSError) as error:

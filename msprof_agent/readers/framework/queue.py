@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from msprof_agent.readers.framework.records import Mark
+from msprof_agent.readers.framework.records import QueueMark
 
 MAX_WAITING = 16_384
 """The queue holds 4,096 pieces of work, so halves beyond this many have lost their other half."""
@@ -27,7 +27,7 @@ class Handover(NamedTuple):
     requester: int
 
 
-class Span(msgspec.Struct, array_like=True):
+class QueueSpan(msgspec.Struct, array_like=True):
     """One enqueue or dequeue."""
 
     start: int
@@ -40,11 +40,11 @@ class QueuePairing(msgspec.Struct):
 
     starts: dict[str, int] = {}
     """The time of each start that waits for its end."""
-    enqueues: dict[int, Span] = {}
-    dequeues: dict[int, Span] = {}
+    enqueues: dict[int, QueueSpan] = {}
+    dequeues: dict[int, QueueSpan] = {}
     """A quick dequeue can end before its enqueue does."""
 
-    def add(self, mark: Mark) -> Handover | None:
+    def add(self, mark: QueueMark) -> Handover | None:
         """Take the next mark, and return the handover that it completes, if any."""
         key = f"{mark.is_dequeue} {mark.thread} {mark.name}"
         if not mark.is_end:
@@ -54,7 +54,7 @@ class QueuePairing(msgspec.Struct):
         if start is None:
             return None
         waiting = self.dequeues if mark.is_dequeue else self.enqueues
-        _keep(waiting, mark.correlation, Span(start, mark.time, mark.thread))
+        _keep(waiting, mark.correlation, QueueSpan(start, mark.time, mark.thread))
         if mark.correlation not in self.enqueues or mark.correlation not in self.dequeues:
             return None
         put = self.enqueues.pop(mark.correlation)

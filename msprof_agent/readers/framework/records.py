@@ -25,7 +25,7 @@ _OPERATOR_SHAPES = 4
 _MARK_NAME = 1
 
 
-class Operator(NamedTuple):
+class OperatorRange(NamedTuple):
     """An operator or a range of the job's, which is written when it closes. Times are host stamps."""
 
     start: int
@@ -35,7 +35,7 @@ class Operator(NamedTuple):
     input_shapes: str | None
 
 
-class Mark(NamedTuple):
+class QueueMark(NamedTuple):
     """The start or the end of putting a piece of work into the task queue, or of taking it out."""
 
     time: int
@@ -123,19 +123,19 @@ def _fields(value: bytes, position: int) -> Iterator[tuple[int, bytes]]:
         yield field_type, value[position - length : position]
 
 
-def decode_operator(value: bytes) -> Operator:
+def decode_operator(value: bytes) -> OperatorRange:
     start, end, thread = _OPERATOR.unpack_from(value)
     fields = dict(_fields(value, _OPERATOR.size))
     name = fields.get(_OPERATOR_NAME, b"").decode(errors="replace")
     shapes = fields.get(_OPERATOR_SHAPES, b"").decode(errors="replace")
-    return Operator(start, end, thread, name, shapes or None)
+    return OperatorRange(start, end, thread, name, shapes or None)
 
 
-def decode_mark(value: bytes) -> Mark:
+def decode_mark(value: bytes) -> QueueMark:
     """The kind counts 0 and 1 for an enqueue's start and end, and 2 and 3 for a dequeue's."""
     time, kind, correlation, thread = _MARK.unpack_from(value)
     name = dict(_fields(value, _MARK.size)).get(_MARK_NAME, b"").decode(errors="replace")
-    return Mark(time, kind % 2 == 1, kind >= 2, correlation, thread, name)
+    return QueueMark(time, kind % 2 == 1, kind >= 2, correlation, thread, name)
 
 
 def decode_memory_change(value: bytes) -> MemoryChange:

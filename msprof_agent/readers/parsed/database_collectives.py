@@ -1,7 +1,7 @@
 """What a process's database says of its collectives and their tasks."""
 
 from msprof_agent.readers.parsed.database_columns import SPAN, TASK_KEY, enum_sql
-from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
+from msprof_agent.readers.parsed.sqlite import SqliteFile, WantedColumn
 from msprof_agent.readers.parsed.workspace import Workspace
 from msprof_agent.records import enums
 from msprof_agent.records.sidecars import name_hash, signed
@@ -23,30 +23,30 @@ def _copy_collectives(file: SqliteFile) -> None:
         "COMMUNICATION_OP",
         "stated_ops",
         **SPAN,
-        op=Field("opId", required=True),
-        label_id=Field("opName", required=True),
-        group_id=Field("groupName"),
-        connection=Field("connectionId"),
-        device_id=Field("deviceId"),
-        data_type=Field("dataType"),
-        algorithm_id=Field("algType"),
-        count=Field("count"),
-        rank_size=Field("rankSize"),
+        op=WantedColumn("opId", required=True),
+        label_id=WantedColumn("opName", required=True),
+        group_id=WantedColumn("groupName"),
+        connection=WantedColumn("connectionId"),
+        device_id=WantedColumn("deviceId"),
+        data_type=WantedColumn("dataType"),
+        algorithm_id=WantedColumn("algType"),
+        count=WantedColumn("count"),
+        rank_size=WantedColumn("rankSize"),
     )
     file.copy(
         "COMMUNICATION_TASK_INFO",
         "stated_op_tasks",
         task=TASK_KEY,
-        op=Field("opId", required=True),
-        name_id=Field("taskType"),
-        plane_id=Field("planeId"),
-        place=Field("srcRank"),
-        peer=Field("dstRank"),
-        bytes=Field("size"),
-        link=Field("linkType"),
-        transport=Field("transportType"),
-        rdma_type=Field("rdmaType"),
-        notify_id=Field("notifyId"),
+        op=WantedColumn("opId", required=True),
+        name_id=WantedColumn("taskType"),
+        plane_id=WantedColumn("planeId"),
+        place=WantedColumn("srcRank"),
+        peer=WantedColumn("dstRank"),
+        bytes=WantedColumn("size"),
+        link=WantedColumn("linkType"),
+        transport=WantedColumn("transportType"),
+        rdma_type=WantedColumn("rdmaType"),
+        notify_id=WantedColumn("notifyId"),
     )
 
 

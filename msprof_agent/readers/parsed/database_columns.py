@@ -1,10 +1,10 @@
 """The columns that several tables of a process's database have in common."""
 
-from msprof_agent.readers.parsed.sqlite import Field
+from msprof_agent.readers.parsed.sqlite import WantedColumn
 from msprof_agent.records.layout import Names
 
-SPAN = {"start_ns": Field("startNs", required=True), "end_ns": Field("endNs", required=True)}
-TASK_KEY = Field("globalTaskId", required=True)
+SPAN = {"start_ns": WantedColumn("startNs", required=True), "end_ns": WantedColumn("endNs", required=True)}
+TASK_KEY = WantedColumn("globalTaskId", required=True)
 THREAD = f"thread & {2**32 - 1}"
 """This SQL gives the thread of a `globalTid`, which holds the process in its upper half."""
 

@@ -3,7 +3,7 @@
 from msprof_agent.model import tables
 from msprof_agent.readers.parsed.database_columns import SPAN, THREAD
 from msprof_agent.readers.parsed.host import offer_framework_spans, offer_memory_events
-from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
+from msprof_agent.readers.parsed.sqlite import SqliteFile, WantedColumn
 from msprof_agent.readers.parsed.workspace import Workspace
 
 _OPERATOR = 50001
@@ -18,17 +18,21 @@ def load_framework(file: SqliteFile, workspace: Workspace) -> None:
         "PYTORCH_API",
         "torch_calls",
         **SPAN,
-        thread=Field("globalTid"),
-        link_id=Field("connectionId"),
-        name_id=Field("name"),
-        type=Field("type"),
-        shapes_id=Field("inputShapes"),
-        types_id=Field("inputDtypes"),
+        thread=WantedColumn("globalTid"),
+        link_id=WantedColumn("connectionId"),
+        name_id=WantedColumn("name"),
+        type=WantedColumn("type"),
+        shapes_id=WantedColumn("inputShapes"),
+        types_id=WantedColumn("inputDtypes"),
     )
-    file.copy("CONNECTION_IDS", "torch_links", link_id=Field("id"), correlation=Field("connectionId"))
-    file.copy("GC_RECORD", "collections", **SPAN, thread=Field("globalTid"))
-    file.copy("MSTX_EVENTS", "ranges", **SPAN, thread=Field("globalTid"), name_id=Field("message"))
-    file.copy("STEP_TIME", "steps", step=Field("id"), **SPAN)
+    file.copy(
+        "CONNECTION_IDS", "torch_links", link_id=WantedColumn("id"), correlation=WantedColumn("connectionId")
+    )
+    file.copy("GC_RECORD", "collections", **SPAN, thread=WantedColumn("globalTid"))
+    file.copy(
+        "MSTX_EVENTS", "ranges", **SPAN, thread=WantedColumn("globalTid"), name_id=WantedColumn("message")
+    )
+    file.copy("STEP_TIME", "steps", step=WantedColumn("id"), **SPAN)
     workspace.offer(tables.STEP_MARKS, "SELECT *, false AS on_device FROM steps")
     # Some releases write the shapes and the data types in each other's column. Only types hold letters.
     workspace.execute(
@@ -56,12 +60,12 @@ def load_framework(file: SqliteFile, workspace: Workspace) -> None:
 def load_memory(file: SqliteFile, workspace: Workspace) -> None:
     """Load and offer the allocator's totals and its blocks."""
     totals = {
-        "device_id": Field("deviceId"),
-        "time_ns": Field("timestamp timestampNs"),
-        "allocated_bytes": Field("totalAllocated totalAllocate"),
-        "reserved_bytes": Field("totalReserved totalReserve"),
+        "device_id": WantedColumn("deviceId"),
+        "time_ns": WantedColumn("timestamp timestampNs"),
+        "allocated_bytes": WantedColumn("totalAllocated totalAllocate"),
+        "reserved_bytes": WantedColumn("totalReserved totalReserve"),
     }
-    file.copy("MEMORY_RECORD", "torch_memory", component=Field("component"), **totals)
+    file.copy("MEMORY_RECORD", "torch_memory", component=WantedColumn("component"), **totals)
     file.copy("NPU_OP_MEM", "cann_memory", **totals)
     columns = """coalesce(stated_id(device_id), this_device()) AS device_id, time_ns, allocated_bytes,
                  reserved_bytes"""
@@ -73,11 +77,11 @@ def load_memory(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "OP_MEMORY",
         "stated_blocks",
-        device_id=Field("deviceId"),
-        name_id=Field("name"),
-        bytes=Field("size"),
-        allocated_ns=Field("allocationTime"),
-        released_ns=Field("releaseTime"),
+        device_id=WantedColumn("deviceId"),
+        name_id=WantedColumn("name"),
+        bytes=WantedColumn("size"),
+        allocated_ns=WantedColumn("allocationTime"),
+        released_ns=WantedColumn("releaseTime"),
     )
     workspace.execute(
         """CREATE VIEW blocks AS

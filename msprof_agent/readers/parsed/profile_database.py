@@ -11,7 +11,7 @@ from msprof_agent.protocol.producer import MAX_RANK
 from msprof_agent.readers.parsed.database_collectives import load_collectives
 from msprof_agent.readers.parsed.database_columns import SPAN, TASK_KEY, THREAD, enum_sql
 from msprof_agent.readers.parsed.database_host import load_framework, load_memory
-from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
+from msprof_agent.readers.parsed.sqlite import SqliteFile, WantedColumn
 from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
 from msprof_agent.records import enums
 from msprof_agent.records.sidecars import name_hash
@@ -36,7 +36,10 @@ def load_profile_database(file: SqliteFile, workspace: Workspace, info: RunInfo)
     """Load the database, offer its tables, and add to `info` who wrote it."""
     metadata = _check_schema(file, workspace)
     file.copy(
-        "STRING_IDS", "strings", id=Field("id", required=True), value=Field("value", "VARCHAR", required=True)
+        "STRING_IDS",
+        "strings",
+        id=WantedColumn("id", required=True),
+        value=WantedColumn("value", "VARCHAR", required=True),
     )
     workspace.execute("DELETE FROM strings WHERE value = 'N/A'")
     _load_calls(file, workspace)
@@ -59,7 +62,9 @@ def _check_schema(file: SqliteFile, workspace: Workspace) -> dict[str, str]:
             "its schema is unknown: it lacks the table STRING_IDS or TASK; "
             "import the raw run or the text export instead"
         )
-    file.copy("META_DATA", "metadata", name=Field("name", "VARCHAR"), value=Field("value", "VARCHAR"))
+    file.copy(
+        "META_DATA", "metadata", name=WantedColumn("name", "VARCHAR"), value=WantedColumn("value", "VARCHAR")
+    )
     version = workspace.value(
         "SELECT max(digits_in(value)) FROM metadata WHERE name IN ('SCHEMA_VERSION', 'SCHEMA_VERSION_MAJOR')"
     )
@@ -76,10 +81,10 @@ def _load_calls(file: SqliteFile, workspace: Workspace) -> None:
         "CANN_API API",
         "calls",
         **SPAN,
-        level=Field("type level"),
-        thread=Field("globalTid"),
-        connection=Field("connectionId"),
-        name_id=Field("name"),
+        level=WantedColumn("type level"),
+        thread=WantedColumn("globalTid"),
+        connection=WantedColumn("connectionId"),
+        name_id=WantedColumn("name"),
     )
     workspace.offer(
         tables.HOST_CALLS,
@@ -95,24 +100,24 @@ def _load_tasks(file: SqliteFile, workspace: Workspace) -> None:
         "device_tasks",
         **SPAN,
         task=TASK_KEY,
-        device_id=Field("deviceId"),
-        connection=Field("connectionId"),
-        type_id=Field("taskType"),
-        stream_id=Field("streamId"),
-        task_id=Field("taskId"),
-        model_id=Field("modelId"),
+        device_id=WantedColumn("deviceId"),
+        connection=WantedColumn("connectionId"),
+        type_id=WantedColumn("taskType"),
+        stream_id=WantedColumn("streamId"),
+        task_id=WantedColumn("taskId"),
+        model_id=WantedColumn("modelId"),
     )
     file.copy(
         "COMPUTE_TASK_INFO",
         "kernels",
         task=TASK_KEY,
-        name_id=Field("name", required=True),
-        block_dims=Field("blockDim blockNum"),
-        core_id=Field("taskType"),
-        op_type_id=Field("opType"),
-        **{name: Field(name) for name in _SHAPE_COLUMNS},
+        name_id=WantedColumn("name", required=True),
+        block_dims=WantedColumn("blockDim blockNum"),
+        core_id=WantedColumn("taskType"),
+        op_type_id=WantedColumn("opType"),
+        **{name: WantedColumn(name) for name in _SHAPE_COLUMNS},
     )
-    file.copy("COMMUNICATION_SCHEDULE_TASK_INFO", "hccl_kernels", task=TASK_KEY, name_id=Field("name"))
+    file.copy("COMMUNICATION_SCHEDULE_TASK_INFO", "hccl_kernels", task=TASK_KEY, name_id=WantedColumn("name"))
 
 
 def _describe_tasks(workspace: Workspace) -> None:
@@ -188,7 +193,13 @@ def _offer_tasks(workspace: Workspace) -> None:
 
 
 def _load_counters(file: SqliteFile, workspace: Workspace) -> None:
-    file.copy("TASK_PMU_INFO", "counts", task=TASK_KEY, name_id=Field("name"), value=Field("value", "DOUBLE"))
+    file.copy(
+        "TASK_PMU_INFO",
+        "counts",
+        task=TASK_KEY,
+        name_id=WantedColumn("name"),
+        value=WantedColumn("value", "DOUBLE"),
+    )
     # The database has times in ns under shorter names than `op_summary` gives them. Nothing says to which
     # execution of a replayed task a count belongs, so those are left out.
     workspace.offer(
@@ -213,17 +224,22 @@ def _load_frequencies(file: SqliteFile, workspace: Workspace) -> None:
     file.copy(
         "AICORE_FREQ",
         "frequencies",
-        device_id=Field("deviceId"),
-        time_ns=Field("timestampNs"),
-        mhz=Field("freq", "DOUBLE"),
+        device_id=WantedColumn("deviceId"),
+        time_ns=WantedColumn("timestampNs"),
+        mhz=WantedColumn("freq", "DOUBLE"),
     )
     workspace.offer(tables.FREQUENCIES, "FROM frequencies ORDER BY time_ns")
 
 
 def _describe(file: SqliteFile, workspace: Workspace, info: RunInfo) -> None:
-    file.copy("HOST_INFO", "hosts", name=Field("hostName", "VARCHAR"))
-    file.copy("RANK_DEVICE_MAP", "seats", rank=Field("rankId"), device_id=Field("deviceId"))
-    file.copy("SESSION_TIME_INFO", "sessions", start_ns=Field("startTimeNs"), end_ns=Field("endTimeNs"))
+    file.copy("HOST_INFO", "hosts", name=WantedColumn("hostName", "VARCHAR"))
+    file.copy("RANK_DEVICE_MAP", "seats", rank=WantedColumn("rankId"), device_id=WantedColumn("deviceId"))
+    file.copy(
+        "SESSION_TIME_INFO",
+        "sessions",
+        start_ns=WantedColumn("startTimeNs"),
+        end_ns=WantedColumn("endTimeNs"),
+    )
     info.host = workspace.value("SELECT name FROM hosts") or info.host
     info.pid = workspace.value("SELECT thread >> 32 FROM calls LIMIT 1") or info.pid
     info.started_ns = workspace.value("SELECT min(start_ns) FROM sessions WHERE start_ns > 0")

@@ -24,7 +24,7 @@ _PAGE_COUNT = slice(28, 32)
 
 
 @dataclass(frozen=True)
-class Field:
+class WantedColumn:
     """A column that is wanted. `spellings` lists its names in Huawei's releases, parted by spaces."""
 
     spellings: str
@@ -65,7 +65,7 @@ class SqliteFile:
         listed = self._fetch("SELECT name FROM sqlite_master WHERE type = 'table'")
         self.tables = {str(name) for batch in listed for name in batch["name"].to_pylist()}
 
-    def copy(self, spellings: str, target: str, **fields: Field) -> None:
+    def copy(self, spellings: str, target: str, **fields: WantedColumn) -> None:
         """Make the table `target` from the first of the named tables that exists, or else empty."""
         declared = ", ".join(f'"{name}" {field.type}' for name, field in fields.items())
         self._workspace.execute(f"CREATE OR REPLACE TABLE {target} ({declared})")
@@ -82,7 +82,7 @@ class SqliteFile:
             for batch in self._fetch(f"SELECT {', '.join(leaving)} FROM {source}"):
                 self._workspace.insert(target, batch, ", ".join(entering))
 
-    def _find_columns(self, table: str, fields: dict[str, Field]) -> dict[str, str]:
+    def _find_columns(self, table: str, fields: dict[str, WantedColumn]) -> dict[str, str]:
         """Return this file's spelling of each wanted column that it has."""
         listed = self._fetch(f"SELECT name FROM pragma_table_info('{table}')")
         names = [name for batch in listed for name in batch["name"].to_pylist() if name.isidentifier()]

@@ -16,7 +16,7 @@ from msprof_agent.model import tables
 from msprof_agent.model.runs import RunInfo
 from msprof_agent.protocol.producer import MAX_RANK
 from msprof_agent.readers.folder import run_id_of
-from msprof_agent.readers.parsed.sqlite import Field, SqliteFile
+from msprof_agent.readers.parsed.sqlite import SqliteFile, WantedColumn
 from msprof_agent.readers.parsed.workspace import Unreadable, Workspace
 from msprof_agent.text import show_size
 
@@ -188,9 +188,11 @@ def load_cluster_analysis(file: SqliteFile, workspace: Workspace, whole: RunInfo
 
 
 def _describe_ranks(file: SqliteFile, workspace: Workspace, whole: RunInfo) -> list[RunInfo]:
-    host = Field("hostUid", "VARCHAR")
-    file.copy("RankDeviceMap", "seats", rank=Field("rankId"), device_id=Field("deviceId"), host=host)
-    file.copy("HostInfo", "hosts", host=host, name=Field("hostName", "VARCHAR"))
+    host = WantedColumn("hostUid", "VARCHAR")
+    file.copy(
+        "RankDeviceMap", "seats", rank=WantedColumn("rankId"), device_id=WantedColumn("deviceId"), host=host
+    )
+    file.copy("HostInfo", "hosts", host=host, name=WantedColumn("hostName", "VARCHAR"))
     seats = workspace.rows(
         f"""SELECT rank, coalesce(min(stated_id(device_id)), rank), min(name)
             FROM (SELECT rank FROM analysed_ops UNION SELECT rank FROM analysed_steps)
@@ -213,40 +215,47 @@ def _describe_ranks(file: SqliteFile, workspace: Workspace, whole: RunInfo) -> l
 
 def _copy_lists(file: SqliteFile, workspace: Workspace) -> None:
     """Make `analysed_ops`, `analysed_links` and `analysed_steps` from a database of either kind."""
-    keys = {"step": Field("step", "VARCHAR"), "group": Field("group_name", "VARCHAR", required=True)}
-    op_keys = {**keys, "rank": Field("rank_id"), "label": Field("hccl_op_name", "VARCHAR", required=True)}
-    transport = Field("band_type transport_type", "VARCHAR")
-    megabytes = Field("transit_size", "DOUBLE")
+    keys = {
+        "step": WantedColumn("step", "VARCHAR"),
+        "group": WantedColumn("group_name", "VARCHAR", required=True),
+    }
+    op_keys = {
+        **keys,
+        "rank": WantedColumn("rank_id"),
+        "label": WantedColumn("hccl_op_name", "VARCHAR", required=True),
+    }
+    transport = WantedColumn("band_type transport_type", "VARCHAR")
+    megabytes = WantedColumn("transit_size", "DOUBLE")
     file.copy(
         _TIME_TABLES,
         "analysed_times",
         **op_keys,
-        start_us=Field("start_timestamp", "DOUBLE", required=True),
-        elapsed_ms=Field("elapsed_time elapse_time", "DOUBLE", required=True),
+        start_us=WantedColumn("start_timestamp", "DOUBLE", required=True),
+        elapsed_ms=WantedColumn("elapsed_time elapse_time", "DOUBLE", required=True),
     )
     file.copy(_BANDWIDTH_TABLES, "analysed_traffic", **op_keys, transport=transport, megabytes=megabytes)
     file.copy(
         _MATRIX_TABLES,
         "analysed_links",
         **keys,
-        entry=Field("hccl_op_name", "VARCHAR"),
-        label=Field("op_name", "VARCHAR"),
-        place=Field("src_rank"),
-        peer=Field("dst_rank"),
+        entry=WantedColumn("hccl_op_name", "VARCHAR"),
+        label=WantedColumn("op_name", "VARCHAR"),
+        place=WantedColumn("src_rank"),
+        peer=WantedColumn("dst_rank"),
         transport=transport,
         megabytes=megabytes,
-        transit_ms=Field("transit_time", "DOUBLE"),
+        transit_ms=WantedColumn("transit_time", "DOUBLE"),
     )
     file.copy(
         _STEP_TABLES,
         "analysed_sums",
-        step=Field("step"),
-        type=Field("type", "VARCHAR"),
-        rank=Field("index"),
-        compute_us=Field("computing", "DOUBLE", required=True),
-        exposed_us=Field("communication_not_overlapped", "DOUBLE", required=True),
-        overlapped_us=Field("overlapped", "DOUBLE"),
-        idle_us=Field("free", "DOUBLE"),
+        step=WantedColumn("step"),
+        type=WantedColumn("type", "VARCHAR"),
+        rank=WantedColumn("index"),
+        compute_us=WantedColumn("computing", "DOUBLE", required=True),
+        exposed_us=WantedColumn("communication_not_overlapped", "DOUBLE", required=True),
+        overlapped_us=WantedColumn("overlapped", "DOUBLE"),
+        idle_us=WantedColumn("free", "DOUBLE"),
     )
     # A transport's bytes are repeated in a row for each size of packet.
     workspace.execute(

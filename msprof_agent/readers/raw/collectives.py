@@ -8,9 +8,9 @@ import numpy as np
 
 from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, at, reduce_by
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, Sighting, Sightings
+from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, Sightings, Tally
 from msprof_agent.readers.raw.modes import aicpu, graph, level0
-from msprof_agent.readers.raw.plans import Plans
+from msprof_agent.readers.raw.plans import TaskPlans
 from msprof_agent.readers.raw.task_ids import device_in
 from msprof_agent.readers.raw.timetable import Timetable
 
@@ -32,7 +32,12 @@ class Collectives:
     """
 
     def __init__(
-        self, plans: Plans, timetable: Timetable, aicpu_tasks: Rows, facts: FactSet, period: tuple[int, int]
+        self,
+        plans: TaskPlans,
+        timetable: Timetable,
+        aicpu_tasks: Rows,
+        facts: FactSet,
+        period: tuple[int, int],
     ) -> None:
         self._plans = plans
         self._timetable = timetable
@@ -57,20 +62,20 @@ class Collectives:
         timed = ops["start"] != NONE
         by_host = ~ops["on_aicpu"] & ~ops["fused"]
         chosen = {
-            Sighting.TIMED_COLLECTIVE: timed,
-            Sighting.DETAILED_COLLECTIVE: timed & ops["detailed"],
-            Sighting.HOST_COLLECTIVE: by_host & ops["detailed"],
-            Sighting.BARE_COLLECTIVE: ~ops["has_records"] & ~ops["fused"],
-            Sighting.AICPU_COLLECTIVE: ops["on_aicpu"],
-            Sighting.AICPU_TASKS: ~by_host & ops["detailed"],
-            Sighting.AIV_COLLECTIVE: ops["is_opaque"] & ~ops["on_ccu"],
-            Sighting.CCU_COLLECTIVE: ops["on_ccu"],
-            Sighting.MC2_OPERATOR: ops["fused"],
+            Tally.TIMED_COLLECTIVE: timed,
+            Tally.DETAILED_COLLECTIVE: timed & ops["detailed"],
+            Tally.HOST_COLLECTIVE: by_host & ops["detailed"],
+            Tally.BARE_COLLECTIVE: ~ops["has_records"] & ~ops["fused"],
+            Tally.AICPU_COLLECTIVE: ops["on_aicpu"],
+            Tally.AICPU_TASKS: ~by_host & ops["detailed"],
+            Tally.AIV_COLLECTIVE: ops["is_opaque"] & ~ops["on_ccu"],
+            Tally.CCU_COLLECTIVE: ops["on_ccu"],
+            Tally.MC2_OPERATOR: ops["fused"],
         }
         return {
             **{sighting: ops["launched"][rows] for sighting, rows in chosen.items()},
-            Sighting.EMPTY_COLLECTIVE: plans.rows["launched"][~plans.runs & ~plans.rows["has_records"]],
-            Sighting.UNLAUNCHED_HCCL: plans.unlaunched_times,
+            Tally.EMPTY_COLLECTIVE: plans.rows["launched"][~plans.runs & ~plans.rows["has_records"]],
+            Tally.UNLAUNCHED_HCCL: plans.unlaunched_times,
         }
 
     def _execute(self, period: tuple[int, int]) -> Rows:

@@ -15,7 +15,7 @@ from msprof_agent.model.schema import HASH_SUFFIX
 from msprof_agent.readers.clocks import Clock
 from msprof_agent.readers.raw.arrow import constant, named, numbers, optional, texts
 from msprof_agent.readers.raw.chunks import Records
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.records import enums
 from msprof_agent.records.catalog import all_kinds
 from msprof_agent.records.layout import Field, Kind, Meaning, Names
@@ -29,7 +29,7 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 """This character stands in decoded text for bytes that are not UTF-8."""
 
 
-def table_of(records: Records, context: Context) -> pa.Table:
+def table_of(records: Records, context: RunContext) -> pa.Table:
     """Return one row of their kind's table for each of these records."""
     kind = records.kind
     if kind.arms:
@@ -57,7 +57,7 @@ def record_schemas() -> Mapping[str, pa.Schema]:
 def _schema_of(kind: Kind, fields: tuple[Field, ...]) -> pa.Schema:
     """Return the columns of one layout. Those that cannot be null say so, and are written a third faster."""
     nothing = np.zeros(0, dtype_of(fields, kind.row_size))
-    columns = _columns(Records(kind, nothing, nothing), fields, Context())
+    columns = _columns(Records(kind, nothing, nothing), fields, RunContext())
     nullable = {"device_id", "file_device_id", *(field.name for field in fields if field.optional)}
     return pa.schema(
         pa.field(name, column.type, nullable=name in nullable or name.endswith("_ns"))
@@ -72,7 +72,7 @@ def _shared_schema(layouts: list[pa.Schema]) -> pa.Schema:
     return pa.schema(column.with_nullable(True) for column in unified)
 
 
-def _table_of_union(records: Records, context: Context) -> pa.Table:
+def _table_of_union(records: Records, context: RunContext) -> pa.Table:
     """Decode the records of each arm by themselves, and then put the rows back in the records' order."""
     kind = records.kind
     arms = arms_of(records)
@@ -103,7 +103,7 @@ def _as_table(columns: Columns, kind: Kind) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _columns(records: Records, fields: tuple[Field, ...], context: Context) -> Columns:
+def _columns(records: Records, fields: tuple[Field, ...], context: RunContext) -> Columns:
     rows = len(records.values)
     columns = {"node": constant(context.node, rows), "run": constant(context.run, rows)}
     if records.kind.per_device:
@@ -122,7 +122,7 @@ def _device_column(fields: tuple[Field, ...]) -> str:
     return "device_id"
 
 
-def _column(field: Field, records: Records, context: Context) -> pa.Array:
+def _column(field: Field, records: Records, context: RunContext) -> pa.Array:
     if field.length > 1:
         return _list_column(field, records, context)
     values = records.values[field.name]
@@ -168,7 +168,7 @@ def _number_column(field: Field, values: Array) -> pa.Array:
 
 
 def _complain_of_bad_text(
-    keys: Array, text_by_key: Mapping[int, str], field: Field, records: Records, context: Context
+    keys: Array, text_by_key: Mapping[int, str], field: Field, records: Records, context: RunContext
 ) -> None:
     """Report the records whose text is not UTF-8. `keys` holds each record's key in `text_by_key`."""
     bad_keys = [key for key, text in text_by_key.items() if _REPLACEMENT in text]
@@ -180,7 +180,7 @@ def _complain_of_bad_text(
         context.complain(records.offsets[is_bad], cause)
 
 
-def _list_column(field: Field, records: Records, context: Context) -> pa.Array:
+def _list_column(field: Field, records: Records, context: RunContext) -> pa.Array:
     """Return for each record the elements of an array that are in use."""
     counts = np.full(len(records.values), field.length)
     if field.counted_by:

@@ -19,7 +19,7 @@ _hash_of = lru_cache(maxsize=65_536)(name_hash)
 
 
 @dataclass
-class Context:
+class RunContext:
     """A run has one context. Each of its streams has a copy, with its own device and clocks."""
 
     node: str = ""

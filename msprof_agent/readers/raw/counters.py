@@ -16,7 +16,7 @@ from msprof_agent.arrays import NONE, Array, Rows, Timeline, at, groups_of
 from msprof_agent.model.tables import TASK_COUNTERS
 from msprof_agent.readers.clocks import megahertz
 from msprof_agent.readers.raw.arrow import numbers, optional, texts
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.model_rows import origin_columns
 from msprof_agent.readers.sidecars import Document, Sidecars
@@ -72,10 +72,10 @@ _VECTOR_CORE = CoreType(
 )
 
 
-class Counters:
+class HardwareCounts:
     """The counts and frequencies of one window, each tied to its task."""
 
-    def __init__(self, facts: FactSet, sidecars: Sidecars, context: Context) -> None:
+    def __init__(self, facts: FactSet, sidecars: Sidecars, context: RunContext) -> None:
         self._sidecars = sidecars
         self._context = context
         self._counts = facts["count"]

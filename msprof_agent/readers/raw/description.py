@@ -5,28 +5,28 @@ from collections.abc import Iterator, Set
 
 from msprof_agent.model.runs import Capability, Limitation, RunInfo, Undecoded
 from msprof_agent.readers.folder import Folder
-from msprof_agent.readers.raw.joined import Sighting, Traits
+from msprof_agent.readers.raw.joined import Tally, Traits
 from msprof_agent.readers.raw.task_ids import IdFormat
 from msprof_agent.records.sidecars import done_size
 from msprof_agent.records.streams import DONE, PRODUCER_FILE, base_name, dictionary_of
 
 _MODES = {
-    Sighting.HOST_COLLECTIVE: "host",
-    Sighting.AICPU_COLLECTIVE: "aicpu",
-    Sighting.AIV_COLLECTIVE: "aiv",
-    Sighting.CCU_COLLECTIVE: "ccu",
-    Sighting.MC2_OPERATOR: "mc2",
-    Sighting.EMPTY_COLLECTIVE: "solo",
+    Tally.HOST_COLLECTIVE: "host",
+    Tally.AICPU_COLLECTIVE: "aicpu",
+    Tally.AIV_COLLECTIVE: "aiv",
+    Tally.CCU_COLLECTIVE: "ccu",
+    Tally.MC2_OPERATOR: "mc2",
+    Tally.EMPTY_COLLECTIVE: "solo",
 }
 _MEASURED = {
-    Sighting.TIMED_TASK: Capability.KERNELS,
-    Sighting.TIMED_COLLECTIVE: Capability.COLLECTIVES,
-    Sighting.DETAILED_COLLECTIVE: Capability.LINKS,
+    Tally.TIMED_TASK: Capability.KERNELS,
+    Tally.TIMED_COLLECTIVE: Capability.COLLECTIVES,
+    Tally.DETAILED_COLLECTIVE: Capability.LINKS,
 }
 _ANOMALIES = {
-    Sighting.RERUN_TASK: "tasks ran more often than they were launched, in no graph that the run describes",
-    Sighting.UNLAUNCHED_HCCL: "HCCL records lie in no launch, so they are only in hccl_info",
-    Sighting.UNFLAGGED_HCCL: "HCCL tasks follow no Flag record, so they are only in hccl",
+    Tally.RERUN_TASK: "tasks ran more often than they were launched, in no graph that the run describes",
+    Tally.UNLAUNCHED_HCCL: "HCCL records lie in no launch, so they are only in hccl_info",
+    Tally.UNFLAGGED_HCCL: "HCCL tasks follow no Flag record, so they are only in hccl",
 }
 _DICTIONARY_USERS = {
     "hash": ("node_basic_info", "hccl_info", "tensor_info"),
@@ -60,10 +60,10 @@ UNSTOPPED_GRAPHS = Limitation(
 )
 
 
-def describe(info: RunInfo, traits: Traits, seen: Counter[Sighting], tables: Set[str]) -> None:
+def describe(info: RunInfo, traits: Traits, seen: Counter[Tally], tables: Set[str]) -> None:
     """Add the modes, capabilities and limitations. `tables` are those that the run has streams for."""
     lacks_hccl_records = "hccl_op_info" in tables and "hccl_info" not in tables
-    is_level0 = bool(seen[Sighting.BARE_COLLECTIVE]) and lacks_hccl_records
+    is_level0 = bool(seen[Tally.BARE_COLLECTIVE]) and lacks_hccl_records
     modes = {
         "2021": bool(tables & {"hwts", "ge_task"}),
         traits.id_format.value: traits.id_format is not IdFormat.FLAGGED,
@@ -74,21 +74,21 @@ def describe(info: RunInfo, traits: Traits, seen: Counter[Sighting], tables: Set
     info.modes += (mode for mode, holds in modes.items() if holds)
     if traits.timed:
         info.provides |= {capability for sighting, capability in _MEASURED.items() if seen[sighting]}
-    if seen[Sighting.LAUNCHED_TASK] and traits.aligned:
+    if seen[Tally.LAUNCHED_TASK] and traits.aligned:
         info.provides.add(Capability.LAUNCHES)
-    lacks_aicpu_tasks = seen[Sighting.AICPU_COLLECTIVE] and not seen[Sighting.AICPU_TASKS]
+    lacks_aicpu_tasks = seen[Tally.AICPU_COLLECTIVE] and not seen[Tally.AICPU_TASKS]
     limitations = {
         LEVEL0: is_level0,
-        AIV: seen[Sighting.AIV_COLLECTIVE],
-        CCU: seen[Sighting.CCU_COLLECTIVE],
+        AIV: seen[Tally.AIV_COLLECTIVE],
+        CCU: seen[Tally.CCU_COLLECTIVE],
         NO_AICPU_TASKS: lacks_aicpu_tasks and not is_level0,
         UNSTOPPED_GRAPHS: traits.has_graphs and lacks_hccl_records and info.ended_ns is None,
-        MC2: seen[Sighting.MC2_OPERATOR],
+        MC2: seen[Tally.MC2_OPERATOR],
     }
     info.limitations += (limitation for limitation, holds in limitations.items() if holds)
 
 
-def closing_remarks(folder: Folder, seen: Counter[Sighting]) -> Iterator[Undecoded]:
+def closing_remarks(folder: Folder, seen: Counter[Tally]) -> Iterator[Undecoded]:
     """Yield what is amiss in a run to which no more bytes will come."""
     for sighting, cause in _ANOMALIES.items():
         if seen[sighting]:

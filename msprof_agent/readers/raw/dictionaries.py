@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.meanings import Meanings
 from msprof_agent.records import enums
 from msprof_agent.records.sidecars import hash_entries, type_entries
@@ -45,7 +45,7 @@ def _learn_types(lines: bytes, meanings: Meanings, run_id: int) -> Learnt:
         return Learnt()
     levels, types, names = zip(*entries, strict=True)
     # The run's own context would take these types for ones that records had used, and guess their names.
-    hashes = Context(run_id=run_id).type_hashes(np.array(levels), np.array(types))
+    hashes = RunContext(run_id=run_id).type_hashes(np.array(levels), np.array(types))
     learnt = Learnt(dict(zip(hashes.tolist(), names, strict=True)))
     for level, number, name in entries:
         if level == enums.RUNTIME_LEVEL and meanings.learn_task_type(number, name):

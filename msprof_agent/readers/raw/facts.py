@@ -12,7 +12,7 @@ import numpy as np
 from msprof_agent.arrays import Rows, dtype_of
 from msprof_agent.readers.raw import facts_2021, facts_cann8
 from msprof_agent.readers.raw.chunks import Records
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.records.catalog import all_kinds
 
 Facts = list[tuple[str, Rows]]
@@ -20,7 +20,7 @@ Facts = list[tuple[str, Rows]]
 _PROJECTIONS = facts_cann8.PROJECTIONS | facts_2021.PROJECTIONS
 
 
-def facts_of(records: Records, context: Context, path: str) -> Facts:
+def facts_of(records: Records, context: RunContext, path: str) -> Facts:
     """Return the facts in some records of the stream at this path. Most kinds of record have none."""
     if records.kind.table == "hccl":
         return [("hccl_2021", facts_2021.hccl_facts(records, context, path))]
@@ -58,6 +58,6 @@ def _no_facts() -> dict[str, Rows]:
     empty = {}
     for kind in all_kinds():
         blank = Records(kind, np.zeros(1, dtype_of(kind.fields, kind.row_size)), np.zeros(1))
-        for name, rows in facts_of(blank, Context(), ""):
+        for name, rows in facts_of(blank, RunContext(), ""):
             empty[name] = rows.take(np.arange(0))
     return empty

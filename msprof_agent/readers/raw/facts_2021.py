@@ -7,7 +7,7 @@ import numpy as np
 from msprof_agent.arrays import NEVER, NONE, Array, Rows, distinct, mix, unset_as_none, widened
 from msprof_agent.readers.raw.chunks import Records
 from msprof_agent.readers.raw.columns import arms_of
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.facts_cann8 import Projection
 from msprof_agent.readers.raw.meanings import USUAL_NAMES
 from msprof_agent.readers.raw.shapes import tensor_facts
@@ -36,24 +36,24 @@ def _timeless(values: Array) -> Array:
     return np.broadcast_to(np.int64(NEVER), len(values))
 
 
-def _key(values: Array, context: Context) -> Array:
+def _key(values: Array, context: RunContext) -> Array:
     return task_key(context.device or 0, values["stream_id"], values["task_id"])
 
 
-def _owner(values: Array, context: Context) -> Array:
+def _owner(values: Array, context: RunContext) -> Array:
     """Return one number for what a task's record and its tensors' records have in common."""
     shared = ("model_id", "stream_id", "task_id", "cur_iter_num")
     return mix(context.device or 0, *(values[name] for name in shared))
 
 
-def _device_log(values: Array, context: Context) -> dict[str, Rows]:
+def _device_log(values: Array, context: RunContext) -> dict[str, Rows]:
     function = values["event"] & HWTS_FUNCTION_BITS
     times = context.device_clock.to_ns(values["time_ns"])
     events = Rows(time=times, key=_key(values, context), is_end=function == _END)
     return {"hwts_event": events.where((function <= _END) & (times != NONE))}
 
 
-def _tasks(values: Array, context: Context) -> dict[str, Rows]:
+def _tasks(values: Array, context: RunContext) -> dict[str, Rows]:
     types, index = np.unique(values["task_type"], return_inverse=True)
     tasks = Rows(
         time=_timeless(values),
@@ -69,11 +69,11 @@ def _tasks(values: Array, context: Context) -> dict[str, Rows]:
     return {"ge_task": tasks}
 
 
-def _tensors(values: Array, context: Context) -> dict[str, Rows]:
+def _tensors(values: Array, context: RunContext) -> dict[str, Rows]:
     return {"ge_tensor": Rows(time=_timeless(values), owner=_owner(values, context), **tensor_facts(values))}
 
 
-def _steps(values: Array, context: Context) -> dict[str, Rows]:
+def _steps(values: Array, context: RunContext) -> dict[str, Rows]:
     edges = Rows(
         time=_timeless(values),
         stamp=context.host_clock.to_ns(values["time_ns"]),
@@ -83,13 +83,13 @@ def _steps(values: Array, context: Context) -> dict[str, Rows]:
     return {"ge_step": edges}
 
 
-def _tracks(values: Array, context: Context) -> dict[str, Rows]:
+def _tracks(values: Array, context: RunContext) -> dict[str, Rows]:
     types, index = distinct(values["task_type"])
     hashes = context.text_hashes([fixed_text(raw) for raw in types.tolist()])
     return {"runtime_track": Rows(time=_timeless(values), key=_key(values, context), type=hashes[index])}
 
 
-def hccl_facts(records: Records, context: Context, path: str) -> Rows:
+def hccl_facts(records: Records, context: RunContext, path: str) -> Rows:
     """Return every arm's fields in one set of columns. A collective's name is in the name of its file."""
     values = records.values
     arms = arms_of(records)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from msprof_agent.arrays import NONE, Array, Rows, mix, unset_as_none, widened
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.meanings import USUAL_NAMES
 from msprof_agent.readers.raw.shapes import tensor_facts
 from msprof_agent.readers.raw.task_ids import IdFormat, stream_key, unique_key, with_context
@@ -15,7 +15,7 @@ from msprof_agent.records.enums import number_of
 from msprof_agent.records.kinds_device import FUNCTION_BITS
 from msprof_agent.records.kinds_host import DEVICE_BITS
 
-Projection = Callable[[Array, Context], dict[str, Rows]]
+Projection = Callable[[Array, RunContext], dict[str, Rows]]
 
 _LAUNCH_CALL = 5
 """The type of the call that a run's `type_info_dic` names `launch`."""
@@ -38,7 +38,7 @@ _OVERFLOWED = 0x400
 _ON_VECTOR_CORE = 0x1
 
 
-def _stamp(values: Array, context: Context) -> dict[str, Array]:
+def _stamp(values: Array, context: RunContext) -> dict[str, Array]:
     """Return when and on which thread each record was written, which ties it to a call."""
     return {
         "time": context.host_clock.to_ns(values["time_ns"]),
@@ -46,7 +46,7 @@ def _stamp(values: Array, context: Context) -> dict[str, Array]:
     }
 
 
-def _calls(values: Array, context: Context) -> dict[str, Rows]:
+def _calls(values: Array, context: RunContext) -> dict[str, Rows]:
     def calls(chosen: Array) -> Rows:
         rows = Rows(
             time=context.host_clock.to_ns(values["start_ns"][chosen]),
@@ -65,7 +65,7 @@ def _calls(values: Array, context: Context) -> dict[str, Rows]:
     return {"launch": launches, "hccl_call": calls(np.flatnonzero(is_hccl_call))}
 
 
-def _tracks(values: Array, context: Context) -> dict[str, Rows]:
+def _tracks(values: Array, context: RunContext) -> dict[str, Rows]:
     """A track is the host's record of a task that it queued. A wide one has its batch inside its id."""
     is_wide = "batch_id" not in (values.dtype.names or ())
     task = values["task_id"].astype(np.int64)
@@ -98,15 +98,15 @@ def _operator_columns(values: Array) -> dict[str, Array]:
     }
 
 
-def _operators(values: Array, context: Context) -> dict[str, Rows]:
+def _operators(values: Array, context: RunContext) -> dict[str, Rows]:
     return {"operator": Rows(_stamp(values, context), **_operator_columns(values))}
 
 
-def _tensors(values: Array, context: Context) -> dict[str, Rows]:
+def _tensors(values: Array, context: RunContext) -> dict[str, Rows]:
     return {"tensors": Rows(_stamp(values, context), **widened(values, "op_name"), **tensor_facts(values))}
 
 
-def _collectives(values: Array, context: Context) -> dict[str, Rows]:
+def _collectives(values: Array, context: RunContext) -> dict[str, Rows]:
     columns = widened(values, "group_name", "count", "algorithm")
     return {
         "collective": Rows(_stamp(values, context), **columns, data_type=unset_as_none(values["data_type"]))
@@ -123,12 +123,12 @@ def _hccl_columns(values: Array) -> dict[str, Array]:
     }
 
 
-def _hccl_tasks(values: Array, context: Context) -> dict[str, Rows]:
+def _hccl_tasks(values: Array, context: RunContext) -> dict[str, Rows]:
     contexts = unset_as_none(values["context_id"])
     return {"hccl": Rows(_stamp(values, context), **_hccl_columns(values), context_id=contexts)}
 
 
-def _group_streams(values: Array, context: Context) -> dict[str, Rows]:
+def _group_streams(values: Array, context: RunContext) -> dict[str, Rows]:
     in_use = np.arange(values["streams"].shape[1]) < values["stream_num"][:, None]
     groups = Rows(
         _stamp(values, context),
@@ -138,7 +138,7 @@ def _group_streams(values: Array, context: Context) -> dict[str, Rows]:
     return {"group_streams": groups}
 
 
-def _graph_streams(values: Array, context: Context) -> dict[str, Rows]:
+def _graph_streams(values: Array, context: RunContext) -> dict[str, Rows]:
     device = values["device_id"] & DEVICE_BITS
     streams = Rows(
         _stamp(values, context),
@@ -150,7 +150,7 @@ def _graph_streams(values: Array, context: Context) -> dict[str, Rows]:
     return {"graph_stream": streams}
 
 
-def _graph_operators(values: Array, context: Context) -> dict[str, Rows]:
+def _graph_operators(values: Array, context: RunContext) -> dict[str, Rows]:
     operators = Rows(
         _stamp(values, context),
         **_operator_columns(values),
@@ -161,13 +161,15 @@ def _graph_operators(values: Array, context: Context) -> dict[str, Rows]:
     return {"graph_operator": operators}
 
 
-def _events(times: Array, key: Array, function: Array, is_known: Array, context: Context) -> dict[str, Rows]:
+def _events(
+    times: Array, key: Array, function: Array, is_known: Array, context: RunContext
+) -> dict[str, Rows]:
     """Return the starts and ends of tasks. The function of a sub-task's end has the bit of an end too."""
     events = Rows(time=context.device_clock.to_ns(times), key=key, is_end=(function & _END) == _END)
     return {"event": events.where(is_known & (events["time"] != NONE))}
 
 
-def _device_log(values: Array, context: Context) -> dict[str, Rows]:
+def _device_log(values: Array, context: RunContext) -> dict[str, Rows]:
     # Each of these fields is read several times, which is faster once its values lie side by side.
     header = values["event"].copy()
     stream_word = values["stream_word"].copy()
@@ -179,13 +181,13 @@ def _device_log(values: Array, context: Context) -> dict[str, Rows]:
     return _events(values["time_ns"], key, function, of_subtask | (function <= _END), context)
 
 
-def _device_log_950(values: Array, context: Context) -> dict[str, Rows]:
+def _device_log_950(values: Array, context: RunContext) -> dict[str, Rows]:
     function = values["event"] & FUNCTION_BITS
     key = unique_key(context.device or 0, values["task_id"])
     return _events(values["time_ns"], key, function, function <= _END, context)
 
 
-def _markers(values: Array, context: Context) -> dict[str, Rows]:
+def _markers(values: Array, context: RunContext) -> dict[str, Rows]:
     """The AI CPU's kernel writes a marker before a collective's first task, and another after its last."""
     device = context.device or 0
     markers = Rows(
@@ -197,7 +199,7 @@ def _markers(values: Array, context: Context) -> dict[str, Rows]:
     return {"marker": markers}
 
 
-def _aicpu_tasks(values: Array, context: Context) -> dict[str, Rows]:
+def _aicpu_tasks(values: Array, context: RunContext) -> dict[str, Rows]:
     # Names that were hashed on the device reach the dictionary only when the profile stops.
     context.guesses.update(USUAL_NAMES)
     tasks = Rows(
@@ -209,7 +211,7 @@ def _aicpu_tasks(values: Array, context: Context) -> dict[str, Rows]:
     return {"aicpu_task": tasks}
 
 
-def _counts(values: Array, context: Context, *, of_block: bool) -> dict[str, Rows]:
+def _counts(values: Array, context: RunContext, *, of_block: bool) -> dict[str, Rows]:
     """Return the counts that can be used. Of blocks, those are the ones of the cores that do not lead."""
     scheduling = values["core_word"] >> _SCHEDULING_SHIFT
     subtask_type = values["subtask_word"] & _SUBTASK_TYPE_BITS
@@ -232,7 +234,7 @@ def _counts(values: Array, context: Context, *, of_block: bool) -> dict[str, Row
     return {"count": counts.where(usable & (counts["time"] != NONE))}
 
 
-def _frequencies(values: Array, context: Context) -> dict[str, Rows]:
+def _frequencies(values: Array, context: RunContext) -> dict[str, Rows]:
     changes = Rows(
         time=context.device_clock.to_ns(values["time_ns"]),
         device=np.full(len(values), context.device or 0),

@@ -9,7 +9,7 @@ import numpy as np
 from msprof_agent.arrays import NEVER, NONE, Array, Index, Rows, at, mix, ordinals, reduce_by, starts_of
 from msprof_agent.model.tables import TaskKind
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, KIND_NUMBERS, Joined, Sighting, spans_of
+from msprof_agent.readers.raw.joined import HCCL_TASK_COLUMNS, KIND_NUMBERS, Joined, Tally, spans_of
 from msprof_agent.readers.raw.shapes import Shapes, shapes_of
 from msprof_agent.readers.raw.task_ids import IdFormat, device_in, task_key
 from msprof_agent.records.enums import DATA_TYPE_2021
@@ -26,10 +26,10 @@ def join_2021(facts: FactSet) -> Joined:
     tasks, shapes = _tasks(facts, spans, hccl)
     timed = ops["start"][ops["start"] != NONE]
     sightings = {
-        Sighting.TIMED_TASK: tasks["start"],
-        Sighting.TIMED_COLLECTIVE: timed,
-        Sighting.DETAILED_COLLECTIVE: timed,
-        Sighting.UNFLAGGED_HCCL: records["time"][records["is_task"] & (records["flag"] == NONE)],
+        Tally.TIMED_TASK: tasks["start"],
+        Tally.TIMED_COLLECTIVE: timed,
+        Tally.DETAILED_COLLECTIVE: timed,
+        Tally.UNFLAGGED_HCCL: records["time"][records["is_task"] & (records["flag"] == NONE)],
     }
     return Joined(tasks, ops, hccl.select(HCCL_TASK_COLUMNS), shapes, sightings)
 

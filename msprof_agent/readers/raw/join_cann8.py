@@ -5,10 +5,10 @@ import numpy as np
 from msprof_agent.arrays import NONE, Array, Rows
 from msprof_agent.readers.raw.collectives import Collectives
 from msprof_agent.readers.raw.facts import FactSet
-from msprof_agent.readers.raw.joined import Joined, Sighting, Traits
+from msprof_agent.readers.raw.joined import Joined, Tally, Traits
 from msprof_agent.readers.raw.meanings import Meanings
 from msprof_agent.readers.raw.modes import aicpu
-from msprof_agent.readers.raw.plans import Plans
+from msprof_agent.readers.raw.plans import TaskPlans
 from msprof_agent.readers.raw.tasks import name_tracks, tasks_of
 from msprof_agent.readers.raw.timetable import Timetable
 
@@ -22,7 +22,7 @@ def join_cann8(
     from when on it `needs` facts.
     """
     shapes = name_tracks(timetable, facts)
-    plans = Plans(timetable, facts, traits, meanings)
+    plans = TaskPlans(timetable, facts, traits, meanings)
     aicpu_tasks = aicpu.timed_tasks(facts["aicpu_task"], timetable.spans, facts["marker"], traits.id_format)
     collectives = Collectives(plans, timetable, aicpu_tasks, facts, period)
     ops = collectives.ops
@@ -34,9 +34,9 @@ def join_cann8(
 
     tasks = tasks_of(timetable, aicpu_tasks, traits, meanings)
     sightings = collectives.sightings() | {
-        Sighting.TIMED_TASK: tasks["start"],
-        Sighting.LAUNCHED_TASK: tasks["launched"],
-        Sighting.RERUN_TASK: timetable.spans["start"][timetable.spans["is_rerun"]],
+        Tally.TIMED_TASK: tasks["start"],
+        Tally.LAUNCHED_TASK: tasks["launched"],
+        Tally.RERUN_TASK: timetable.spans["start"][timetable.spans["is_rerun"]],
     }
     joined = Joined(tasks, ops, collectives.hccl, shapes, sightings)
     return joined.only(_is_work(tasks, traits.started_ns), _is_work(ops, traits.started_ns))

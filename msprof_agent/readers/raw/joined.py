@@ -34,7 +34,7 @@ class Traits(msgspec.Struct, frozen=True):
     """When the profile began. Work from before that is left out."""
 
 
-class Sighting(str, Enum):
+class Tally(str, Enum):
     """Something that a join counts as it goes. The run's description is made from the counts."""
 
     TIMED_TASK = "timed task"
@@ -54,7 +54,7 @@ class Sighting(str, Enum):
     UNFLAGGED_HCCL = "HCCL record after no flag"
 
 
-Sightings = dict[Sighting, Array]
+Sightings = dict[Tally, Array]
 """The time of each sighting, so that each is counted in one window only."""
 
 

@@ -13,7 +13,7 @@ from msprof_agent.model.tables import TaskKind
 from msprof_agent.readers.raw.arrow import constant, hashes, named, numbers, optional, texts
 from msprof_agent.readers.raw.chunks import Records
 from msprof_agent.readers.raw.columns import Columns
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.hccl import COUNTS_AS, Sums, add_up
 from msprof_agent.readers.raw.joined import KIND_NUMBERS
 from msprof_agent.readers.raw.meanings import POINT_TO_POINT, Meanings, means
@@ -27,7 +27,7 @@ TableRows = tuple[Table, pa.Table]
 _STEP_RANGE = re.compile(r"step (\d{1,18})")
 
 
-def identify_members(ops: Rows, context: Context, meanings: Meanings) -> None:
+def identify_members(ops: Rows, context: RunContext, meanings: Meanings) -> None:
     """Give each op its `member`: the place of this device in the op's group.
 
     Sends and receives involve two ranks only, and fused operators are not judged, so each is counted apart.
@@ -37,7 +37,7 @@ def identify_members(ops: Rows, context: Context, meanings: Meanings) -> None:
     ops["member"] = mix(context.run_id, ops["device"], ops["group"], sort)
 
 
-def origin_columns(context: Context, rows: int) -> Columns:
+def origin_columns(context: RunContext, rows: int) -> Columns:
     """Return the columns that say whose rows these are."""
     return {
         "node": constant(context.node, rows),
@@ -46,7 +46,7 @@ def origin_columns(context: Context, rows: int) -> Columns:
     }
 
 
-def launch_table(launches: Rows, context: Context) -> pa.Table:
+def launch_table(launches: Rows, context: RunContext) -> pa.Table:
     return tables.LAUNCHES.rows(
         {
             "run_id": numbers(np.full(launches.size, context.run_id)),
@@ -56,7 +56,7 @@ def launch_table(launches: Rows, context: Context) -> pa.Table:
     )
 
 
-def task_table(tasks: Rows, context: Context) -> pa.Table:
+def task_table(tasks: Rows, context: RunContext) -> pa.Table:
     is_kernel = tasks["kind"] == KIND_NUMBERS[TaskKind.KERNEL]
     return tables.TASKS.rows(
         {
@@ -75,7 +75,7 @@ def task_table(tasks: Rows, context: Context) -> pa.Table:
     )
 
 
-def rank_tables(ops: Rows, tasks: Rows, context: Context, meanings: Meanings) -> Iterator[TableRows]:
+def rank_tables(ops: Rows, tasks: Rows, context: RunContext, meanings: Meanings) -> Iterator[TableRows]:
     """Yield this rank's own view of its collectives: its own count, and peers as the group numbers them."""
     sums = add_up(ops, tasks, meanings.names)
     own_ops = _op_keys(ops, np.arange(ops.size)) | _op_columns(ops) | total_columns(sums)
@@ -131,7 +131,7 @@ def name_table(names: Mapping[int, str], *, from_dictionary: bool) -> pa.Table:
     return tables.NAMES.rows({"hash": list(names), "name": list(names.values()), "from_dictionary": stated})
 
 
-def step_table(steps: Rows, context: Context) -> pa.Table:
+def step_table(steps: Rows, context: RunContext) -> pa.Table:
     return tables.STEP_MARKS.rows(
         {
             **_renamed(steps, step="step", start_ns="start", end_ns="end"),
@@ -141,7 +141,7 @@ def step_table(steps: Rows, context: Context) -> pa.Table:
     )
 
 
-def unjoined_tables(records: Records, context: Context) -> Iterator[TableRows]:
+def unjoined_tables(records: Records, context: RunContext) -> Iterator[TableRows]:
     """Yield the model's rows that these records give by themselves."""
     match records.kind.table:
         case "msproftx":
@@ -187,7 +187,7 @@ def _hccl_task_columns(tasks: Rows) -> Columns:
     }
 
 
-def _member_table(ops: Rows, context: Context) -> pa.Table:
+def _member_table(ops: Rows, context: RunContext) -> pa.Table:
     _, first_op, member_of_op = np.unique(ops["member"], return_index=True, return_inverse=True)
     members = ops.take(first_op)
     # Not every op states these, and NONE is less than any number that one does state.
@@ -204,7 +204,7 @@ def _member_table(ops: Rows, context: Context) -> pa.Table:
     )
 
 
-def _frequency_table(values: Array, context: Context) -> pa.Table:
+def _frequency_table(values: Array, context: RunContext) -> pa.Table:
     return tables.FREQUENCIES.rows(
         {
             **origin_columns(context, len(values)),
@@ -215,7 +215,7 @@ def _frequency_table(values: Array, context: Context) -> pa.Table:
     )
 
 
-def _step_ranges(values: Array, context: Context) -> Rows:
+def _step_ranges(values: Array, context: RunContext) -> Rows:
     """Return the ranges that the job named `step N`, less those of its warm-up."""
     messages, index = distinct(values["message"])
     steps = np.array([_step_named(fixed_text(raw)) for raw in messages.tolist()], np.int64)

@@ -18,7 +18,7 @@ _STEADY_SHARE = 0.001
 
 
 @dataclass(frozen=True)
-class Pace:
+class StreamPace:
     """How far one stream has come."""
 
     time: int
@@ -29,7 +29,7 @@ class Pace:
     """Whether it reaches the disk 2 MiB at a time, as a device's streams do, and so can be minutes behind."""
 
 
-def leading_streams(streams: Sequence[Pace]) -> list[Pace]:
+def leading_streams(streams: Sequence[StreamPace]) -> list[StreamPace]:
     """Return the streams that say how far the run has come: the busy ones, and the steady ones.
 
     After a stall streams arrive one by one, so one that has written steadily counts while it is only behind.
@@ -43,7 +43,7 @@ def leading_streams(streams: Sequence[Pace]) -> list[Pace]:
     return busy + steady
 
 
-def awaited_batches(streams: Sequence[Pace], reached: int, most_rows: int) -> list[Pace]:
+def awaited_batches(streams: Sequence[StreamPace], reached: int, most_rows: int) -> list[StreamPace]:
     """Return the batched streams whose next batch is waited for.
 
     One is taken to be idle if the run had already `reached` a later time, or once `most_rows` are held.
@@ -53,7 +53,7 @@ def awaited_batches(streams: Sequence[Pace], reached: int, most_rows: int) -> li
     return [stream for stream in streams if stream.is_batched and stream.time >= max(reached, 0)]
 
 
-def cut_time(awaited: Sequence[Pace], margin_ns: int) -> int:
+def cut_time(awaited: Sequence[StreamPace], margin_ns: int) -> int:
     """Return the time a margin behind the slowest of these streams, or NONE if there is no such time."""
     time = min((stream.time for stream in awaited), default=NONE) - margin_ns
     if time <= 0:

@@ -14,7 +14,7 @@ from msprof_agent.readers.raw.modes import aiv, mc2
 from msprof_agent.readers.raw.timetable import Timetable
 
 
-class Plans:
+class TaskPlans:
     """The plans, in `rows`. Each track, and each HCCL record in `hccl`, is given its `plan`.
 
     A track also learns its part in the plan. It `is_aicpu_kernel` if it has the AI CPU queue the real tasks,

@@ -5,7 +5,7 @@ import msgspec
 from msprof_agent.arrays import NEVER, NONE
 from msprof_agent.model.runs import Undecoded
 from msprof_agent.readers.clocks import Clock
-from msprof_agent.readers.raw.joined import Sighting, Traits
+from msprof_agent.readers.raw.joined import Tally, Traits
 from msprof_agent.readers.raw.meanings import Meanings
 
 FIRST_MARGIN_NS = 1_500_000_000
@@ -57,7 +57,7 @@ class Cut(msgspec.Struct):
     """The time from which facts are still needed."""
     counts: dict[int, int] = {}
     """How many collectives each member began before `keep_from`."""
-    sightings: dict[Sighting, int] = {}
+    sightings: dict[Tally, int] = {}
     """What was seen before `time`."""
     captures: list[Period] = []
     """The periods in which graphs were captured."""

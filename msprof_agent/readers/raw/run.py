@@ -8,13 +8,13 @@ from msprof_agent.model.runs import Undecoded
 from msprof_agent.model.tables import NAMES
 from msprof_agent.readers.interface import Reading, StartOver
 from msprof_agent.readers.raw import dictionaries
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.description import closing_remarks, describe
 from msprof_agent.readers.raw.facts import Facts, FactSet
 from msprof_agent.readers.raw.facts_2021 import FACTS_2021
-from msprof_agent.readers.raw.joined import Sighting, Traits
+from msprof_agent.readers.raw.joined import Tally, Traits
 from msprof_agent.readers.raw.model_rows import name_table
-from msprof_agent.readers.raw.pace import Pace, awaited_batches, cut_time, leading_streams
+from msprof_agent.readers.raw.pace import StreamPace, awaited_batches, cut_time, leading_streams
 from msprof_agent.readers.raw.progress import RawProgress
 from msprof_agent.readers.raw.stream import News, Stream
 from msprof_agent.readers.raw.task_ids import IdFormat, id_range_of
@@ -68,7 +68,7 @@ class RunPass:
         self._slices = {
             name: Slices(self._folder.root, pieces) for name, pieces in self._folder.streams.items()
         }
-        self._context = Context(
+        self._context = RunContext(
             reading.node,
             self._folder.name,
             reading.info.id,
@@ -137,7 +137,7 @@ class RunPass:
             raise StartOver("a run's clocks or kinds of stream changed")
         self._progress.traits = traits
 
-    def _join(self) -> Counter[Sighting]:
+    def _join(self) -> Counter[Tally]:
         """Read all that is new and join it. Return what was seen in the whole run."""
         progress = self._progress
         windows = Windows(self._reading, self._context, progress.traits, progress.meanings)
@@ -161,19 +161,19 @@ class RunPass:
             news = stream.read_records(self._reading.sink, final=self._reading.final)
             self._start_over_if_late(news, stream)
 
-    def _awaited_at_end(self) -> list[Pace]:
+    def _awaited_at_end(self) -> list[StreamPace]:
         """Return the streams that the last cut of a pass stays behind. With none, it does not move."""
         if self._reading.final or not self._progress.traits.aligned or self._rows_held() <= SMALL_ROWS:
             return []
         return leading_streams(self._paces()) + self._awaited_batches()
 
-    def _awaited_batches(self) -> list[Pace]:
+    def _awaited_batches(self) -> list[StreamPace]:
         if self._reading.final:
             return []
         reached = self._progress.cut.time + self._progress.margin_ns
         return awaited_batches(self._paces(), reached, _WINDOWS_AWAITED * WINDOW_ROWS)
 
-    def _advance(self, windows: Windows, awaited: list[Pace], *, is_last: bool) -> None:
+    def _advance(self, windows: Windows, awaited: list[StreamPace], *, is_last: bool) -> None:
         """Move the cut to a margin behind the awaited streams, and write the rows that it passes."""
         progress = self._progress
         time = cut_time(awaited, progress.margin_ns)
@@ -196,7 +196,7 @@ class RunPass:
                 progress.margin_ns *= _MARGIN_GROWTH
             raise StartOver(f"{stream.slices.path!r} describes work that was already decoded")
 
-    def _describe(self, seen: Counter[Sighting]) -> None:
+    def _describe(self, seen: Counter[Tally]) -> None:
         info = self._reading.info
         progress = self._progress
         tables = {table for stream in self._streams for table in stream.tables}
@@ -217,13 +217,13 @@ class RunPass:
     def _rows_held(self) -> int:
         return sum(stream.rows for stream in self._streams)
 
-    def _paces(self) -> list[Pace]:
+    def _paces(self) -> list[StreamPace]:
         return [_pace_of(stream) for stream in self._streams]
 
 
-def _pace_of(stream: Stream) -> Pace:
+def _pace_of(stream: Stream) -> StreamPace:
     is_batched = not _BATCHED_TABLES.isdisjoint(stream.tables)
-    return Pace(stream.progress.time, stream.progress.position, stream.rows, is_batched)
+    return StreamPace(stream.progress.time, stream.progress.position, stream.rows, is_batched)
 
 
 def _could_describe(descriptions: Facts, settled_id_ranges: set[int]) -> bool:

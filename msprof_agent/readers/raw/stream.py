@@ -13,7 +13,7 @@ from msprof_agent.readers.interface import Sink, StartOver
 from msprof_agent.readers.raw.buffer import FactBuffer
 from msprof_agent.readers.raw.chunks import Chunk, read_chunk
 from msprof_agent.readers.raw.columns import table_of
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.facts import Facts, facts_of
 from msprof_agent.readers.raw.facts_2021 import FACTS_2021
 from msprof_agent.readers.raw.losses import note_losses
@@ -50,7 +50,7 @@ class Stream:
     """A stream during one pass. It resumes where the last pass left off, with the facts that were held."""
 
     def __init__(
-        self, name: str, slices: Slices, folder: Folder, run: Context, run_progress: RawProgress
+        self, name: str, slices: Slices, folder: Folder, run: RunContext, run_progress: RawProgress
     ) -> None:
         self.slices = slices
         self.tables = {kind.table for kind in slices.type.kinds}

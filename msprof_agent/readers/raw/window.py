@@ -17,12 +17,12 @@ from msprof_agent.arrays import NEVER, NONE, Array, Rows, ordinals
 from msprof_agent.model import tables
 from msprof_agent.readers.interface import Reading
 from msprof_agent.readers.raw import model_rows
-from msprof_agent.readers.raw.context import Context
-from msprof_agent.readers.raw.counters import Counters
+from msprof_agent.readers.raw.context import RunContext
+from msprof_agent.readers.raw.counters import HardwareCounts
 from msprof_agent.readers.raw.facts import FactSet
 from msprof_agent.readers.raw.join_2021 import join_2021, step_marks
 from msprof_agent.readers.raw.join_cann8 import join_cann8
-from msprof_agent.readers.raw.joined import Joined, Sighting, Traits
+from msprof_agent.readers.raw.joined import Joined, Tally, Traits
 from msprof_agent.readers.raw.losses import groups_touched
 from msprof_agent.readers.raw.meanings import Meanings
 from msprof_agent.readers.raw.modes import graph
@@ -37,13 +37,13 @@ MAX_TASKS_IN_FLIGHT = 200_000
 class Windows:
     """Joins the windows of one pass, and writes their rows."""
 
-    def __init__(self, reading: Reading, context: Context, traits: Traits, meanings: Meanings) -> None:
+    def __init__(self, reading: Reading, context: RunContext, traits: Traits, meanings: Meanings) -> None:
         self._folder = reading.folder
         self._context = context
         self._traits = traits
         self._meanings = meanings
         self._sink = reading.sink
-        self.sightings: Counter[Sighting] = Counter()
+        self.sightings: Counter[Tally] = Counter()
         """What was seen among the provisional rows."""
 
     def advance(self, facts: FactSet, old: Cut, time: int, losses: list[Period], *, is_last: bool) -> Cut:
@@ -114,23 +114,23 @@ class Windows:
             oldest = max(oldest, int(np.sort(launched)[-MAX_TASKS_IN_FLIGHT - 1]))
         return max(oldest, cut.keep_from)
 
-    def _sighted(self, joined: Joined, period: Period) -> Counter[Sighting]:
+    def _sighted(self, joined: Joined, period: Period) -> Counter[Tally]:
         """Count what was seen in a period. What came before the profile's start is not counted."""
         start, end = period
         start = max(start, self._traits.started_ns, 0)
-        counts: Counter[Sighting] = Counter()
+        counts: Counter[Tally] = Counter()
         for sighting, times in joined.sightings.items():
             counts[sighting] = int(np.count_nonzero((start <= times) & (times < end)))
         return counts
 
-    def _counters(self, facts: FactSet, tasks: Rows) -> Counters | None:
+    def _counters(self, facts: FactSet, tasks: Rows) -> HardwareCounts | None:
         if "count" not in facts or not self._traits.timed:
             return None
-        counters = Counters(facts, self._folder.sidecars, self._context)
+        counters = HardwareCounts(facts, self._folder.sidecars, self._context)
         counters.assign(tasks)
         return counters
 
-    def _write(self, joined: Joined, counters: Counters | None, *, settled: bool) -> None:
+    def _write(self, joined: Joined, counters: HardwareCounts | None, *, settled: bool) -> None:
         if not self._traits.timed:
             # The device's ticks gave the join an order, but are no times.
             for rows in (joined.tasks, joined.ops, joined.hccl):

@@ -29,7 +29,7 @@ from msprof_agent.simulate.encoders.writers import (
     OperatorType,
     TaskType,
 )
-from msprof_agent.simulate.events import PULLS, PUSHES, Link, RankEvents, Transport, hashed
+from msprof_agent.simulate.events import PULLS, PUSHES, LinkKind, RankEvents, Transport, hashed
 from msprof_agent.simulate.job import MAX_DEVICES
 
 FIRST_LANE = 20
@@ -264,7 +264,7 @@ def _report_entries(events: RankEvents, device: DeviceWriter) -> None:
     tasks = events.tasks
     described = {column: tasks[column] for column in (*TASK_COLUMNS, "stream")}
     described |= {column: events.of_tasks(column) for column in ("group", "place", "members")}
-    described["transport"] = np.where(tasks["link"] == Link.ON_CHIP, Transport.LOCAL, tasks["transport"])
+    described["transport"] = np.where(tasks["link"] == LinkKind.ON_CHIP, Transport.LOCAL, tasks["transport"])
     if device.mode.chip_950:
         described["peer"] = np.where(tasks["peer"] == NONE, described["place"], tasks["peer"])
     entries = layouts.AI_CPU_ENTRY.pack(

@@ -52,7 +52,7 @@ def notify_ids(tasks: Rows) -> Array:
     return np.where(tasks["link"] == NONE, tasks["plane"] + 1, NONE)
 
 
-class Kernels:
+class KernelLaunches:
     """A launch with one task."""
 
     tasks_on_stream = 1

@@ -68,7 +68,7 @@ class Encoder:
         self._ids = TaskIds(by_stream=not mode.chip_950)
         lane_ids = self._ids if mode.chip_950 else TaskIds(by_stream=True, first=FIRST_AI_CPU_TASK)
         self._styles: dict[int, Style] = {
-            _StyleNumber.KERNELS: from_host.Kernels(),
+            _StyleNumber.KERNELS: from_host.KernelLaunches(),
             _StyleNumber.EVENTS: from_host.StreamEvents(),
             _StyleNumber.FFTS: from_host.FftsCollectives(),
             _StyleNumber.AIV: from_host.AivCollectives(),

@@ -61,7 +61,7 @@ export function rowLabels(rows, collective, toggle) {
 /**
  * Returns what explains a row's emptiness, if anything must.
  * @param {Row} row
- * @param {Api.Member | undefined} member
+ * @param {Api.RankPart | undefined} member
  */
 function remarkOn({ captured }, member) {
   if (!captured) {
@@ -102,7 +102,7 @@ export function spanDetails(rank, span, label, outline) {
  * @param {Api.Outline} outline
  */
 export function collectiveCaption({ op_name, seq, group_id, members, last_rank, spread_ns }, outline) {
-  /** @param {Api.Member["state"]} state */
+  /** @param {Api.RankPart["state"]} state */
   const number = (state) => members.filter((member) => member.state === state).length;
   const facts = [
     outline.groups[group_id],

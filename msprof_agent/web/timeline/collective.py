@@ -37,7 +37,7 @@ class CollectiveChoice(JobView):
     rank: _Number | None = None
 
 
-class Member(msgspec.Struct):
+class RankPart(msgspec.Struct):
     """One rank's part."""
 
     rank: int
@@ -52,7 +52,7 @@ class Collective(msgspec.Struct):
     group_id: str
     op_name: str
     seq: int
-    members: list[Member]
+    members: list[RankPart]
     start_ns: int
     """With `end_ns`, the stretch of time that shows it."""
     end_ns: int
@@ -68,10 +68,10 @@ def collective_of(tables: CaptureTables, choice: CollectiveChoice) -> Collective
         raise NotFound(f"the job {choice.job} has no collective #{choice.seq} in the group {choice.group}")
     [named] = found
     parts = tables.rows(_PARTS, choice.job, named["pair_id"], named["op_id"], choice.origin_ns)
-    members = {part["rank"]: Member(state=_state_of(part), **part) for part in parts}
+    members = {part["rank"]: RankPart(state=_state_of(part), **part) for part in parts}
     if not named["p2p"]:
         for rank, is_captured in tables.execute(_GROUP_RANKS, choice.job, choice.group).fetchall():
-            members.setdefault(rank, Member(rank, "absent" if is_captured else "not_captured"))
+            members.setdefault(rank, RankPart(rank, "absent" if is_captured else "not_captured"))
     return _summed_up(choice, named["op_name"] or "unnamed", [members[rank] for rank in sorted(members)])
 
 
@@ -83,7 +83,7 @@ def _state_of(part: dict[str, Any]) -> MemberState:
     return "done"
 
 
-def _summed_up(choice: CollectiveChoice, op_name: str, members: list[Member]) -> Collective:
+def _summed_up(choice: CollectiveChoice, op_name: str, members: list[RankPart]) -> Collective:
     entries = {member.rank: member.start_ns for member in members if member.start_ns is not None}
     start = min(entries.values(), default=0)
     last_entry = max(entries.values(), default=0)

@@ -8,13 +8,13 @@ import pytest
 
 from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.hooks.base import HookError
-from msprof_agent.protocol.commands import Command, Type, Worker
+from msprof_agent.protocol.commands import Command, JobProcess, Type
 from msprof_agent.settings import AgentSettings
 from tests.support.needs import PROJECT
 
 STAND_IN = (sys.executable, str(PROJECT / "tests/support/stand_ins.py"))
 DEVICES = frozenset({0, 1})
-JOB = {"job": "llama", "workers": (Worker(8, 0, 101), Worker(9, 1, 102))}
+JOB = {"job": "llama", "workers": (JobProcess(8, 0, 101), JobProcess(9, 1, 102))}
 
 
 def hooks_of(tmp_path, hook, mood, *arguments, timeout=30):

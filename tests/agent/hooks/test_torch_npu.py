@@ -8,7 +8,7 @@ import pytest
 
 from msprof_agent.agent.hooks import Hooks
 from msprof_agent.agent.hooks.base import HookError
-from msprof_agent.protocol.commands import Command, Type, Worker
+from msprof_agent.protocol.commands import Command, JobProcess, Type
 from msprof_agent.settings import AgentSettings
 from tests.support.torch_worker import TorchWorker
 
@@ -104,7 +104,7 @@ async def test_a_late_stop_leaves_the_next_request_alone(folder):
     assert '"start_step":-1' in (folder / "profiler_config.json").read_text()
 
 
-@pytest.mark.parametrize(("job", "profiled"), [({"workers": (Worker(0, 0, 11),)}, [1, 0]), ({}, [1, 1])])
+@pytest.mark.parametrize(("job", "profiled"), [({"workers": (JobProcess(0, 0, 11),)}, [1, 0]), ({}, [1, 1])])
 async def test_of_two_jobs_with_their_own_folders_the_named_one_or_both_are_asked(folder, job, profiled):
     with ExitStack() as stack:
         workers = [
@@ -119,7 +119,7 @@ async def test_of_two_jobs_with_their_own_folders_the_named_one_or_both_are_aske
 async def test_a_job_that_shares_its_folder_with_another_is_refused(folder):
     for pid in (11, 22):
         TorchWorker(folder, "n0", pid=pid)
-    start = start_of(job="a", workers=(Worker(0, 0, 11),), bystanders=(Worker(0, 1, 22),))
+    start = start_of(job="a", workers=(JobProcess(0, 0, 11),), bystanders=(JobProcess(0, 1, 22),))
     with pytest.raises(HookError, match="give each job its own PROF_CONFIG_PATH"):
         await hooks_of("n0", folder).start(start, DEVICES)
     assert not (folder / "profiler_config.json").exists()

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from msprof_agent.aggregator.metrics import GAUGES, Metrics
 from msprof_agent.aggregator.watching import delivery
-from msprof_agent.aggregator.watching.delivery import NotDelivered, Outbox, to_webhook
+from msprof_agent.aggregator.watching.delivery import AlertQueue, NotDelivered, to_webhook
 from msprof_agent.aggregator.watching.service import Watching
 from msprof_agent.disk.files import Disk
 from msprof_agent.errors import Error
@@ -159,7 +159,7 @@ async def delivered_to(answers):
     app = web.Application()
     app.router.add_post("/", hook)
     async with TestServer(app, host="127.0.0.1") as server:
-        outbox = Outbox("webhook", to_webhook(str(server.make_url("/")), "secret"), [ALERT])
+        outbox = AlertQueue("webhook", to_webhook(str(server.make_url("/")), "secret"), [ALERT])
         await outbox.deliver_first(sleep)
     assert not outbox.queue
     return requests, pauses, outbox.dropped
@@ -183,7 +183,7 @@ async def test_a_change_is_given_up_after_an_hour_and_the_queue_is_bounded():
     async def sleep(seconds):
         pauses.append(seconds)
 
-    outbox = Outbox("webhook", fail, [])
+    outbox = AlertQueue("webhook", fail, [])
     outbox.add(msgspec.structs.replace(ALERT, revision=n) for n in range(delivery.MAX_UNDELIVERED + 2))
     await outbox.deliver_first(sleep)
     assert (max(pauses), round(sum(pauses) / 60)) == (30, 60)

@@ -6,7 +6,7 @@ import pytest
 
 from msprof_agent.model.runs import Capability
 from msprof_agent.readers.framework.queue import MAX_WAITING, QueuePairing
-from msprof_agent.readers.framework.records import Mark
+from msprof_agent.readers.framework.records import QueueMark
 from tests.support import framework_files as torch
 from tests.support.framework_files import EPOCH_NS, worker_files, write_files
 from tests.support.readings import ReadRun
@@ -121,10 +121,10 @@ def test_two_runs_of_one_worker_each_take_their_own_time(tmp_path):
 def test_a_dequeue_may_end_before_its_enqueue_does():
     pairing = QueuePairing()
     marks = [
-        Mark(10, is_end=False, is_dequeue=False, correlation=0, thread=1, name="add"),
-        Mark(11, is_end=False, is_dequeue=True, correlation=5, thread=2, name="add"),
-        Mark(12, is_end=True, is_dequeue=True, correlation=5, thread=2, name="add"),
-        Mark(13, is_end=True, is_dequeue=False, correlation=5, thread=1, name="add"),
+        QueueMark(10, is_end=False, is_dequeue=False, correlation=0, thread=1, name="add"),
+        QueueMark(11, is_end=False, is_dequeue=True, correlation=5, thread=2, name="add"),
+        QueueMark(12, is_end=True, is_dequeue=True, correlation=5, thread=2, name="add"),
+        QueueMark(13, is_end=True, is_dequeue=False, correlation=5, thread=1, name="add"),
     ]
     assert [pairing.add(mark) for mark in marks] == [None, None, None, (11, 12, 10, 1)]
     assert pairing == QueuePairing()
@@ -133,8 +133,8 @@ def test_a_dequeue_may_end_before_its_enqueue_does():
 def test_halves_that_lost_their_partner_do_not_pile_up():
     pairing = QueuePairing()
     for number in range(MAX_WAITING + 5):
-        pairing.add(Mark(1, is_end=False, is_dequeue=False, correlation=0, thread=1, name="add"))
-        pairing.add(Mark(2, is_end=True, is_dequeue=False, correlation=number, thread=1, name="add"))
+        pairing.add(QueueMark(1, is_end=False, is_dequeue=False, correlation=0, thread=1, name="add"))
+        pairing.add(QueueMark(2, is_end=True, is_dequeue=False, correlation=number, thread=1, name="add"))
     assert list(pairing.enqueues) == list(range(5, MAX_WAITING + 5))
 
 

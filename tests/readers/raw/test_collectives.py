@@ -3,10 +3,10 @@
 import pytest
 
 from msprof_agent.arrays import NEVER, NONE
-from msprof_agent.readers.raw.joined import Sighting
+from msprof_agent.readers.raw.joined import Tally
 from tests.readers.raw.recording import DEVICE, GRAPH_STREAM, STREAM, assert_row, column, key, table
 
-TASK_SIGHTINGS = (Sighting.TIMED_TASK, Sighting.LAUNCHED_TASK)
+TASK_SIGHTINGS = (Tally.TIMED_TASK, Tally.LAUNCHED_TASK)
 
 
 def sighted(run):
@@ -38,9 +38,9 @@ def test_a_collective_lasts_from_its_first_tasks_start_to_its_last_tasks_end(run
         (0, "Memcpy", 1, NONE, 512, 5, 2, 30, 50),
     ]
     assert sighted(run) == {
-        Sighting.TIMED_COLLECTIVE: [10],
-        Sighting.DETAILED_COLLECTIVE: [10],
-        Sighting.HOST_COLLECTIVE: [10],
+        Tally.TIMED_COLLECTIVE: [10],
+        Tally.DETAILED_COLLECTIVE: [10],
+        Tally.HOST_COLLECTIVE: [10],
     }
 
 
@@ -53,7 +53,7 @@ def test_a_collective_has_no_end_while_a_task_has_not_run(run):
 def test_a_collective_that_the_log_has_not_reached_has_no_times(run):
     launch_two_tasks(run)
     assert window(run) == (NONE, NONE, NEVER)
-    assert sighted(run) == {Sighting.HOST_COLLECTIVE: [10]}
+    assert sighted(run) == {Tally.HOST_COLLECTIVE: [10]}
 
 
 @pytest.mark.parametrize(("whole_end", "expected"), [(70, (31, 40, 70)), (NONE, (31, NONE, NEVER))])
@@ -94,7 +94,7 @@ def test_a_launch_that_queued_nothing_and_a_record_in_no_launch_are_only_sighted
     run.add("collective", 19)
     run.add("hccl", 30)
     assert run.join().ops.size == 0
-    assert sighted(run) == {Sighting.EMPTY_COLLECTIVE: [10], Sighting.UNLAUNCHED_HCCL: [30]}
+    assert sighted(run) == {Tally.EMPTY_COLLECTIVE: [10], Tally.UNLAUNCHED_HCCL: [30]}
 
 
 def test_a_collective_with_no_hccl_records_is_timed_by_its_tracks_on_the_callers_stream(run):
@@ -108,21 +108,21 @@ def test_a_collective_with_no_hccl_records_is_timed_by_its_tracks_on_the_callers
     run.ran(45, 70, task=4, stream=5)
     assert table(run.join().ops, "start", "end", "detailed") == [(NONE, NONE, True), (50, 60, False)]
     assert sighted(run) == {
-        Sighting.HOST_COLLECTIVE: [10],
-        Sighting.TIMED_COLLECTIVE: [30],
-        Sighting.BARE_COLLECTIVE: [30],
+        Tally.HOST_COLLECTIVE: [10],
+        Tally.TIMED_COLLECTIVE: [30],
+        Tally.BARE_COLLECTIVE: [30],
     }
 
 
 @pytest.mark.parametrize(
-    ("name", "seen"), [("AivKernel", Sighting.AIV_COLLECTIVE), ("Ccu", Sighting.CCU_COLLECTIVE)]
+    ("name", "seen"), [("AivKernel", Tally.AIV_COLLECTIVE), ("Ccu", Tally.CCU_COLLECTIVE)]
 )
 def test_an_opaque_kernel_gives_a_window_and_no_detail(run, name, seen):
     run.launch(10, 20)
     run.hccl_task(11, task=1, name=name)
     run.ran(30, 40, task=1)
     assert_row(run.join().ops, start=30, end=40, detailed=False)
-    assert sighted(run) == {Sighting.TIMED_COLLECTIVE: [10], seen: [10]}
+    assert sighted(run) == {Tally.TIMED_COLLECTIVE: [10], seen: [10]}
 
 
 def capture_two_and_replay_twice(run):
@@ -177,7 +177,7 @@ def test_the_hosts_tasks_give_an_ai_cpu_collective_its_window_but_are_not_its_ta
     launch_on_the_ai_cpu(run)
     joined = run.join()
     assert (table(joined.ops, "start", "end", "detailed"), joined.hccl.size) == ([(40, 90, False)], 0)
-    assert sighted(run) == {Sighting.TIMED_COLLECTIVE: [10], Sighting.AICPU_COLLECTIVE: [10]}
+    assert sighted(run) == {Tally.TIMED_COLLECTIVE: [10], Tally.AICPU_COLLECTIVE: [10]}
 
 
 def test_its_tasks_are_those_that_its_kernel_queued_between_the_markers(run):
@@ -189,10 +189,10 @@ def test_its_tasks_are_those_that_its_kernel_queued_between_the_markers(run):
     assert_row(joined.ops, start=40, end=90, since=45, until=55, detailed=True)
     assert table(joined.hccl, "op", "name", "stream", "start", "end") == [(0, "Memcpy", 30, 70, 80)]
     assert sighted(run) == {
-        Sighting.TIMED_COLLECTIVE: [10],
-        Sighting.DETAILED_COLLECTIVE: [10],
-        Sighting.AICPU_COLLECTIVE: [10],
-        Sighting.AICPU_TASKS: [10],
+        Tally.TIMED_COLLECTIVE: [10],
+        Tally.DETAILED_COLLECTIVE: [10],
+        Tally.AICPU_COLLECTIVE: [10],
+        Tally.AICPU_TASKS: [10],
     }
 
 
@@ -206,8 +206,8 @@ def test_an_mc2_operator_has_the_tasks_that_its_group_queues_while_it_runs(run, 
     assert_row(joined.ops, start=40, end=end, since=40, until=until, detailed=True)
     assert table(joined.hccl, "name", "plane_id") == [("Memcpy", 0)]
     assert sighted(run) == {
-        Sighting.TIMED_COLLECTIVE: [10],
-        Sighting.DETAILED_COLLECTIVE: [10],
-        Sighting.MC2_OPERATOR: [10],
-        Sighting.AICPU_TASKS: [10],
+        Tally.TIMED_COLLECTIVE: [10],
+        Tally.DETAILED_COLLECTIVE: [10],
+        Tally.MC2_OPERATOR: [10],
+        Tally.AICPU_TASKS: [10],
     }

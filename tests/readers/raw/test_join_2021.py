@@ -5,7 +5,7 @@ import pytest
 from msprof_agent.arrays import NEVER, NONE
 from msprof_agent.model.tables import TaskKind
 from msprof_agent.readers.raw.join_2021 import join_2021, step_marks
-from msprof_agent.readers.raw.joined import KIND_NUMBERS, Sighting
+from msprof_agent.readers.raw.joined import KIND_NUMBERS, Tally
 from tests.readers.raw.recording import DEVICE, STREAM, assert_row, column, key, rows, table, tensor
 
 KERNEL = KIND_NUMBERS[TaskKind.KERNEL]
@@ -117,10 +117,10 @@ def test_a_task_after_no_flag_is_in_no_collective_and_is_sighted(run, flagged_fi
     joined = join_2021(run.facts)
     assert (column(joined.hccl, "task"), column(joined.ops, "rank_size")) == ([1, 3], [0, 0])
     assert {seen: times.tolist() for seen, times in joined.sightings.items()} == {
-        Sighting.TIMED_TASK: [10],
-        Sighting.TIMED_COLLECTIVE: [10],
-        Sighting.DETAILED_COLLECTIVE: [10],
-        Sighting.UNFLAGGED_HCCL: [NEVER],
+        Tally.TIMED_TASK: [10],
+        Tally.TIMED_COLLECTIVE: [10],
+        Tally.DETAILED_COLLECTIVE: [10],
+        Tally.UNFLAGGED_HCCL: [NEVER],
     }
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from msprof_agent.arrays import NEVER, NONE
-from msprof_agent.readers.raw.joined import Sighting
+from msprof_agent.readers.raw.joined import Tally
 from tests.readers.raw.recording import SECOND, assert_row, column
 
 
@@ -47,7 +47,7 @@ def test_tasks_are_sighted_as_timed_as_launched_and_as_reruns(run):
     run.ran(2 * SECOND, NONE, task=1)
     run.ran(3 * SECOND, NONE, task=1)
     assert run.sightings() == {
-        Sighting.TIMED_TASK: [2 * SECOND, 3 * SECOND],
-        Sighting.LAUNCHED_TASK: [NONE, SECOND],
-        Sighting.RERUN_TASK: [2 * SECOND],
+        Tally.TIMED_TASK: [2 * SECOND, 3 * SECOND],
+        Tally.LAUNCHED_TASK: [NONE, SECOND],
+        Tally.RERUN_TASK: [2 * SECOND],
     }

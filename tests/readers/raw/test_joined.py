@@ -3,7 +3,7 @@
 import numpy as np
 
 from msprof_agent.arrays import NONE
-from msprof_agent.readers.raw.joined import Joined, Sighting, spans_of
+from msprof_agent.readers.raw.joined import Joined, Tally, spans_of
 from tests.readers.raw.recording import column, rows, table
 
 START = False
@@ -42,7 +42,7 @@ def test_the_spans_of_ids_that_take_turns_stay_in_the_order_of_time():
 
 def test_chosen_collectives_keep_their_own_tasks_under_their_new_numbers():
     shapes = {1: ("2,3",)}
-    sightings = {Sighting.TIMED_TASK: [4]}
+    sightings = {Tally.TIMED_TASK: [4]}
     hccl = rows(op=[0, 1, 2, 2], name=["a1", "b1", "c1", "c2"])
     joined = Joined(rows(name=["x", "y"]), rows(name=["a", "b", "c"]), hccl, shapes, sightings)
     chosen = joined.only(tasks=np.array([False, True]), ops=np.array([True, False, True]))

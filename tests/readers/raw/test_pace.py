@@ -1,14 +1,14 @@
 """Which streams the cut waits for."""
 
 from msprof_agent.arrays import NONE
-from msprof_agent.readers.raw.pace import PATIENCE_NS, Pace, awaited_batches, cut_time, leading_streams
+from msprof_agent.readers.raw.pace import PATIENCE_NS, StreamPace, awaited_batches, cut_time, leading_streams
 
 NOW = 10 * PATIENCE_NS
-MAIN = Pace(NOW, bytes_read=1_000_000, rows_held=1000, is_batched=False)
+MAIN = StreamPace(NOW, bytes_read=1_000_000, rows_held=1000, is_batched=False)
 
 
 def is_awaited(time, bytes_read, rows_held):
-    other = Pace(time, bytes_read, rows_held, is_batched=False)
+    other = StreamPace(time, bytes_read, rows_held, is_batched=False)
     return other in leading_streams([MAIN, other])
 
 
@@ -27,18 +27,18 @@ def test_a_busy_stream_is_waited_for_however_far_behind_it_is():
 
 
 def test_a_devices_batch_is_waited_for_unless_the_run_has_passed_it_or_too_much_is_held():
-    device = Pace(50, bytes_read=1, rows_held=1, is_batched=True)
+    device = StreamPace(50, bytes_read=1, rows_held=1, is_batched=True)
     assert awaited_batches([MAIN, device], reached=50, most_rows=1002) == [device]
     assert awaited_batches([MAIN, device], reached=51, most_rows=1002) == []
     assert awaited_batches([MAIN, device], reached=50, most_rows=1001) == []
 
 
 def test_a_device_that_has_written_nothing_is_not_waited_for():
-    assert awaited_batches([Pace(NONE, 0, 0, is_batched=True)], reached=NONE, most_rows=9) == []
+    assert awaited_batches([StreamPace(NONE, 0, 0, is_batched=True)], reached=NONE, most_rows=9) == []
 
 
 def test_the_cut_is_a_margin_behind_the_slowest_stream():
-    slow = Pace(50, 1, 1, is_batched=False)
+    slow = StreamPace(50, 1, 1, is_batched=False)
     assert cut_time([MAIN, slow], margin_ns=20) == 30
     assert cut_time([MAIN, slow], margin_ns=50) == NONE
     assert cut_time([], margin_ns=20) == NONE

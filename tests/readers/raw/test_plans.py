@@ -4,7 +4,7 @@ import pytest
 
 from msprof_agent.arrays import NONE
 from msprof_agent.readers.raw.meanings import Meanings
-from msprof_agent.readers.raw.plans import Plans
+from msprof_agent.readers.raw.plans import TaskPlans
 from msprof_agent.readers.raw.tasks import name_tracks
 from tests.readers.raw.recording import assert_row, column, table
 
@@ -13,7 +13,7 @@ def planned(run, **traits):
     """Return the plans, and the tracks as the plans leave them."""
     timetable = run.timetable()
     name_tracks(timetable, run.facts)
-    return Plans(timetable, run.facts, run.traits(**traits), Meanings()), timetable.tracks
+    return TaskPlans(timetable, run.facts, run.traits(**traits), Meanings()), timetable.tracks
 
 
 def test_a_plan_gathers_the_records_in_its_launch(run):

@@ -4,7 +4,7 @@ import msgspec
 
 from msprof_agent.model.runs import Undecoded
 from msprof_agent.readers.clocks import Clock
-from msprof_agent.readers.raw.joined import Sighting
+from msprof_agent.readers.raw.joined import Tally
 from msprof_agent.readers.raw.progress import MAX_LISTED, Cut, RawProgress, StreamProgress, Stretch
 
 
@@ -34,8 +34,6 @@ def test_progress_reads_back_equal_or_every_pass_would_start_over():
     stream = StreamProgress(
         (Clock(1, 2, (3, 4)), Clock()), 5, place=("a", 4), buffered=[Stretch(0, 5, False)]
     )
-    cut = Cut(
-        9, 8, counts={-(2**63): 1}, sightings={Sighting.TIMED_TASK: 2}, captures=[(1, 2)], id_ranges={3}
-    )
+    cut = Cut(9, 8, counts={-(2**63): 1}, sightings={Tally.TIMED_TASK: 2}, captures=[(1, 2)], id_ranges={3})
     progress = RawProgress(streams={"a": stream}, cut=cut)
     assert msgspec.json.decode(msgspec.json.encode(progress), type=RawProgress) == progress

@@ -8,7 +8,7 @@ from msprof_agent.arrays import NEVER
 from msprof_agent.disk.slices import Slices
 from msprof_agent.readers.folder import Folder
 from msprof_agent.readers.interface import StartOver
-from msprof_agent.readers.raw.context import Context
+from msprof_agent.readers.raw.context import RunContext
 from msprof_agent.readers.raw.progress import Cut, RawProgress
 from msprof_agent.readers.raw.stream import Stream
 from tests.support.cluster import plant
@@ -29,7 +29,7 @@ class Passes:
     def __init__(self, root, name=AGING, started_ns=0):
         self._root = root
         self._name = name
-        self._context = Context(started_ns=started_ns)
+        self._context = RunContext(started_ns=started_ns)
         self.progress = RawProgress()
         self.written = []
 
