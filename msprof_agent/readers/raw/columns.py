@@ -200,7 +200,7 @@ def _list_column(field: Field, records: Records, context: RunContext) -> pa.Arra
 def _lists(counts: Array, elements: pa.Array) -> pa.Array:
     """Cut the elements into lists of these lengths."""
     offsets = np.append(0, np.cumsum(counts)).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, elements)
+    return pa.ListArray.from_arrays(numbers(offsets), elements)
 
 
 def _tensors(words: Array, data_types: Names) -> pa.Array:

@@ -40,6 +40,9 @@ class RunContext:
     def type_hashes(self, levels: Array | int, types: Array) -> Array:
         """Return a hash for each type of call or task. Its name holds for one run, so the run is in it."""
         keys = (np.asarray(levels, np.int64) << _TYPE_BITS) | (types.astype(np.int64) & _TYPE_MASK)
+        if not len(keys):
+            # The schemas are made from no records, and need not load Arrow's functions, which is slow.
+            return np.zeros(0, np.int64)
         encoded = pa.array(keys).dictionary_encode()
         different = encoded.dictionary.to_numpy()
         hashes = mix(self.run_id, different)
