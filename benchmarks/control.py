@@ -26,6 +26,7 @@ from msprof_agent.mqtt import Broker, Message
 from msprof_agent.net import Address
 from msprof_agent.protocol.commands import parse_command, read_payload
 from msprof_agent.protocol.entries import Close, Hello, Open, Ping, encode
+from msprof_agent.protocol.node_lists import as_passed_on
 from msprof_agent.protocol.status import HEARTBEAT_SECONDS, CaptureState, NodeStatus, Reply
 from msprof_agent.settings import AgentSettings
 from msprof_agent.simulate.rig import wait_for
@@ -69,7 +70,7 @@ async def stand_in(settings):
                 Message(f"msprof/reply/{node}", msgspec.json.encode(Reply(command.id, node, name)))
             )
             if command.type.begins:
-                opening = Open(name, node, command, drain_seconds=float(settings.drain))
+                opening = Open(name, node, as_passed_on(command, node), drain_seconds=float(settings.drain))
             channel.writer.write(encode(opening))
             if command.type.ends:
                 channel.writer.write(encode(Close(name, node, 0, 0, 0)))

@@ -19,9 +19,9 @@ Work = Coroutine[Any, Any, object]
 _CLEAN_UP_SECONDS = 3.0
 """A task that was cancelled has this long to end, before it is cancelled again."""
 _HEARTBEAT_SECONDS = 5.0
+"""The heartbeat file is touched this often."""
 _OBJECTS_BETWEEN_COLLECTIONS = 30_000
 """A daemon collects cycles sooner than a short command, since what they hold would add up."""
-"""The heartbeat file is touched this often."""
 
 
 def run_service(settings: Settings, main: Work) -> None:

@@ -18,6 +18,7 @@ from msprof_agent.agent.tail import Tail
 from msprof_agent.agent.throttle import Throttle
 from msprof_agent.protocol.completeness import no_device
 from msprof_agent.protocol.entries import Award, Close, Entry, Note, Open, Range, Want, digest_of
+from msprof_agent.protocol.node_lists import as_passed_on
 from msprof_agent.protocol.problems import CAPTURE_AGAIN, MAX_LISTED, Problem
 from msprof_agent.protocol.status import CaptureState, Counters
 from msprof_agent.records.streams import HOST_DEVICE, with_generation
@@ -261,7 +262,8 @@ class ActiveCapture:
         settings = self._settings
         places = (*settings.watch, *self._dumps, settings.socket, settings.socket_tcp)
         watched = [str(place) for place in places if place]
-        return Open(self.name, self.entries.node, self.saved.command, watched, float(settings.drain))
+        start = as_passed_on(self.saved.command, self.entries.node)
+        return Open(self.name, self.entries.node, start, watched, float(settings.drain))
 
     def _send_inventory(self) -> None:
         """Send all that the store should hold but the bytes themselves, and the `Close` that counts it."""

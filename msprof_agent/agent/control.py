@@ -13,7 +13,7 @@ from msprof_agent.agent.lifecycle import Lifecycle
 from msprof_agent.agent.replies import Replies
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command, Envelope, Resend, envelope_of, parse_command, read_payload
-from msprof_agent.protocol.states import NodeState, Rules, transition
+from msprof_agent.protocol.states import ProfilingState, Rules, transition
 from msprof_agent.protocol.status import Reply
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import Background
@@ -73,7 +73,7 @@ class Control:
         except Refusal as refusal:
             return self._refused(envelope, refusal)
         self._lifecycle.tell_producers()
-        self._background.start(self._follow_up(_yield_seconds(command, to_all)))
+        self._background.start(self._follow_up(_yield_seconds(command)))
         return Reply(command.id, self._node, outcome.capture, message=outcome.message)
 
     async def _obey(self, command: Command | Resend, to_all: bool) -> _Outcome:
@@ -114,7 +114,7 @@ class Control:
             return _Outcome(name, "it had already ended")
         return _Outcome(name, command.type.name.lower())
 
-    def _table_after(self, table: NodeState, command: Command) -> NodeState:
+    def _table_after(self, table: ProfilingState, command: Command) -> ProfilingState:
         return transition(table, command, self._rules, self._lifecycle.used_names)
 
     def _touched_by(self, command: Command) -> set[str]:
@@ -147,10 +147,8 @@ class Control:
         await self._replies.save()
 
 
-def _yield_seconds(command: Command | Resend, to_all: bool) -> float:
+def _yield_seconds(command: Command | Resend) -> float:
     """Return how long the agent's other parts wait, so that a start's replies reach the operator first."""
     if isinstance(command, Resend) or not command.type.begins:
         return 0.0
-    if to_all and command.nodes is None:
-        return _MAX_YIELD_SECONDS  # This is how a large cluster is started.
     return min(len(command.nodes or ()) * _YIELD_SECONDS, _MAX_YIELD_SECONDS)

@@ -18,7 +18,7 @@ from msprof_agent.agent.state import Saved, boot_id
 from msprof_agent.disk.files import Damaged
 from msprof_agent.protocol.codes import Code, Refusal
 from msprof_agent.protocol.commands import Command
-from msprof_agent.protocol.states import NodeState
+from msprof_agent.protocol.states import ProfilingState
 from msprof_agent.records.streams import HOST_DEVICE
 from msprof_agent.service import Background
 from msprof_agent.settings import AgentSettings
@@ -54,11 +54,11 @@ class Lifecycle:
         """The starts whose hooks have not answered yet, each with its future receipt."""
 
     @property
-    def table(self) -> NodeState:
+    def table(self) -> ProfilingState:
         """The node's present state."""
         captures = self._captures.values()
         holders = {device: capture.saved.command for capture in captures for device in capture.running}
-        return NodeState(self._collector.state.memory.inited, holders)
+        return ProfilingState(self._collector.state.memory.inited, holders)
 
     @property
     def used_names(self) -> set[str]:
@@ -98,7 +98,7 @@ class Lifecycle:
         self.starting[capture.name] = asyncio.ensure_future(self._arm(capture))
         return await self.starting[capture.name]
 
-    async def shrink_to(self, table: NodeState) -> dict[str, str]:
+    async def shrink_to(self, table: ProfilingState) -> dict[str, str]:
         """Free the devices that this table no longer holds. Return them as text, by their captures' names."""
         self._collector.state.memory.inited = table.inited
         stopped = {}

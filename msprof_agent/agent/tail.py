@@ -17,13 +17,12 @@ from msprof_agent.protocol import completeness
 from msprof_agent.protocol.names import is_source_name
 from msprof_agent.protocol.problems import problem_with, unreadable
 from msprof_agent.protocol.selection import selects
-from msprof_agent.records.sidecars import has_ended
+from msprof_agent.records.sidecars import has_ended, is_written_once
 from msprof_agent.records.streams import (
     DONE,
     HOST_DEVICE,
     Slice,
     base_name,
-    is_record_file,
     slice_of,
     with_generation,
 )
@@ -137,8 +136,8 @@ class Tail:
             elif cursor.offset < cursor.size:
                 waiting_streams.add(numbered.stream)
                 self.behind = True
-            elif cursor.offset == offset and not is_record_file(path):
-                self._live.discard(path)  # Half of a run's files are sidecar files, which are written once.
+            elif cursor.offset == offset and is_written_once(path):
+                self._live.discard(path)  # Half of a run's files are of this kind.
         return following
 
     @property

@@ -62,9 +62,7 @@ class Controller:
         if isinstance(command, Resend):
             return await self._resend(command.capture, named, fields)
         if not (command.type.begins or command.type.ends):
-            return Receipts(
-                None, await self._fleet.ask(Order(fields, self._or_online(named), is_for_everyone=not named))
-            )
+            return Receipts(None, await self._fleet.ask(Order(fields, self._or_online(named))))
         if command.capture is None:
             raise UsageError("name the capture")
         if command.type.begins:
@@ -154,7 +152,7 @@ class Controller:
         known = set(named) if named else {*before, *plan.nodes} - plan.refused.keys()
         asked = self._or_online(named or sorted({*known, *self._fleet.online()}))
         await asyncio.to_thread(self._tombstones.remove, name, clock.now())
-        answers = await self._fleet.ask(Order(fields, asked, is_for_everyone=not named))
+        answers = await self._fleet.ask(Order(fields, asked))
         receipts = [receipt for receipt in answers if receipt.node in known or receipt.outcome == "accepted"]
         if not receipts:
             raise Error(f"no node that is online remembers {name}; check the name")

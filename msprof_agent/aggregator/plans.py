@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-from bisect import bisect_left
 from collections.abc import Callable
 
 from msprof_agent import clock
@@ -69,7 +68,7 @@ class Plans:
             return
         addressed = command.nodes
         if node != EVERY_NODE:
-            addressed = command.nodes or (check_name(node, "node"),)
+            addressed = (check_name(node, "node"),)
         if command.type.begins:
             self._on_start(command.capture, command, addressed)
         elif command.type.ends and command.devices is None:
@@ -100,11 +99,7 @@ class Plans:
             plan = self._overheard[name] = Plan(clock.now(), named=bool(addressed), duration=start.duration)
             for oldest in list(self._overheard)[:-_MAX_OVERHEARD]:
                 self.forget(oldest)
-        # A start may come as one message for each node, so the list is not sorted anew for each.
-        for node in addressed or self._online():
-            place = bisect_left(plan.nodes, node)
-            if plan.nodes[place : place + 1] != [node]:
-                plan.nodes.insert(place, node)
+        plan.nodes = sorted({*plan.nodes, *(start.nodes or addressed or self._online())})
         self._start_ids.setdefault(name, set()).add(start.id)
         self._save_soon(name)
 

@@ -39,7 +39,7 @@ class Rules(msgspec.Struct, frozen=True):
     require_init: bool = False
 
 
-class NodeState(msgspec.Struct, frozen=True):
+class ProfilingState(msgspec.Struct, frozen=True):
     """A node's state. It is immutable, so a refusal cannot leave half a change behind."""
 
     inited: bool = False
@@ -56,12 +56,14 @@ class NodeState(msgspec.Struct, frozen=True):
     def devices_of(self, capture: str | None) -> frozenset[int]:
         return frozenset(device for device, start in self.holders.items() if start.capture == capture)
 
-    def without(self, devices: Container[int]) -> "NodeState":
+    def without(self, devices: Container[int]) -> "ProfilingState":
         holders = {device: start for device, start in self.holders.items() if device not in devices}
         return replace(self, holders=holders)
 
 
-def transition(table: NodeState, command: Command, rules: Rules, used_names: Container[str]) -> NodeState:
+def transition(
+    table: ProfilingState, command: Command, rules: Rules, used_names: Container[str]
+) -> ProfilingState:
     """Return the table after `command`, or raise a `Refusal`. A start must have been given its name."""
     if command.type is Type.INIT:
         if table.inited:
@@ -70,7 +72,7 @@ def transition(table: NodeState, command: Command, rules: Rules, used_names: Con
     if command.type is Type.FINALIZE:
         if not table.inited:
             raise Refusal(Code.NOT_INITED, "not initialised, so there is nothing to finalize")
-        return NodeState()
+        return ProfilingState()
     if absent := (command.devices or frozenset()) - rules.devices:
         raise Refusal(
             Code.DEVICE_INVALID,
@@ -81,7 +83,9 @@ def transition(table: NodeState, command: Command, rules: Rules, used_names: Con
     return _end(table, command, used_names)
 
 
-def _begin(table: NodeState, command: Command, rules: Rules, used_names: Container[str]) -> NodeState:
+def _begin(
+    table: ProfilingState, command: Command, rules: Rules, used_names: Container[str]
+) -> ProfilingState:
     if rules.require_init and not table.inited:
         raise Refusal(Code.NOT_INITED, "this node has require_init set; send init first")
     if any(_same_request(start, command) for start in table.holders.values()):
@@ -90,10 +94,10 @@ def _begin(table: NodeState, command: Command, rules: Rules, used_names: Contain
     _check_devices(table, command, devices)
     if command.capture in used_names or table.devices_of(command.capture):
         raise Refusal(Code.CONFIG_INVALID, f"the name {command.capture} has been used; choose another")
-    return NodeState(inited=True, holders=table.holders | dict.fromkeys(devices, command))
+    return ProfilingState(inited=True, holders=table.holders | dict.fromkeys(devices, command))
 
 
-def _end(table: NodeState, command: Command, used_names: Container[str]) -> NodeState:
+def _end(table: ProfilingState, command: Command, used_names: Container[str]) -> ProfilingState:
     held = frozenset(table.holders)
     if command.capture:
         held = table.devices_of(command.capture)
@@ -116,7 +120,7 @@ def _end(table: NodeState, command: Command, used_names: Container[str]) -> Node
     return table.without(devices)
 
 
-def _check_devices(table: NodeState, command: Command, devices: frozenset[int]) -> None:
+def _check_devices(table: ProfilingState, command: Command, devices: frozenset[int]) -> None:
     for device in sorted(devices):
         state = table.state_of(device)
         if code := REFUSALS.get((state, command.type)):

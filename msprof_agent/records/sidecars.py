@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from msprof_agent.records.streams import DONE, base_name
 
+_WRITTEN_ONCE = ("start_info", "end_info", "info.json", "sample.json", "host_start.log", "dev_start.log")
 _U32 = 2**32
 _U64 = 2**64
 _LARGEST_SLICE = 2**40
@@ -29,6 +30,11 @@ def done_size(data: bytes) -> int | None:
     if size is None:
         return None
     return min(size, _LARGEST_SLICE)
+
+
+def is_written_once(path: str) -> bool:
+    """Say whether a file is one that the profiler writes whole. Any other may grow after a pause."""
+    return path.endswith(DONE) or base_name(path).startswith(_WRITTEN_ONCE)
 
 
 def has_ended(paths: Collection[str]) -> bool:

@@ -169,7 +169,9 @@ async def test_a_resend_is_refused_until_the_capture_has_ended_and_then_asks_the
     assert (last.round, last.asking) == (asking.round, False)
 
 
-@pytest.mark.parametrize(("nodes", "seconds"), [(None, 1.0), (["n0", *map(str, range(99))], 0.2)])
+@pytest.mark.parametrize(
+    ("nodes", "seconds"), [(None, 0), (["n0", *map(str, range(99))], 0.2), (["n0", *map(str, range(999))], 1)]
+)
 async def test_the_replies_to_a_large_start_go_before_the_agents_other_work(node, clock, nodes, seconds):
     await node.ask("start", "c", to_all=True, nodes=nodes)
     woken_at = []

@@ -260,11 +260,22 @@ def test_a_replaced_file_is_exported_under_its_own_name_with_the_older_ones_besi
 
 def test_a_sidecar_file_that_grows_after_a_long_rest_is_read_on(world):
     world.start()
-    plant(finished_run({f"{STREAM}0": steps(1)}) | {"PROF_1/device_0/notes": b"early"}, world.watched)
+    plant(finished_run({f"{STREAM}0": steps(1)}) | {"PROF_1/device_0/sample.json": b"early"}, world.watched)
     world.flow(10)
-    plant({"PROF_1/device_0/notes": b", late"}, world.watched)
+    plant({"PROF_1/device_0/sample.json": b", late"}, world.watched)
     world.flow(1)
-    assert world.stored()["PROF_1/device_0/notes"] == b"early, late"
+    assert world.stored()["PROF_1/device_0/sample.json"] == b"early, late"
+
+
+def test_a_file_that_grows_in_bursts_is_read_with_no_wait_for_a_search(world, monkeypatch):
+    world.start()
+    plant(finished_run({"Framework.step_info.0.slice_0": steps(10)}), world.watched)
+    plant({"FRAMEWORK/torch.op_range": b"a" * 100}, world.watched)
+    world.flow(20)
+    monkeypatch.setattr(Throttle, "due", False)
+    plant({"FRAMEWORK/torch.op_range": b"b" * 900}, world.watched)
+    world.flow(4)
+    assert len(world.stored()["FRAMEWORK/torch.op_range"]) == 1000
 
 
 def test_the_slice_after_one_that_ends_is_read_in_the_same_turn_with_no_listing(world, monkeypatch):

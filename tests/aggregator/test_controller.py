@@ -8,7 +8,7 @@ import pytest
 
 from msprof_agent.aggregator.controller import Controller
 from msprof_agent.aggregator.fleet import REPLY_SECONDS, Fleet
-from msprof_agent.aggregator.orders import SHORT_LIST, Order
+from msprof_agent.aggregator.orders import Order
 from msprof_agent.aggregator.plans import Plans
 from msprof_agent.aggregator.reminders import REPEAT_SECONDS
 from msprof_agent.errors import Error
@@ -162,12 +162,15 @@ async def test_a_stop_is_repeated_until_the_status_shows_it(head):
     assert head.sent == []
 
 
-@pytest.mark.parametrize("is_for_everyone", [True, False])
-async def test_another_aggregators_start_and_stop_of_many_nodes_are_followed(head, is_for_everyone):
-    nodes = [f"n{number:03}" for number in range(SHORT_LIST + 1)]
-    await head.announce(*nodes)
-    await head.overhear(Order({"type": "start", "id": "1", "capture": "c"}, nodes, is_for_everyone))
+async def test_another_aggregators_start_is_followed_and_only_a_stop_for_all_its_nodes_ends_it(head):
+    await head.announce("a", "b", "c")
+    await head.overhear(Order({"type": "start", "id": "1", "capture": "c"}, ["a", "b"]))
     plan = head.plans.active["c"]
-    assert (plan.nodes, plan.stopped_at) == (nodes, None)
-    await head.overhear(Order({"type": "stop", "id": "2", "capture": "c"}, nodes, is_for_everyone))
+    assert plan.nodes == ["a", "b"]
+
+    stop = Order({"type": "stop", "id": "2", "capture": "c"}, ["a", "b"])
+    await head.fleet.send("a", stop.fields_for("a"))
+    await head.clock.advance(0)
+    assert plan.stopped_at is None
+    await head.overhear(stop)
     assert plan.stopped_at == head.clock()

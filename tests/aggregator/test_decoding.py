@@ -61,11 +61,14 @@ async def test_no_summary_is_read_on_the_loop(queue, monkeypatch):
 async def test_a_delete_does_not_wait_for_ever_on_a_pass_that_is_stuck(store, queue, monkeypatch):
     monkeypatch.setattr(decoding, "CANCEL_SECONDS", 0.1)
 
+    has_begun = threading.Event()
+    decode = decoding.decode_and_reduce
+    monkeypatch.setattr(decoding, "decode_and_reduce", lambda *work: has_begun.set() or decode(*work))
+
     async def cancel():
         with locked(store.node("c", "unknown").path):
             queue.request(("c", "unknown"))
-            for _ in range(20):  # The pass begins within these turns of the loop.
-                await asyncio.sleep(0)
+            await asyncio.to_thread(has_begun.wait)
             with pytest.raises(Error, match="still being decoded"):
                 await queue.cancel("c")
         await queue.settled("c")

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msprof_agent.protocol.codes import Refusal
 from msprof_agent.protocol.commands import parse_command
 from msprof_agent.protocol.names import check_name, check_nodes
-from msprof_agent.protocol.states import NodeState, Rules, transition
+from msprof_agent.protocol.states import ProfilingState, Rules, transition
 
 DEVICES = frozenset(range(4))
 
@@ -17,7 +17,7 @@ DEVICES = frozenset(range(4))
 class Node(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.table, self.used, self.owners = NodeState(), set(), {}
+        self.table, self.used, self.owners = ProfilingState(), set(), {}
 
     @rule(
         kind=st.sampled_from(

@@ -15,7 +15,7 @@ from msprof_agent.protocol.commands import (
     read_payload,
 )
 from msprof_agent.protocol.producer import split_greeting
-from msprof_agent.protocol.states import NodeState, Rules, transition
+from msprof_agent.protocol.states import ProfilingState, Rules, transition
 from msprof_agent.records.catalog import stream_type_of
 from msprof_agent.records.fields import read_record
 from msprof_agent.records.framing import Framer
@@ -51,7 +51,7 @@ def command(data):
     with suppress(Error):
         msgspec.json.encode(envelope_of(fields := read_payload(data)))
         if isinstance(parsed := parse_command(fields, "2020"), Command):
-            transition(NodeState(), parsed, Rules(frozenset(range(65))), ())
+            transition(ProfilingState(), parsed, Rules(frozenset(range(65))), ())
             pack_handle(parsed.type, parsed.devices or (), parsed, "2021")
             opening = entries.Open("c", "n", parsed)
             assert entries.decode(entries.encode(opening)) == opening
