@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import Error as BrowserError
 from playwright.sync_api import expect
 
+from msprof_agent.simulate.rig import wait_for
 from tests.conftest import new_cluster
 from tests.support.browser import MARKUP, NARROW_WINDOW, column, downloaded, follow, press
 
@@ -49,8 +50,13 @@ def painted(page):
 
 def said_along(page, label, share=0.5):
     """Return what the timeline says at the height of a label."""
-    painted(page)
-    place = label.bounding_box()
+
+    def place_when_painted():
+        """A label has no place if a repaint replaces it just as it is measured."""
+        painted(page)
+        return label.bounding_box()
+
+    place = wait_for(place_when_painted, "the label")
     canvas = page.locator(".track canvas").bounding_box()
     line = {"left": canvas["x"] + 1, "right": canvas["x"] + canvas["width"] - 1}
     return page.evaluate(_SWEEP, line | {"y": place["y"] + share * place["height"]})
