@@ -16,6 +16,7 @@ FIRST_SAMPLE_SECONDS = 10
 """The samples of a minute begin this far into it."""
 PROBE_FILE = "PROF_probe/device_0/data/Framework.step_info.0.slice_0"
 SLOW_RANK = 3
+JOB = ("--nodes=1", "--devices=8", "--mode=expanded+aicpu", "--steps=1000000", f"--slow-rank={SLOW_RANK}")
 
 
 def delay_of(rig, number):
@@ -61,8 +62,7 @@ def run(options):
     with cluster() as rig:
         rig.up("node0", poll=POLL).start("c", durationSeconds=86_400)
         began = time.monotonic()
-        job = ["--nodes=1", "--steps=1000000", f"--slow-rank={SLOW_RANK}", f"--out={rig.folder}/prof"]
-        rig.launch("job", [*PROGRAM, "simulate", "--live", *job])
+        rig.launch("job", [*PROGRAM, "simulate", "--live", *JOB, f"--out={rig.folder}/prof"])
         first_finding(rig)
         # The agent must first find the probe's run, which would make minute 1 look slower than it is.
         row("write until queried, the first record of a new run", f"{delay_of(rig, 0):.2f} s")
