@@ -151,7 +151,8 @@ def _reductions_over(steps: Mapping[int, StepRows], ranks: JobRanks) -> dict[int
 def _overruled(reductions: Mapping[int, Reduction], comm: PairedOps) -> dict[int, Array]:
     """Return the ranks that stood still for an operation whose other members mostly did not.
 
-    Each has for all of its operations whether most members stood still. `comm` holds those of all ranks.
+    Each rank comes with an array that says, for each of its operations, whether most members stood still.
+    `comm` holds the operations of all ranks, in the order of `reductions`.
     """
     stalled = np.concatenate([reduction.stalled for reduction in reductions.values()])
     stalls_most = (2 * np.bincount(comm.pair_id, stalled) > np.bincount(comm.pair_id))[comm.pair_id]

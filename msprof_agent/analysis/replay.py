@@ -100,12 +100,16 @@ class Replay:
         """Return the time from the job's first start to its last end under these durations."""
         activities = len(self.start)
         delays = np.zeros(self._event_count)
+        # These are views of `delays`, whose events are in the order that `_edges` gives. A meeting has none.
         until_end = delays[:activities]
         until_start = delays[activities : activities + len(self.operations)]
+
         until_end += durations.lag
         until_end[self.roots] += self._root_delays
+        # An operation's lag comes before its start, and its transfer after its meeting.
         until_start += until_end[self.operations]
         until_end[self.operations] = 0
+
         until_end += durations.work
         until_end += durations.gaps
         return float(self._events.earliest(delays)[:activities].max())

@@ -22,7 +22,7 @@ from msprof_agent.store.database import Database
 _RANKS_AT_ONCE = 64
 """Reductions are read in batches, or DuckDB would hold a second copy of them all."""
 
-_ORIGINS = "SELECT rank, run_id, device_id, clock_offset_ns FROM ranks WHERE job = ? ORDER BY rank"
+_SOURCES = "SELECT rank, run_id, device_id, clock_offset_ns FROM ranks WHERE job = ? ORDER BY rank"
 _STORED = """
     SELECT run_id, device_id, {column} FROM stored_reductions
     WHERE run_id IN (SELECT run_id FROM ranks WHERE job = ?)"""
@@ -51,9 +51,9 @@ class JobRanks:
         self._tables = tables
         self._job = job
         device_counts = {run.id: len(run.devices) for _, run in tables.runs}
-        self._origins = {
+        self._sources = {
             rank: RankSource(rank, run_id, device, device_counts[run_id] == 1, offset_ns)
-            for rank, run_id, device, offset_ns in tables.execute(_ORIGINS, job).fetchall()
+            for rank, run_id, device, offset_ns in tables.execute(_SOURCES, job).fetchall()
         }
         self._traces: dict[int, RankTrace] = {}
 
@@ -64,11 +64,11 @@ class JobRanks:
     def own_steps(self) -> dict[int, MeasuredSteps]:
         """Return the steps that each rank shows by itself. One that has no trace has none."""
         found = {}
-        unreduced = set(self._origins)
-        for origin, content in self._stored("steps"):
-            unreduced.discard(origin.rank)
+        unreduced = set(self._sources)
+        for source, content in self._stored("steps"):
+            unreduced.discard(source.rank)
             if content:
-                found[origin.rank] = unpack(content, MeasuredSteps).earlier_by(origin.clock_offset_ns)
+                found[source.rank] = unpack(content, MeasuredSteps).earlier_by(source.clock_offset_ns)
         if unreduced:
             finder = PeriodFinder(self.roles.optimizer)
             for rank, trace in self.traces(unreduced).items():
@@ -77,15 +77,15 @@ class JobRanks:
 
     def stored_reductions(self) -> Iterator[Reduction]:
         """Yield each reduction that was made when its node was decoded."""
-        for origin, content in self._stored("work"):
+        for source, content in self._stored("work"):
             if content:
-                yield unpack(content, Reduction).as_rank(origin.rank, origin.clock_offset_ns)
+                yield unpack(content, Reduction).as_rank(source.rank, source.clock_offset_ns)
 
     def traces(self, ranks: Iterable[int]) -> dict[int, RankTrace]:
         """Return the traces of those of these ranks that have one."""
         ranks = sorted(ranks)
-        if unread := [self._origins[rank] for rank in ranks if rank not in self._traces]:
-            with self._tables.of_runs([origin.run_id for origin in unread]) as their_nodes:
+        if unread := [self._sources[rank] for rank in ranks if rank not in self._traces]:
+            with self._tables.of_runs([source.run_id for source in unread]) as their_nodes:
                 self._traces |= read_traces(their_nodes, unread)
         return {rank: self._traces[rank] for rank in ranks if rank in self._traces}
 
@@ -98,10 +98,13 @@ class JobRanks:
         owner = np.searchsorted(members["member"], comm.member)
         op_ids = np.asarray(members["first_op_id"])[owner] + comm.own_seq
         pair_ids = np.asarray(members["first_pair_id"])[owner] + comm.own_seq
-        if len(sends := np.flatnonzero(comm.p2p)):
+        p2p_rows = np.flatnonzero(comm.p2p)
+        if len(p2p_rows):
+            # A send and its receive share one pair's id, where each is the other's only partner.
             partners = self._tables.execute(_P2P_PAIR_IDS).fetchnumpy()
-            rows = Index(np.asarray(partners["op_id"])).nth(op_ids[sends])
-            pair_ids[sends[rows != NONE]] = partners["pair_id"][rows[rows != NONE]]
+            found = Index(np.asarray(partners["op_id"])).nth(op_ids[p2p_rows])
+            has_partner = found != NONE
+            pair_ids[p2p_rows[has_partner]] = partners["pair_id"][found[has_partner]]
         judged = np.asarray(members["judged"])[owner]
         return PairedOps(**vars(comm), op_id=op_ids, pair_id=pair_ids, judged=judged)
 
@@ -111,8 +114,8 @@ class JobRanks:
         return np.column_stack([pairs["op_id"], pairs["peer_op_id"]]).astype(np.int64)
 
     def _stored(self, column: str) -> Iterator[tuple[RankSource, bytes | None]]:
-        by_device = {(origin.run_id, origin.device_id): origin for origin in self._origins.values()}
+        by_device = {(source.run_id, source.device_id): source for source in self._sources.values()}
         for batch in self._tables.batches(_STORED.format(column=column), self._job, rows=_RANKS_AT_ONCE):
             for run_id, device, content in zip(*batch.to_pydict().values(), strict=True):
-                if origin := by_device.get((run_id, device)):
-                    yield origin, content
+                if source := by_device.get((run_id, device)):
+                    yield source, content

@@ -3,10 +3,10 @@
 import pyarrow as pa
 
 from msprof_agent.model.schema import FLAG, INTEGER, TEXT, Column, Table
+from msprof_agent.model.tables import RUN_ID_COLUMN
 
 _JOB = Column("job", TEXT, "the job's name; each time that a job was profiled has its own")
 _RANK = Column("rank", INTEGER, "the rank in that job")
-_RUN_ID = Column("run_id", INTEGER, "the run's id within the capture")
 _GROUP_ID = Column("group_id", TEXT, "the hash of the group's name, as decimal text")
 _GROUP_HASH = Column("group_hash", INTEGER, "the same hash, read as a signed number")
 _CLOCK = Column("clock_offset_ns", INTEGER, "how far the rank's clock is ahead of the job's")
@@ -36,7 +36,7 @@ RANKS = Table(
         Column("run", TEXT, "the name of the run's folder"),
         Column("device_id", INTEGER, "the device's number on its node"),
         _CLOCK,
-        _RUN_ID,
+        RUN_ID_COLUMN,
         _JOB,
         Column("stage", INTEGER, "its pipeline stage, from 0; 0 for every rank where no pipeline shows"),
     ),
@@ -64,7 +64,7 @@ MEMBERS = Table(
         Column("member", INTEGER, "the member's id"),
         _JOB,
         _RANK,
-        _RUN_ID,
+        RUN_ID_COLUMN,
         _GROUP_HASH,
         _GROUP_ID,
         Column("group_size", INTEGER, "how many members the group has, or else how many were captured"),

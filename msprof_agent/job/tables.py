@@ -1,7 +1,6 @@
 """One capture's tables in SQL: those of single runs, and those across ranks that build on them."""
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
@@ -75,7 +74,7 @@ class CaptureTables(Database):
         return pa.concat_tables([stored, self.kept(one.table.name, partial(self._sum_of_unreduced, one))])
 
     def _sum_of_unreduced(self, one: Sum) -> pa.Table:
-        with closing(self.of_nodes([node for node in self.nodes if not node.is_reduced])) as unreduced:
+        with self.of_nodes([node for node in self.nodes if not node.is_reduced]) as unreduced:
             return one.of(unreduced)
 
     def _merged_table(self, name: str) -> pa.Table:

@@ -7,22 +7,25 @@ reduced when a report asks.
 import pyarrow as pa
 
 from msprof_agent.model.schema import FLAG, INTEGER, REAL, TEXT, Column, Table
+from msprof_agent.model.tables import (
+    DEVICE_COLUMN,
+    PEER_COLUMN,
+    PLANE_COLUMN,
+    RUN_ID_COLUMN,
+    TRANSIT_COLUMN,
+    WAIT_COLUMN,
+)
 
-_RUN_ID = Column("run_id", INTEGER, "the run's id within the capture")
-_DEVICE = Column("device_id", INTEGER, "the device's number on its node")
 _MEMBER = Column("member", INTEGER, "the row of `rank_members` that took part")
 _OPERATOR = Column("operator", INTEGER, "the hash of the operator's type, or else of its name")
-_PEER = Column("peer", INTEGER, "the other end, by its place in the group")
 _BYTES = Column("bytes", INTEGER, "how many bytes were moved")
-_TRANSIT = Column("transit_ns", INTEGER, "the time in which data moved")
-_WAIT = Column("wait_ns", INTEGER, "the time spent waiting for peers while no data moved")
 
 REDUCTIONS = Table(
     "reductions",
     "Each device's steps and work, on its own clock. The values are structs of `rank/`, in msgpack.",
     (
-        _RUN_ID,
-        _DEVICE,
+        RUN_ID_COLUMN,
+        DEVICE_COLUMN,
         Column("steps", pa.binary(), "its `MeasuredSteps`"),
         Column("work", pa.binary(), "its `Reduction` over those steps, if it has kernels"),
     ),
@@ -32,7 +35,7 @@ OPERATOR_SUMS = Table(
     "operator_sums",
     "All kernels of one operator in one run.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         _OPERATOR,
         Column("calls", INTEGER, "how many there were"),
         Column("total_ns", INTEGER, "how long they took together"),
@@ -45,7 +48,7 @@ PIPE_SUMS = Table(
     "pipe_sums",
     "How long one pipe of the cores was busy, over all kernels of one operator in one run.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         _OPERATOR,
         Column("counter", TEXT, "the counter that gives the pipe's time"),
         Column("value", REAL, "the counter's sum"),
@@ -57,8 +60,8 @@ MEMORY_SUMS = Table(
     "memory_sums",
     "The most memory that one device held.",
     (
-        _RUN_ID,
-        _DEVICE,
+        RUN_ID_COLUMN,
+        DEVICE_COLUMN,
         Column("allocated_bytes", INTEGER, "the most that was in use by tensors"),
         Column("reserved_bytes", INTEGER, "the most that the allocator held"),
         Column("time_ns", INTEGER, "when the first of the two was reached"),
@@ -76,8 +79,8 @@ MEMBER_SUMS = Table(
         Column("total_ns", INTEGER, "how long they took together"),
         Column("own_ns", INTEGER, "the time just before them in which their device was in no operation"),
         _BYTES,
-        _TRANSIT,
-        _WAIT,
+        TRANSIT_COLUMN,
+        WAIT_COLUMN,
     ),
 )
 
@@ -86,11 +89,11 @@ PLANE_SUMS = Table(
     "One plane, over all operations of one member.",
     (
         _MEMBER,
-        Column("plane_id", INTEGER, "the lane inside the rank"),
+        PLANE_COLUMN,
         Column("tasks", INTEGER, "how many tasks ran on the plane"),
         _BYTES,
-        _TRANSIT,
-        _WAIT,
+        TRANSIT_COLUMN,
+        WAIT_COLUMN,
     ),
 )
 
@@ -99,19 +102,19 @@ LINK_SUMS = Table(
     "All that one member moved to one peer, or from it, over one kind of link.",
     (
         _MEMBER,
-        _PEER,
+        PEER_COLUMN,
         Column("link", TEXT, "the kind of link"),
         Column("pulled", FLAG, "whether the data came from the peer"),
         _BYTES,
         Column("timed_bytes", INTEGER, "how many of them have a measured time"),
-        _TRANSIT,
+        TRANSIT_COLUMN,
     ),
 )
 
 P2P_PEERS = Table(
     "p2p_peers",
     "The sends and receives in which one member dealt with one peer.",
-    (_MEMBER, _PEER, Column("own_seqs", pa.list_(INTEGER), "the `own_seq` of each")),
+    (_MEMBER, PEER_COLUMN, Column("own_seqs", pa.list_(INTEGER), "the `own_seq` of each")),
 )
 
 TABLES = {

@@ -32,13 +32,13 @@ class HostOpKind(str, Enum):
     GARBAGE_COLLECTION = "gc"
 
 
-_RUN_ID = Column("run_id", INTEGER, "the run's id within the capture")
+RUN_ID_COLUMN = Column("run_id", INTEGER, "the run's id within the capture")
 _ORIGIN = (
     Column("node", LABEL, "the node that the run belongs to"),
     Column("run", LABEL, "the name of the run's folder"),
-    _RUN_ID,
+    RUN_ID_COLUMN,
 )
-_DEVICE = Column("device_id", INTEGER, "the device's number on its node")
+DEVICE_COLUMN = Column("device_id", INTEGER, "the device's number on its node")
 _THREAD = Column("thread_id", INTEGER, "the host thread")
 _STREAM = Column("stream_id", INTEGER, "the device stream")
 _TASK = Column("task_id", INTEGER, "the task's number; numbers recur, so a task is known by its start too")
@@ -55,11 +55,11 @@ _COLLECTIVE = (
     Column("own_seq", INTEGER, "how many collectives that member had begun earlier in the run"),
     Column("op_name_hash", INTEGER, "the kind of collective, such as `hcom_allReduce_`"),
 )
-_PLANE = Column("plane_id", INTEGER, "the lane inside the rank")
-_PEER = Column("peer", INTEGER, "the other end, by its place in the group")
+PLANE_COLUMN = Column("plane_id", INTEGER, "the lane inside the rank")
+PEER_COLUMN = Column("peer", INTEGER, "the other end, by its place in the group")
 _LINK = Column("link", LABEL, "the kind of link, such as `HCCS` or `ROCE`")
-_TRANSIT = Column("transit_ns", INTEGER, "the time in which data moved")
-_WAIT = Column("wait_ns", INTEGER, "the time spent waiting for peers while no data moved")
+TRANSIT_COLUMN = Column("transit_ns", INTEGER, "the time in which data moved")
+WAIT_COLUMN = Column("wait_ns", INTEGER, "the time spent waiting for peers while no data moved")
 
 NAMES = Table(
     "names",
@@ -75,7 +75,7 @@ LAUNCHES = Table(
     "launches",
     "Each call by which the host queued an operator on a device.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         Column("launch_id", INTEGER, "the launch's id within the run"),
         _THREAD,
         Column("name_hash", INTEGER, "the operator"),
@@ -88,7 +88,7 @@ TASKS = Table(
     "Each execution of a task on a device.",
     (
         *_ORIGIN,
-        _DEVICE,
+        DEVICE_COLUMN,
         _STREAM,
         _TASK,
         Column("name_hash", INTEGER, "the operator's name, or else the task type's"),
@@ -125,7 +125,7 @@ RANK_MEMBERS = Table(
     "One device's place in one group. Its sends and receives are a member apart from its collectives.",
     (
         *_ORIGIN,
-        _DEVICE,
+        DEVICE_COLUMN,
         Column("member", INTEGER, "the member's id within the capture; its row may be repeated"),
         Column("group_hash", INTEGER, "the group's name"),
         Column("p2p", FLAG, "whether this member stands for sends and receives"),
@@ -148,8 +148,8 @@ RANK_OPS = Table(
         Column("data_type", LABEL, "the type of those elements"),
         Column("algorithm_hash", INTEGER, "the algorithm that HCCL chose"),
         Column("bytes", INTEGER, "how many bytes this member moved over links"),
-        _TRANSIT,
-        _WAIT,
+        TRANSIT_COLUMN,
+        WAIT_COLUMN,
         Column("sync_ns", INTEGER, "the part of the wait that came before the first transit"),
         Column("waited_for", INTEGER, "the peer of the longest wait, by its place in the group"),
         Column("longest_wait_ns", INTEGER, "the length of that wait"),
@@ -161,11 +161,11 @@ RANK_PLANES = Table(
     "The sums of one plane in one member's part in a collective.",
     (
         *_COLLECTIVE,
-        _PLANE,
+        PLANE_COLUMN,
         Column("tasks", INTEGER, "how many tasks ran on the plane"),
         Column("bytes", INTEGER, "how many bytes those tasks copied"),
-        _TRANSIT,
-        _WAIT,
+        TRANSIT_COLUMN,
+        WAIT_COLUMN,
     ),
 )
 
@@ -174,14 +174,14 @@ RANK_LINKS = Table(
     "What one member moved to or from one peer in one collective.",
     (
         *_COLLECTIVE,
-        _PLANE,
-        _PEER,
+        PLANE_COLUMN,
+        PEER_COLUMN,
         _LINK,
         Column("pulled", FLAG, "whether the data came from the peer, rather than went to it"),
         Column("transfers", INTEGER, "how many transfers there were"),
         Column("bytes", INTEGER, "how many bytes they moved"),
         Column("start_ns", INTEGER, "when the first began"),
-        _TRANSIT,
+        TRANSIT_COLUMN,
     ),
 )
 
@@ -191,8 +191,8 @@ RANK_TASKS = Table(
     (
         *_COLLECTIVE,
         Column("name_hash", INTEGER, "the kind of task, such as `Notify_Wait`"),
-        _PLANE,
-        _PEER,
+        PLANE_COLUMN,
+        PEER_COLUMN,
         Column("bytes", INTEGER, "how many bytes it copied"),
         *_SPAN,
         _LINK,
@@ -233,7 +233,7 @@ HANDOVERS = Table(
     "handovers",
     "Each piece of work that the framework's queue passed on. A launch inside its span was made for it.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         *_SPAN,
         Column("requested_ns", INTEGER, "when the framework put the work into the queue"),
         Column("requester_id", INTEGER, "the thread that put it there"),
@@ -244,7 +244,7 @@ STEP_MARKS = Table(
     "step_marks",
     "The steps that a run states.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         Column("step", INTEGER, "the job's own number for the step"),
         *_SPAN,
         Column("on_device", FLAG, "whether the span bounds the device's work, rather than the host's"),
@@ -255,7 +255,7 @@ STEP_SUMS = Table(
     "step_sums",
     "Huawei's sums for each step. They are used only for a run that has no kernels.",
     (
-        _RUN_ID,
+        RUN_ID_COLUMN,
         Column("step", INTEGER, "the job's own number for the step"),
         Column("compute_ns", INTEGER, "the time in which a kernel ran"),
         Column("exposed_comm_ns", INTEGER, "the time in which a collective ran and no kernel did"),
@@ -269,7 +269,7 @@ TASK_COUNTERS = Table(
     "What the hardware counted during each kernel.",
     (
         *_ORIGIN,
-        _DEVICE,
+        DEVICE_COLUMN,
         _STREAM,
         _TASK,
         Column("start_ns", INTEGER, "when the kernel began"),
@@ -283,7 +283,7 @@ FREQUENCIES = Table(
     "Each change in the frequency of a device's AI cores.",
     (
         *_ORIGIN,
-        _DEVICE,
+        DEVICE_COLUMN,
         Column("time_ns", INTEGER, "when it changed"),
         Column("mhz", REAL, "the frequency from then on"),
     ),
@@ -294,7 +294,7 @@ MEMORY = Table(
     "A device's memory after each change.",
     (
         *_ORIGIN,
-        _DEVICE,
+        DEVICE_COLUMN,
         Column("time_ns", INTEGER, "when it changed"),
         Column("allocated_bytes", INTEGER, "how much was in use by tensors"),
         Column("reserved_bytes", INTEGER, "how much the allocator held"),
@@ -305,8 +305,8 @@ MEMORY_EVENTS = Table(
     "memory_events",
     "Each allocation and release of device memory.",
     (
-        _RUN_ID,
-        _DEVICE,
+        RUN_ID_COLUMN,
+        DEVICE_COLUMN,
         Column("address", INTEGER, "where the block lies"),
         Column("time_ns", INTEGER, "when it was allocated or released"),
         Column("bytes", INTEGER, "its size, which is negative for a release"),

@@ -52,15 +52,15 @@ def write_reduced(database: Database, folder: Path) -> list[Part]:
 def _reductions(database: Database) -> Iterator[dict[str, object]]:
     """Yield a row for each device. One that has no trace has a row of nulls, which spares a later search."""
     devices = [(run, device) for _, run in database.runs for device in run.devices]
-    origins = [
+    sources = [
         RankSource(number, run.id, device, is_only_device=len(run.devices) == 1)
         for number, (run, device) in enumerate(devices)
     ]
-    traces = read_traces(database, origins)
+    traces = read_traces(database, sources)
     finder = PeriodFinder(operator_roles(database).optimizer)
-    for origin in origins:
-        row: dict[str, object] = {"run_id": origin.run_id, "device_id": origin.device_id}
-        if trace := traces.pop(origin.rank, None):
+    for source in sources:
+        row: dict[str, object] = {"run_id": source.run_id, "device_id": source.device_id}
+        if trace := traces.pop(source.rank, None):
             steps = measure(trace, find_steps(trace, finder))
             row["steps"] = pack(steps)
             if trace.kernels:

@@ -31,14 +31,14 @@ _BATCH_ROWS = 500_000
 _KERNELS = f"""
     SELECT rank, start_ns - clock_offset_ns AS start, end_ns - clock_offset_ns AS "end",
            {OPERATOR} AS operator, coalesce(launch_ns, start_ns) - clock_offset_ns AS launch
-    FROM stored_tasks t JOIN origins o ON o.run_id = t.run_id AND coalesce(o.device_id = t.device_id, true)
+    FROM stored_tasks t JOIN sources o ON o.run_id = t.run_id AND coalesce(o.device_id = t.device_id, true)
     WHERE kind = 'kernel' AND end_ns >= start_ns"""
 
 # A member that names no device is that of its run's only one.
 _COMM_OPS = f"""
     WITH own_members AS (
         SELECT DISTINCT member, rank, clock_offset_ns, group_hash, p2p, coalesce(fused, false) AS fused
-        FROM stored_rank_members m JOIN origins o USING (run_id)
+        FROM stored_rank_members m JOIN sources o USING (run_id)
         WHERE m.device_id IS NOT DISTINCT FROM o.device_id OR (m.device_id IS NULL AND is_only_device)
     )
     SELECT rank, start_ns - clock_offset_ns AS start, end_ns - clock_offset_ns AS "end",
@@ -54,14 +54,14 @@ _COMM_OPS = f"""
 _MARKS = """
     SELECT rank, min(start_ns - clock_offset_ns) AS start, max(end_ns - clock_offset_ns) AS "end", step,
            coalesce(on_device, false) AS on_device
-    FROM stored_step_marks JOIN origins USING (run_id)
+    FROM stored_step_marks JOIN sources USING (run_id)
     WHERE end_ns > start_ns AND step NOT NULL GROUP BY rank, step, on_device
     QUALIFY on_device IS NOT DISTINCT FROM max(on_device) OVER (PARTITION BY rank)"""
 
 _HANDOVERS = """
     SELECT rank, start_ns - clock_offset_ns AS start, end_ns - clock_offset_ns AS "end",
            requested_ns - clock_offset_ns AS requested
-    FROM stored_handovers JOIN origins USING (run_id) WHERE end_ns >= start_ns AND requested_ns NOT NULL"""
+    FROM stored_handovers JOIN sources USING (run_id) WHERE end_ns >= start_ns AND requested_ns NOT NULL"""
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ class RankSource:
     clock_offset_ns: int = 0
 
 
-def read_traces(database: Database, origins: Sequence[RankSource]) -> dict[int, RankTrace]:
+def read_traces(database: Database, sources: Sequence[RankSource]) -> dict[int, RankTrace]:
     """Return the trace of each of these ranks that has a measured kernel or collective."""
-    if not origins:
+    if not sources:
         return {}
-    database.connection.register("origins", pa.Table.from_pylist([asdict(origin) for origin in origins]))
+    database.connection.register("sources", pa.Table.from_pylist([asdict(source) for source in sources]))
     kernels = read_by_rank(database, Kernels, _KERNELS)
     comm = read_by_rank(database, CommOps, _COMM_OPS)
     marks: dict[int, Marks] = {}

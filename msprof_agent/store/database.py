@@ -72,15 +72,15 @@ class Database:
         """End the connection's threads now. The definitions refer back to it, so it is freed late."""
         self.connection.close()
 
-    def of_nodes(self, nodes: Sequence[NodeTables]) -> "Database":
-        """Return a connection to these nodes alone, which reads and fetches no other's files."""
-        return Database(nodes, **self._config)
+    def of_nodes(self, nodes: Sequence[NodeTables]) -> "closing[Database]":
+        """Give a `with` block a connection to these nodes alone, which fetches no other's files."""
+        return closing(Database(nodes, **self._config))
 
     def of_runs(self, run_ids: Collection[int]) -> "closing[Database]":
-        """Give a connection to the nodes that hold these runs, for the length of a `with` block."""
+        """Give a `with` block a connection to the nodes that hold these runs."""
         wanted = set(run_ids)
         nodes = [node for node in self.nodes if any(run.id in wanted for run in node.manifest.runs.values())]
-        return closing(self.of_nodes(nodes))
+        return self.of_nodes(nodes)
 
     def tables_in(self, sql: str) -> list[str]:
         """Return the names of the tables that a statement may read.

@@ -28,6 +28,7 @@ _OWNER_ONLY = 0o600
 def remember_url(disk: Disk, url: str) -> None:
     """Note in a store where its peers' tables can be fetched."""
     path = disk.root / URL_FILE
+    # The file is made empty first, so that keys are never in one that others may read.
     disk.save(path, "")
     has_keys = "@" in url
     if has_keys:
