@@ -13,7 +13,6 @@ from pathlib import Path
 from msprof_agent import clock
 from msprof_agent.disk.folders import locked
 from msprof_agent.errors import NotFound
-from msprof_agent.logs import ensure_logs_configured
 from msprof_agent.protocol.names import check_name
 from msprof_agent.protocol.requests import Imported
 from msprof_agent.protocol.verdict import CaptureStatus, SilencePolicy
@@ -28,7 +27,7 @@ _POOL_BYTES = 100 * 10**6
 """Less than this is decoded sooner than other processes would start."""
 
 
-def _quiet(text: str) -> None:
+def _do_nothing(*_: object) -> None:
     pass
 
 
@@ -39,7 +38,9 @@ class LocalStore:
     settings: AggregatorSettings
     listening_since: float | None = None
     """An aggregator sets it, and then sees to the decoding itself."""
-    progress: Callable[[str], None] = _quiet
+    progress: Callable[[str], None] = _do_nothing
+    prepare_logs: Callable[[], None] = _do_nothing
+    """It is called before work that may log. By default the caller's way of logging is left alone."""
     now: Callable[[], float] = clock.now
     """The clock goes along when the work is done in another process."""
 
@@ -59,7 +60,7 @@ class LocalStore:
     def import_runs(self, capture: str, paths: Sequence[Path]) -> Imported:
         from msprof_agent.store.importing import import_runs
 
-        ensure_logs_configured()
+        self.prepare_logs()
         return import_runs(Store.open(self.settings.store, create=True), capture, paths, self.progress)
 
     def rebuild(self, capture: str) -> None:
@@ -103,7 +104,7 @@ class LocalStore:
             return
         from msprof_agent.rank.decoding import decode_and_reduce
 
-        ensure_logs_configured()
+        self.prepare_logs()
         cores = max(self.settings.decode_workers // len(nodes), 1)
         jobs = [partial(decode_and_reduce, store.root, capture, node, rebuild, cores) for node in nodes]
         scheduler = self.settings.dask_scheduler

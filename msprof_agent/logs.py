@@ -35,14 +35,6 @@ def configure_logs(level: str = "warning", layout: Literal["text", "json"] = "te
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
-def ensure_logs_configured() -> None:
-    """Send warnings to standard error, unless this process has already chosen how to log."""
-    import structlog
-
-    if not structlog.is_configured():
-        configure_logs()
-
-
 def _as_line(_logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
     """Return an event as one line. systemd's journal adds its own time, and reads the level from a prefix."""
     level = event.pop("level")

@@ -13,6 +13,7 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
+from msprof_agent.analysis.query import prepare_select
 from msprof_agent.errors import Error, UsageError
 from msprof_agent.job.tables import TABLES, CaptureTables
 from msprof_agent.protocol.requests import HANG_SECONDS
@@ -77,10 +78,11 @@ class Capture:
         return msgspec.json.decode(self._service.report(self.name, HANG_SECONDS), type=dict[str, Any])
 
     def query(self, sql: str) -> pa.Table:
-        """Run DuckDB's SQL over the tables. It runs in this process, with no limit on time or rows."""
+        """Run one SELECT in DuckDB's SQL. It runs in this process, with no limit on time or rows."""
         self.status()
         tables = CaptureTables(self._store, self.name)
         try:
+            prepare_select(sql, tables)
             return tables.arrow(sql)
         except duckdb.Error as error:
             raise UsageError(str(error)) from None

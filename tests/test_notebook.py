@@ -1,7 +1,10 @@
 """The Python API for a store or a folder, with no daemon."""
 
+import subprocess
+import sys
 import tempfile
 
+import psutil
 import pytest
 
 from msprof_agent.notebook import Error, open_capture
@@ -49,3 +52,33 @@ def test_an_unknown_table_gets_the_list_of_tables(runs):
         pytest.raises(Error, match=r"'rank'; the tables are .*ranks"),
     ):
         capture.table("rank")
+
+
+def test_the_catalogue_lists_the_public_tables(runs):
+    with open_capture(runs) as capture:
+        assert set(capture.query("SHOW TABLES")["name"].to_pylist()) >= set(capture.tables)
+
+
+@pytest.mark.parametrize("sql", ["", "DROP VIEW tasks", "SELECT 1; SELECT 2"])
+def test_anything_but_one_select_is_refused(runs, sql):
+    with open_capture(runs) as capture, pytest.raises(Error, match="give one SELECT statement"):
+        capture.query(sql)
+
+
+def test_reports_leave_no_threads_behind(runs):
+    with open_capture(runs) as capture:
+        capture.report()
+        threads = psutil.Process().num_threads()
+        for _ in range(5):
+            capture.report()
+        assert psutil.Process().num_threads() <= threads
+
+
+def test_the_calling_program_keeps_its_way_of_logging(runs):
+    program = f"""
+import structlog
+from msprof_agent.notebook import open_capture
+with open_capture({str(runs)!r}) as capture:
+    capture.status()
+print(structlog.is_configured())"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -34,15 +34,20 @@ def run_query(settings: AggregatorSettings, capture: str, query: Query) -> bytes
     memory = settings.query_memory
     tables = CaptureTables(Store.open(settings.store), capture, memory_limit=f"{memory}B", threads=_THREADS)
     try:
-        statements = tables.connection.extract_statements(query.sql)
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise UsageError("give one SELECT statement; tables cannot be changed")
-        tables.define(reachable_from(query.sql, tables))
+        prepare_select(query.sql, tables)
         tables.confine()
         result = _fetch(tables.connection.sql(query.sql).to_arrow_reader(_BATCH_ROWS), settings.query_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         raise _explain(error, Limits.of_query(settings)) from None
     return _RENDERERS[query.format](result)
+
+
+def prepare_select(sql: str, tables: CaptureTables) -> None:
+    """Define the public tables that a user's statement may read. Anything but one SELECT is refused."""
+    statements = tables.connection.extract_statements(sql)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise UsageError("give one SELECT statement; tables cannot be changed")
+    tables.define(reachable_from(sql, tables))
 
 
 def reachable_from(sql: str, tables: CaptureTables) -> Sequence[str]:

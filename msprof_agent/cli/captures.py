@@ -18,5 +18,5 @@ def command(location: Location, as_json: bool) -> None:
     Example:
       msprof-agent captures --store /data/msprof
     """
-    captures = location.for_status().captures()
+    captures = location.store_service().captures()
     show(as_json, captures, status_text.captures(captures))

@@ -18,5 +18,5 @@ def command(location: Location, name: str, as_json: bool) -> None:
     Example:
       msprof-agent delete run1
     """
-    location.for_status().delete(name)
+    location.store_service().delete(name)
     show(as_json, {"capture": name, "deleted": True}, [f"Deleted {name}"])

@@ -47,7 +47,7 @@ def command(
     Example:
       msprof-agent diff monday tuesday --threshold 5%
     """
-    result = msgspec.json.decode(location.for_analysis().diff(before, after, threshold, job, after_job))
+    result = msgspec.json.decode(location.capture_service().diff(before, after, threshold, job, after_job))
     show(as_json, result, diff_text.diff(result))
     if result["regressed"]:
         return PARTLY_DONE

@@ -38,8 +38,9 @@ def command(location: Location, name: str, out: Path, as_json: bool, **flags: An
     is_folder = request.format != "trace"
     if is_folder and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not an empty folder; choose another --out")
+    service = location.capture_service()
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    exported = location.for_analysis().export(name, request, out.absolute())
+    exported = service.export(name, request, out.absolute())
     line = f"Wrote {count(exported.files, 'file')}, {show_size(exported.bytes)}, to {out}"
     if exported.note:
         line += f"; {exported.note}"

@@ -24,7 +24,7 @@ def command(location: Location, name: str, paths: tuple[Path, ...], as_json: boo
     Example:
       msprof-agent import run1 ./prof node2.tar.gz --store ./store
     """
-    service = location.for_status()
+    service = location.store_service()
     imported = service.import_runs(name, paths)
     status = service.status(name)
     headline = f"Imported {count(imported.runs, 'run')}"

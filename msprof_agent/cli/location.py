@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from msprof_agent.cli.output import progress
+from msprof_agent.logs import configure_logs
 from msprof_agent.settings import DEFAULT_SERVER, AggregatorSettings, load, read_secret
 
 if TYPE_CHECKING:
@@ -39,41 +40,41 @@ class Server:
 
 @dataclass(frozen=True)
 class Location:
-    """An aggregator or a store. Each `for_...` method returns what can do that work there."""
+    """An aggregator or a store. Each method returns the service that does one kind of work there."""
 
     server: Server | None
     """It is None if the store is to be used."""
     store: Path | None
 
-    def for_status(self) -> Remote | LocalStore:
+    def store_service(self) -> Remote | LocalStore:
         """Return what lists, imports, rebuilds and deletes captures, and gives their status."""
         if self.server:
             return self.server.remote()
         from msprof_agent.local import LocalStore
 
-        return LocalStore(self._settings(), progress=progress)
+        return LocalStore(self._settings(), progress=progress, prepare_logs=configure_logs)
 
-    def for_report(self) -> Remote | ReportService:
+    def report_service(self) -> Remote | ReportService:
         if self.server:
             return self.server.remote()
         from msprof_agent.reports.report_service import ReportService
 
-        return ReportService(self._settings(), progress=progress)
+        return ReportService(self._settings(), progress=progress, prepare_logs=configure_logs)
 
-    def for_analysis(self) -> Remote | CaptureService:
+    def capture_service(self) -> Remote | CaptureService:
         """Return what also answers `whatif`, `diff`, `query` and `export`."""
         if self.server:
             return self.server.remote()
         from msprof_agent.reports.capture_service import CaptureService
 
-        return CaptureService(self._settings(), progress=progress)
+        return CaptureService(self._settings(), progress=progress, prepare_logs=configure_logs)
 
-    def for_html(self) -> Remote | PageService:
+    def page_service(self) -> Remote | PageService:
         if self.server:
             return self.server.remote()
         from msprof_agent.web.service import PageService
 
-        return PageService(self._settings(), progress=progress)
+        return PageService(self._settings(), progress=progress, prepare_logs=configure_logs)
 
     def _settings(self) -> AggregatorSettings:
         return load(AggregatorSettings, flags={"store": self.store})

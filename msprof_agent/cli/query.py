@@ -26,7 +26,7 @@ def command(location: Location, name: str, sql: str, as_csv: bool, as_json: bool
     """
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
-    service = location.for_analysis()
+    service = location.capture_service()
     if as_csv:
         result = service.query(name, Query(sql, "csv"))
         progress("")

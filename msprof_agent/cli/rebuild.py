@@ -19,7 +19,7 @@ def command(location: Location, name: str, as_json: bool) -> None:
     Example:
       msprof-agent rebuild run1
     """
-    service = location.for_status()
+    service = location.store_service()
     service.rebuild(name)
     status = service.status(name)
     show(as_json, status, ["Rebuilt the tables.", *status_text.verdict(status)])

@@ -38,11 +38,11 @@ def command(
     Example:
       msprof-agent report run1 --html run1.html
     """
-    encoded = location.for_report().report(name, hang_after, job=job)
+    encoded = location.report_service().report(name, hang_after, job=job)
     report = msgspec.json.decode(encoded)
     lines: Iterable[str] = text.report(report)
     if html:
-        html.write_bytes(location.for_html().html(name, hang_after, job))
+        html.write_bytes(location.page_service().html(name, hang_after, job))
         lines = [*lines, "", f"Wrote {html}"]
     show(as_json, encoded, lines)
     if fail_on_findings and report["findings"]:

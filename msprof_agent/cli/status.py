@@ -26,7 +26,7 @@ def command(location: Location, name: str, watch: bool, as_json: bool) -> None:
     Example:
       msprof-agent status run1 --watch
     """
-    service = location.for_status()
+    service = location.store_service()
     if not watch:
         status = service.status(name)
         show(as_json, status, status_text.status(status))

@@ -59,5 +59,5 @@ def command(
       msprof-agent whatif run1 --fix-rank 13
     """
     ranks = [rank for listed in fix_ranks for rank in listed]
-    prediction = location.for_analysis().whatif(name, WhatIf(job, ranks, list(fix_links), even))
+    prediction = location.capture_service().whatif(name, WhatIf(job, ranks, list(fix_links), even))
     show(as_json, prediction, text.prediction(msgspec.json.decode(prediction)))

@@ -24,7 +24,8 @@ class CaptureService(ReportService):
     """
 
     def whatif(self, capture: str, question: WhatIf) -> bytes:
-        return msgspec.json.encode(what_if(self._tables(capture), question))
+        with self._tables(capture) as tables:
+            return msgspec.json.encode(what_if(tables, question))
 
     def query(self, capture: str, query: Query) -> bytes:
         self._decoded(capture)
@@ -34,21 +35,25 @@ class CaptureService(ReportService):
     def diff(
         self, before: str, after: str, threshold: float, job: str | None = None, after_job: str | None = None
     ) -> bytes:
-        return msgspec.json.encode(diff(self._tables(before), self._tables(after), threshold, job, after_job))
+        with self._tables(before) as earlier, self._tables(after) as later:
+            return msgspec.json.encode(diff(earlier, later, threshold, job, after_job))
 
     def export(self, capture: str, request: Export, out: Path) -> Exported:
         match request.format:
             case "trace":
-                note = export_trace(self._tables(capture), request, out)
+                with self._tables(capture) as tables:
+                    note = export_trace(tables, request, out)
                 return Exported(1, out.stat().st_size, note)
             case "raw":
                 export_raw(
                     self._store_holding(capture), capture, self.settings.shared_store, out, self.progress
                 )
             case "parquet":
-                export_parquet(self._tables(capture), request.job, out, self.progress)
+                with self._tables(capture) as tables:
+                    export_parquet(tables, request.job, out, self.progress)
             case "ascend":
-                export_ascend(self._tables(capture), request.job, out)
+                with self._tables(capture) as tables:
+                    export_ascend(tables, request.job, out)
         out.mkdir(parents=True, exist_ok=True)
         sizes = [(out / path).stat().st_size for path in files_below(out)]
         return Exported(len(sizes), sum(sizes))

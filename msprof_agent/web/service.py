@@ -31,29 +31,30 @@ class PageService(CaptureService):
         return msgspec.json.encode(self._analysis(capture, HANG_SECONDS, None))
 
     def comparison(self, capture: str, choice: BaselineChoice) -> bytes:
-        return msgspec.json.encode(
-            comparison_of(self._tables(choice.baseline), self._tables(capture), choice)
-        )
+        with self._tables(choice.baseline) as baseline, self._tables(capture) as tables:
+            return msgspec.json.encode(comparison_of(baseline, tables, choice))
 
     def memory(self, capture: str, choice: RankChoice) -> bytes:
-        return msgspec.json.encode(memory_curve(self._tables(capture), choice))
+        with self._tables(capture) as tables:
+            return msgspec.json.encode(memory_curve(tables, choice))
 
     def outline(self, capture: str, job: str | None) -> bytes:
-        tables = self._tables(capture)
-        return msgspec.json.encode(
-            kept(tables, f"outline of {job!r}", Outline, lambda: outline_of(tables, job))
-        )
+        with self._tables(capture) as tables:
+            outline = kept(tables, f"outline of {job!r}", Outline, lambda: outline_of(tables, job))
+        return msgspec.json.encode(outline)
 
     def step_spans(self, capture: str, view: JobView) -> bytes:
-        return msgspec.json.encode(step_spans(self._tables(capture), view.job, view.origin_ns))
+        with self._tables(capture) as tables:
+            return msgspec.json.encode(step_spans(tables, view.job, view.origin_ns))
 
     def collective(self, capture: str, choice: CollectiveChoice) -> bytes:
-        return msgspec.json.encode(collective_of(self._tables(capture), choice))
+        with self._tables(capture) as tables:
+            return msgspec.json.encode(collective_of(tables, choice))
 
     def write_sheets(self, capture: str, files: Mapping[SheetKey, Path]) -> dict[SheetKey, SheetIndex]:
-        tables = self._tables(capture)
-        return {key: write_sheet(tables, key, file) for key, file in files.items()}
+        with self._tables(capture) as tables:
+            return {key: write_sheet(tables, key, file) for key, file in files.items()}
 
     def _analysis(self, capture: str, hang_seconds: float, job: str | None) -> Analysis:
-        tables = self._tables(capture)
-        return analysis_of(tables, self._report(tables, hang_seconds, job))
+        with self._tables(capture) as tables:
+            return analysis_of(tables, self._report(tables, hang_seconds, job))
