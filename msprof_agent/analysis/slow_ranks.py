@@ -162,9 +162,9 @@ def _explain(case: Case, culprit: Culprit, finding: Finding) -> str:
 
 
 def _explain_host(case: Case, lead: Suspect, finding: Finding) -> str:
-    """Return a clause on how long the device idled, and on what its host did meanwhile."""
+    """Return a clause on how long the device idled and what its host did, and list that in the finding."""
     work = case.work.ranks[lead.row]
-    excess_ns = float((work.host - lead.host_ns).sum())
+    excess_ns = float((work.host - lead.healthy_host_ns).sum())
     clause = f"the device sat idle {show_time(excess_ns / finding.occurrences)} longer in a step"
     if work.late_launch_share >= thresholds.LAUNCH_BOUND:
         clause += ", waiting for launches"

@@ -152,9 +152,9 @@ def _whole_logs(job: JobInfo, members: list[_Progress], series: list[list[_Progr
     """Return the ranks whose logs can be trusted to the end. One that was cut casts doubt on all."""
     timed = {member.rank for member in members if member.started >= 0}
     ended = {rank for rank in timed if job.workers[rank].run.ended_ns is not None}
-    for peers in series:
-        finished = max(member.finished for member in peers)
-        if any(member.rank in ended and member.started < min(member.launched, finished) for member in peers):
+    for group in series:
+        finished = max(member.finished for member in group)
+        if any(member.rank in ended and member.started < min(member.launched, finished) for member in group):
             return set()
     return ended
 
@@ -185,27 +185,30 @@ class _MeetingReader:
     """The ranks that have any operation in each group."""
 
     def collectives(self, series: list[list[_Progress]]) -> list[Meeting]:
-        """Return the meetings that matter: each member's last, and the first that each has missed."""
+        """Return the meetings that matter, and mark as obscured each rank that waits outside all of them.
+
+        They are each group's first unfinished one, each member's last, and the first that each has missed.
+        """
         wanted: list[tuple[list[_Progress], int]] = []
-        for peers in series:
-            finished = max(member.finished for member in peers)
-            reached = {self._reached(member) for member in peers}
-            seqs = {finished + 1} | reached | {seq + 1 for seq in reached}
-            wanted += [(peers, seq) for seq in sorted(seqs) if finished < seq <= max(reached)]
+        for group in series:
+            last_finished = max(member.finished for member in group)
+            reached = {self._reached(member) for member in group}
+            seqs = {last_finished + 1} | reached | {seq + 1 for seq in reached}
+            wanted += [(group, seq) for seq in sorted(seqs) if last_finished < seq <= max(reached)]
             # A broken link can hold one member inside a collective that the others have left.
             self.standstill.obscured.update(
                 member.rank
-                for member in peers
-                if member.rank in self.standstill.logged and member.finished < member.started <= finished
+                for member in group
+                if member.rank in self.standstill.logged and member.finished < member.started <= last_finished
             )
 
         arrivals = self._arrivals(wanted)
         meetings = []
-        for peers, seq in wanted:
-            present = (arrivals.get((member.member, seq)) for member in peers)
+        for group, seq in wanted:
+            present = (arrivals.get((member.member, seq)) for member in group)
             meeting = Meeting({arrival.rank: arrival for arrival in present if arrival})
             if meeting.inside:
-                self._call_roll(meeting, peers)
+                self._call_roll(meeting, group)
                 meetings.append(meeting)
         return meetings
 
@@ -250,8 +253,8 @@ class _MeetingReader:
         """Return the arrivals at these collectives, by member and `seq`."""
         keys = [
             {"member": member.member, "seq": seq}
-            for peers, seq in wanted
-            for member in peers
+            for group, seq in wanted
+            for member in group
             if seq <= self._reached(member)
         ]
         if not keys:
@@ -260,11 +263,11 @@ class _MeetingReader:
         arrivals = (Arrival(*row) for row in self.tables.execute(_COLLECTIVE_ARRIVALS).fetchall())
         return {(arrival.member, arrival.seq): arrival for arrival in arrivals}
 
-    def _call_roll(self, meeting: Meeting, peers: list[_Progress]) -> None:
+    def _call_roll(self, meeting: Meeting, group: list[_Progress]) -> None:
         """Divide the members that are not inside a collective into the absent and the unseen."""
         first = meeting.first
-        leader = max(peers, key=lambda member: member.launched)
-        for member in peers:
+        leader = max(group, key=lambda member: member.launched)
+        for member in group:
             if self._reached(member) < first.seq and not _may_have_begun_late(member, leader):
                 meeting.absent.add(member.rank)
         if first.seq == 0:

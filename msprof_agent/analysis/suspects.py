@@ -41,7 +41,7 @@ class Suspect:
     lasting: bool
     peers: list[int]
     """The rows of some healthy ranks that do the same work."""
-    host_ns: Array
+    healthy_host_ns: Array
     """The time that its device would spend waiting for its host in each step, if it were healthy."""
     head_start_ns: float = 0.0
     """How much earlier it would then have begun its first step."""
@@ -55,7 +55,7 @@ class Suspect:
         """Make the rank as fast as its peers."""
         if self.cause != "host":
             scenario.scale_kernels(self.row, np.where(self.steps, 1 / (1 + self.slowdown), 1)[:, None])
-        scenario.set_host(self.row, self.host_ns)
+        scenario.set_host(self.row, self.healthy_host_ns)
         scenario.start_earlier(self.row, self.head_start_ns)
 
 

@@ -11,7 +11,7 @@ ONE_OR_MORE = click.IntRange(1)
 SHARE = click.FloatRange(0, 1)
 _FACTOR = click.FloatRange(0.01, 100)
 _LONGEST_SECONDS = 3600
-"""Longer waits would soon add up to the time that stands for never."""
+"""Longer waits could add up to `FOR_EVER`, which the simulator takes for a hang."""
 _MILLISECONDS = click.FloatRange(0, _LONGEST_SECONDS * 1000)
 
 

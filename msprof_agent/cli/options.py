@@ -66,7 +66,7 @@ def with_location(command: Function) -> Function:
 
 
 def _location(server: Server, store: Path | None) -> Location:
-    """Choose between the two. A flag counts for more than a variable, and of two variables the server's."""
+    """Choose the server or the store. A flag overrides a variable, and of two variables the server wins."""
     if _is_typed("server") and _is_typed("store"):
         raise UsageError("give --server or --store, not both")
     if server.url and not _is_typed("store"):

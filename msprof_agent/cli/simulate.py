@@ -48,17 +48,25 @@ def _milliseconds_option(flag: str, field: str, help: str) -> Decorator:
 @click.option("--format", type=click.Choice(["today", "2021"]), default="today", show_default=True)
 @click.option("--shape", type=click.Choice(SHAPES, case_sensitive=False), default="tensor", show_default=True)
 @click.option("--nodes", type=ONE_OR_MORE, default=2, show_default=True)
-@click.option("--devices", type=click.IntRange(1, MAX_DEVICES), help="On each node.  [default: 8; aicpu: 16]")
+@click.option(
+    "--devices",
+    type=click.IntRange(1, MAX_DEVICES),
+    help="The devices on each node.  [default: 8; aicpu: 16]",
+)
 @click.option(
     "--tensor-parallel", type=ONE_OR_MORE, help="The size of groups inside a node.  [default: the node]"
 )
 @click.option(
-    "--stages", type=ONE_OR_MORE, help="Of a pipeline.  [default: 1; the shape pipeline: one on each node]"
+    "--stages",
+    type=ONE_OR_MORE,
+    help="The stages of a pipeline.  [default: 1; the shape pipeline: one on each node]",
 )
-@click.option("--micro-batches", type=ONE_OR_MORE, help="In a step of the shape pipeline.  [default: 4]")
+@click.option(
+    "--micro-batches", type=ONE_OR_MORE, help="The micro-batches in a pipeline's step.  [default: 4]"
+)
 @click.option("--steps", type=ONE_OR_MORE, default=20, show_default=True)
-@click.option("--layers", type=ONE_OR_MORE, help="In each stage.  [default: 4]")
-@click.option("--kernels", type=ONE_OR_MORE, help="In each layer.  [default: 4]")
+@click.option("--layers", type=ONE_OR_MORE, help="The layers in each stage.  [default: 4]")
+@click.option("--kernels", type=ONE_OR_MORE, help="The kernels in each layer.  [default: 4]")
 @_milliseconds_option("--layer-ms", "layer_ns", "A layer's time.  [default: 4]")
 @_milliseconds_option(
     "--launch-ms", "launch_ns", "The host's time for a launch; try 1 for a host-bound job.  [default: 0.015]"
@@ -72,21 +80,22 @@ def _milliseconds_option(flag: str, field: str, help: str) -> Decorator:
     "--slow-rank",
     form="RANKS[:FACTOR[:EVERY]][@STEP]",
     parse=fault_flags.slow_ranks,
-    help="Such as 13, or 8-15:1.2 for a node, 13:2:5 for one step in five, or 13:2@10 from step 10.",
+    help="These ranks compute slowly. Write 13, or 8-15:1.2 for a node, "
+    "13:2:5 for one step in five, or 13:2@10 from step 10.",
     multiple=True,
 )
 @_fault_option(
     "--slow-host",
     form="RANKS[:FACTOR[:EVERY]][@STEP]",
     parse=fault_flags.slow_hosts,
-    help="The same, by its host.",
+    help="Like --slow-rank, but the host is slow and not the device.",
     multiple=True,
 )
 @_fault_option(
     "--slow-loader",
     form="RANKS[:MS][@STEP]",
     parse=fault_flags.slow_loaders,
-    help="Its data comes late.",
+    help="These ranks wait MS longer for each step's data.",
     multiple=True,
 )
 @_fault_option(
@@ -94,7 +103,7 @@ def _milliseconds_option(flag: str, field: str, help: str) -> Decorator:
     "slow_links",
     form="A-B[:FACTOR][@STEP]",
     parse=fault_flags.slow_link,
-    help="Such as 2-3:0.5.",
+    help="The link between two ranks has less bandwidth, such as 2-3:0.5.",
     multiple=True,
 )
 @_fault_option(
@@ -107,7 +116,7 @@ def _milliseconds_option(flag: str, field: str, help: str) -> Decorator:
     "--heavy-stage",
     form="STAGE[:FACTOR]",
     parse=fault_flags.heavy_stage,
-    help="It has more work, such as 1:1.3.",
+    help="This stage has more work, such as 1:1.3.",
 )
 @_fault_option(
     "--hot-experts",

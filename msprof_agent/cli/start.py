@@ -72,6 +72,7 @@ def command(
     fields = _fields_in(config_json) | {key: value for key, value in flags.items() if value is not None}
     fields["labels"] = dict(labels)
     fields["operator"] = operator_name()
+    # The profiler calls a start for one model a subscription.
     command_type = "subscribe" if "modelId" in fields else "start"
     progress("waiting for the nodes' answers")
     receipts = remote.command(type=command_type, capture=name, **fields)
@@ -83,6 +84,7 @@ def command(
     status = remote.wait(name)
     report = msgspec.json.decode(remote.report(name, HANG_SECONDS))
     show(as_json, report | {"nodes": receipts.nodes}, ["", *text.report(report)])
+    # The higher status is the worse one.
     return max(exit_status_of_receipts(receipts), exit_status_of_verdict(status))
 
 

@@ -32,15 +32,16 @@ class CaptureTables(Database):
         self.store = store
         self.capture = capture
         self._job_ranks: dict[str, JobRanks] = {}
-        self.undefined.update(VIEWS)
-        self.undefined["step_times"] = partial(self.kept, "step_times", self._step_times)
+        for name, view in VIEWS.items():
+            self.declare(name, view)
+        self.declare("step_times", partial(self.kept, "step_times", self._step_times))
         # Most statements look names up, so these are gathered from all nodes only once.
-        self.undefined["all_names"] = self.undefined["names"]
-        self.undefined["names"] = partial(self.kept, "names", partial(self.arrow, "FROM all_names"))
+        self.declare("all_names", self._undefined["names"])
+        self.declare("names", partial(self.kept, "names", partial(self.arrow, "FROM all_names")))
         for name in schemas.TABLES:
-            self.undefined[name] = partial(self._merged_table, name)
+            self.declare(name, partial(self._merged_table, name))
         for one in SUMS:
-            self.undefined[one.table.name] = partial(self._sum_of_all_nodes, one)
+            self.declare(one.table.name, partial(self._sum_of_all_nodes, one))
 
     @cached_property
     def cache(self) -> Cache:

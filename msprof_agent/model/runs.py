@@ -6,7 +6,7 @@ import msgspec
 
 
 class Capability(str, Enum):
-    """Something that a run's tables can tell. A detector is skipped where a run lacks what it needs."""
+    """Something that a run's tables can tell. The timeline and the exports leave out what a run lacks."""
 
     KERNELS = "kernels"
     """Kernels have measured times."""

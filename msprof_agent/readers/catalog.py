@@ -17,7 +17,7 @@ from msprof_agent.readers.raw.kernel_logs import KernelLogReader
 from msprof_agent.readers.raw.run import RawReader
 from msprof_agent.readers.run_progress import Choice, RunProgress
 from msprof_agent.readers.sidecars import is_sidecar
-from msprof_agent.records.streams import DONE
+from msprof_agent.records.streams import DONE, split_generation
 
 __all__ = ["READERS", "RunProgress", "read_run", "record_schemas", "stored_schemas"]
 
@@ -80,7 +80,8 @@ def _claims(folder: Folder) -> dict[Reader | None, list[str]]:
     claims: dict[Reader | None, list[str]] = {reader: [] for reader in (*READERS, None)}
     for path in sorted(folder.sizes):
         if not path.endswith(DONE):
-            claimants = (reader for reader in READERS if reader.claims(path))
+            plain_path, _ = split_generation(path)
+            claimants = (reader for reader in READERS if reader.claims(plain_path))
             claims[next(claimants, None)].append(path)
     return claims
 

@@ -66,7 +66,10 @@ class Reading:
 
     @property
     def current_files(self) -> dict[str, str]:
-        """Where the latest generation of each claimed file is stored, by the file's plain name."""
+        """Where each claimed file is stored. Of one that was replaced, the latest content has the plain name.
+
+        Its earlier contents are listed under that name with `.~n~` added.
+        """
         claimed = set(self.files)
         return {path: stored for path, stored in self.folder.current.items() if stored in claimed}
 
@@ -85,7 +88,7 @@ class Reader(Protocol):
     """Whether its files repeat the raw run, and so are read only where that gives no device work."""
 
     def claims(self, path: str) -> bool:
-        """Say by its path whether a file of a run is this reader's."""
+        """Say by its path whether a file of a run is this reader's. So are all its generations then."""
 
     def read(self, reading: Reading) -> None:
         """Write the rows that are new, and add to the description what the files provide and lack."""

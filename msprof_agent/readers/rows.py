@@ -14,10 +14,7 @@ from msprof_agent.arrays import Array
 from msprof_agent.model.schema import HASH_SUFFIX, Table
 from msprof_agent.model.tables import NAMES
 from msprof_agent.readers.interface import Reading
-
-_HIGH_FACTOR = 29
-_LOW_FACTOR = 131
-"""The profiler's hash is two polynomials of 32 bits over a name's bytes, with these factors."""
+from msprof_agent.records.sidecars import HIGH_HASH_FACTOR, LOW_HASH_FACTOR
 
 
 def name_hashes(names: pa.Array) -> Array:
@@ -42,7 +39,7 @@ def name_hashes(names: pa.Array) -> Array:
         running = np.append(np.uint32(0), np.cumsum(terms, dtype=np.uint32))
         return np.diff(running[offsets]).astype(np.int64)
 
-    hashes: Array = polynomial(_HIGH_FACTOR) << 32 | polynomial(_LOW_FACTOR)
+    hashes: Array = polynomial(HIGH_HASH_FACTOR) << 32 | polynomial(LOW_HASH_FACTOR)
     return hashes
 
 

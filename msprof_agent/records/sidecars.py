@@ -10,8 +10,8 @@ _U32 = 2**32
 _U64 = 2**64
 _LARGEST_SLICE = 2**40
 _HASH_BYTES = 8
-_HIGH_FACTOR = 29
-_LOW_FACTOR = 131
+HIGH_HASH_FACTOR = 29
+LOW_HASH_FACTOR = 131
 """The profiler hashes a name twice, with these two factors, into the halves of one number."""
 
 
@@ -55,8 +55,8 @@ def name_hash(name: str) -> int:
     high = 0
     low = 0
     for byte in name.encode():
-        high = (high * _HIGH_FACTOR + byte) % _U32
-        low = (low * _LOW_FACTOR + byte) % _U32
+        high = (high * HIGH_HASH_FACTOR + byte) % _U32
+        low = (low * LOW_HASH_FACTOR + byte) % _U32
     return signed(high * _U32 + low)
 
 

@@ -78,7 +78,7 @@ def export_trace(tables: CaptureTables, request: Export, out: Path) -> str:
     """
     jobs = select_jobs(tables, request.job)
     names = [job.name for job in jobs]
-    tables.undefined["trace_spans"] = _SPANS
+    tables.declare("trace_spans", _SPANS)
     [(origin_ns, last_ns, measured)] = tables.execute(_EXTENT, names).fetchall()
     if not measured:
         raise Error(f"{tables.capture} has no measured tasks to draw; capture with the switch task-time")

@@ -73,11 +73,11 @@ class Workload:
             program.append(HostWork("aclopCompileAndExecute", compiling))
         return program
 
-    def layer(self, kernels: Kernels, share: float, micro_batch: int = 0) -> Program:
+    def layer(self, weights: Kernels, share: float, micro_batch: int = 0) -> Program:
         """Return a pass through one layer, which takes this share of `layer_ns` in `job.kernels` kernels."""
         job = self.job
-        names = [list(kernels)[number % len(kernels)] for number in range(job.kernels)]
-        total = sum(kernels[name] for name in names)
+        names = [list(weights)[number % len(weights)] for number in range(job.kernels)]
+        total = sum(weights[name] for name in names)
         hiccup = np.where(self._random.random(len(self._ranks)) < job.hiccups, 2, 1)
         ns = job.layer_ns * share * self._stage_weight() * self._jitter(job.noise) * hiccup
         program: Program = []
@@ -85,7 +85,7 @@ class Workload:
             program.append(HostWork("aten::nonzero", ns * (self._host_factor - 1).clip(0), after_device=True))
         for name in names:
             work = self._sequence_work(name, micro_batch)
-            program.append(self.kernel(name, ns * kernels[name] / total * work))
+            program.append(self.kernel(name, ns * weights[name] / total * work))
         if job.ai_cpu_ns:
             program.append(self.kernel("Unique", job.ai_cpu_ns * share, Activity.AI_CPU_KERNEL))
         return program

@@ -61,7 +61,7 @@ class Database:
             for part, path in node.paths():
                 self.files[part.table].append(path)
 
-        self.undefined: dict[str, Definition] = {
+        self._undefined: dict[str, Definition] = {
             **{f"stored_{table}": partial(self._stored, table) for table in self.files},
             **{table: partial(record_view, table) for table in record_schemas()},
             **VIEWS,
@@ -93,12 +93,16 @@ class Database:
             names = re.findall(r"\w+", sql)
         return [name.lower() for name in names]
 
+    def declare(self, name: str, definition: Definition) -> None:
+        """Add a table, or replace one that is not yet defined. It is defined when a statement names it."""
+        self._undefined[name] = definition
+
     def define(self, names: Iterable[str]) -> None:
         """Define these tables, and those that they build on. A name that is no table's is passed over."""
         for name in names:
-            if name not in self.undefined:
+            if name not in self._undefined:
                 continue
-            definition = self.undefined.pop(name)
+            definition = self._undefined.pop(name)
             made = definition if isinstance(definition, str) else definition()
             if not isinstance(made, str):
                 self.connection.from_arrow(made).create(name)

@@ -30,7 +30,7 @@ def remember_url(disk: Disk, url: str) -> None:
     path = disk.root / URL_FILE
     # The file is made empty first, so that keys are never in one that others may read.
     disk.save(path, "")
-    has_keys = "@" in url
+    has_keys = "@" in url  # As in s3://key:secret@bucket.
     if has_keys:
         path.chmod(_OWNER_ONLY)
     path.write_bytes(msgspec.json.encode(url))

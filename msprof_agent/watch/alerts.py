@@ -52,15 +52,15 @@ class TrackedAlert(msgspec.Struct):
 class AlertBook:
     """Every change to an alert goes through here, and is noted for delivery."""
 
-    def __init__(self, cases: Iterable[TrackedAlert] = ()) -> None:
-        self.cases = {case.alert.id: case for case in cases}
+    def __init__(self, earlier: Iterable[TrackedAlert] = ()) -> None:
+        self.by_id = {tracked.alert.id: tracked for tracked in earlier}
         self._changes: list[Alert] = []
 
     def newest_first(self) -> list[Alert]:
-        return [case.alert for case in reversed(self.cases.values())]
+        return [tracked.alert for tracked in reversed(self.by_id.values())]
 
     def firing(self) -> list[TrackedAlert]:
-        return [case for case in self.cases.values() if case.alert.state == "firing"]
+        return [tracked for tracked in self.by_id.values() if tracked.alert.state == "firing"]
 
     def take_changes(self) -> list[Alert]:
         """Return each state that an alert has had since the last call, in order."""
@@ -71,11 +71,11 @@ class AlertBook:
     def raise_hang(self, job: TrackedJob, hang: Hang, now: float) -> None:
         self.explain_hang(self._open("hang", job, now), job, hang)
 
-    def explain_hang(self, case: TrackedAlert, job: TrackedJob, hang: Hang) -> None:
+    def explain_hang(self, tracked: TrackedAlert, job: TrackedJob, hang: Hang) -> None:
         witnesses = (hang.waiting or hang.culprits)[:MAX_WITNESSES]
-        case.witnesses = {number: position_of(job.ranks[number].operations) for number in witnesses}
+        tracked.witnesses = {number: position_of(job.ranks[number].operations) for number in witnesses}
         self.change(
-            case,
+            tracked,
             cause=hang.cause,
             ranks=hang.culprits,
             nodes=nodes_of(hang.culprits, job.ranks),
@@ -86,10 +86,10 @@ class AlertBook:
 
     def raise_slowdown(self, job: TrackedJob, slowdown: Slowdown, now: float) -> None:
         summary = f"{job.name} runs at {slowdown.rate / slowdown.usual_rate:.0%} of its usual rate"
-        case = self._open("slowdown", job, now)
-        self.change(case, summary=summary, rate=slowdown.rate, usual_rate=slowdown.usual_rate)
+        tracked = self._open("slowdown", job, now)
+        self.change(tracked, summary=summary, rate=slowdown.rate, usual_rate=slowdown.usual_rate)
 
-    def add_findings(self, case: TrackedAlert, findings: list[CaptureFinding]) -> None:
+    def add_findings(self, tracked: TrackedAlert, findings: list[CaptureFinding]) -> None:
         """Give a slowdown the findings of its capture, and name the ranks that those blame."""
         findings = sorted(findings, key=lambda finding: finding.cost_share or 0, reverse=True)
         blaming = [finding for finding in findings if finding.kind in _CULPRIT_FINDINGS]
@@ -99,33 +99,33 @@ class AlertBook:
             outcome = blaming[0].summary
             cost_share = blaming[0].cost_share
         self.change(
-            case,
+            tracked,
             capture_stage="analysed",
             findings=findings[:MAX_FINDINGS],
             ranks=sorted({rank for finding in blaming for rank in finding.ranks}),
             nodes=sorted({node for finding in blaming for node in finding.nodes}),
             cost_share=cost_share,
-            summary=f"{case.alert.summary}; {outcome}",
+            summary=f"{tracked.alert.summary}; {outcome}",
         )
 
-    def resolve(self, case: TrackedAlert, resolution: str, now: float) -> None:
-        self.change(case, state="resolved", resolved_at=now, resolution=resolution)
-        case.process_ids = []
-        case.witnesses = {}
-        resolved = [key for key, other in self.cases.items() if other.alert.state == "resolved"]
+    def resolve(self, tracked: TrackedAlert, resolution: str, now: float) -> None:
+        self.change(tracked, state="resolved", resolved_at=now, resolution=resolution)
+        tracked.process_ids = []
+        tracked.witnesses = {}
+        resolved = [key for key, other in self.by_id.items() if other.alert.state == "resolved"]
         for key in resolved[:-MAX_RESOLVED]:
-            del self.cases[key]
+            del self.by_id[key]
 
-    def change(self, case: TrackedAlert, **fields: object) -> None:
-        case.alert = msgspec.structs.replace(case.alert, revision=case.alert.revision + 1, **fields)
-        self._changes.append(case.alert)
+    def change(self, tracked: TrackedAlert, **fields: object) -> None:
+        tracked.alert = msgspec.structs.replace(tracked.alert, revision=tracked.alert.revision + 1, **fields)
+        self._changes.append(tracked.alert)
 
     def _open(self, kind: AlertKind, job: TrackedJob, now: float) -> TrackedAlert:
-        """Open a case. Its id also serves as a level of a topic and as the name of a capture."""
+        """Open an alert. Its id also serves as a level of a topic and as the name of a capture."""
         key = f"{kind}-{int(now)}-{zlib.crc32(job.name.encode()):08x}"
         alert = Alert(id=key, kind=kind, job=job.name, summary="", fired_at=now)
-        self.cases[key] = TrackedAlert(alert, list(job.launch.ids.values()), job.nodes)
-        return self.cases[key]
+        self.by_id[key] = TrackedAlert(alert, list(job.launch.ids.values()), job.nodes)
+        return self.by_id[key]
 
 
 def innermost_call(stack: str) -> str | None:

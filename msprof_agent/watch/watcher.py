@@ -22,9 +22,9 @@ class Watcher:
     """It is given reports as they come, and is asked to `judge` them about once a second."""
 
     def __init__(
-        self, stall_after: float, slow_after: float, now: float, cases: Iterable[TrackedAlert] = ()
+        self, stall_after: float, slow_after: float, now: float, earlier: Iterable[TrackedAlert] = ()
     ) -> None:
-        self.book = AlertBook(cases)
+        self.book = AlertBook(earlier)
         self.roster = Roster(stall_after, slow_after)
         self._began_at = now
         self._settling_seconds = min(stall_after, AWAY_SECONDS)
@@ -35,9 +35,9 @@ class Watcher:
 
     def judge(self, now: float) -> None:
         firing = self._firing()
-        self.roster.look(now, {name: case.process_ids for (name, _), case in firing.items()})
-        for case in firing.values():
-            self._resolve_if_job_is_over(case, now)
+        self.roster.look(now, {name: tracked.process_ids for (name, _), tracked in firing.items()})
+        for tracked in firing.values():
+            self._resolve_if_job_is_over(tracked, now)
         for job in self.roster.jobs.values():
             # The nodes of a job that has just come into view may not all have reported yet.
             if job.state == "running" and now - job.first_seen_at >= self._settling_seconds:
@@ -60,67 +60,77 @@ class Watcher:
     def wanted_stacks(self, now: float) -> dict[str, list[str]]:
         """Return, by node, the ids of the culprits' processes whose stacks the alerts still lack."""
         wanted = defaultdict(list)
-        for case in self.book.firing():
-            job = self.roster.jobs.get(case.alert.job)
-            if job and case.alert.kind == "hang" and now - case.alert.fired_at < STACK_SECONDS:
-                for number in _lacking_stacks(case, job):
+        for tracked in self.book.firing():
+            job = self.roster.jobs.get(tracked.alert.job)
+            if job and tracked.alert.kind == "hang" and now - tracked.alert.fired_at < STACK_SECONDS:
+                for number in _lacking_stacks(tracked, job):
                     process = job.processes[number]
                     if process.node:
                         wanted[process.node].append(process.report.id)
         return wanted
 
     def _firing(self) -> dict[tuple[str, AlertKind], TrackedAlert]:
-        return {(case.alert.job, case.alert.kind): case for case in self.book.firing()}
+        return {(tracked.alert.job, tracked.alert.kind): tracked for tracked in self.book.firing()}
 
-    def _resolve_if_job_is_over(self, case: TrackedAlert, now: float) -> None:
-        job = self.roster.jobs.get(case.alert.job)
-        all_heard = all(map(self.roster.has_heard, case.job_nodes))
+    def _resolve_if_job_is_over(self, tracked: TrackedAlert, now: float) -> None:
+        job = self.roster.jobs.get(tracked.alert.job)
+        all_heard = all(map(self.roster.has_heard, tracked.job_nodes))
         if not all_heard and now - self._began_at < FORGET_SECONDS:
             return  # After a restart, the ranks that are still running may be the last to be reported.
-        if job is None and case.job_nodes and all_heard:
-            self.book.resolve(case, "the job's status files are gone", now)
+        if job is None and tracked.job_nodes and all_heard:
+            self.book.resolve(tracked, "the job's status files are gone", now)
         elif job is None and now - self._began_at >= FORGET_SECONDS:
-            self.book.resolve(case, "no agent has reported the job for an hour", now)
+            self.book.resolve(tracked, "no agent has reported the job for an hour", now)
         elif job and job.state in ("ended", "failed"):
-            self.book.resolve(case, f"the job has {job.state}", now)
+            self.book.resolve(tracked, f"the job has {job.state}", now)
 
-    def _judge_hang(self, job: TrackedJob, case: TrackedAlert | None, now: float) -> None:
+    def _judge_hang(self, job: TrackedJob, tracked: TrackedAlert | None, now: float) -> None:
         hang = job.hang()
-        if case is None:
+        if tracked is None:
             if hang:
                 self.book.raise_hang(job, hang, now)
-        elif not case.is_held_up(job):
-            self.book.resolve(case, "the job moves again", now)
-        elif hang and hang.culprits and (hang.cause, hang.culprits) != (case.alert.cause, case.alert.ranks):
+        elif not tracked.is_held_up(job):
+            self.book.resolve(tracked, "the job moves again", now)
+        elif (
+            hang
+            and hang.culprits
+            and (hang.cause, hang.culprits) != (tracked.alert.cause, tracked.alert.ranks)
+        ):
             # A cause that was once shown stays when an agent goes away; only another cause replaces it.
-            self.book.explain_hang(case, job, hang)
+            self.book.explain_hang(tracked, job, hang)
         else:
-            self._add_stacks(case, job)
+            self._add_stacks(tracked, job)
 
-    def _add_stacks(self, case: TrackedAlert, job: TrackedJob) -> None:
-        for number in _lacking_stacks(case, job):
+    def _add_stacks(self, tracked: TrackedAlert, job: TrackedJob) -> None:
+        for number in _lacking_stacks(tracked, job):
             if text := job.processes[number].report.stack:
-                summary = case.alert.summary
-                if not case.alert.stacks and (place := innermost_call(text)):
+                summary = tracked.alert.summary
+                if not tracked.alert.stacks and (place := innermost_call(text)):
                     summary += f"; rank {number} stands at {place}"
-                self.book.change(case, stacks=[*case.alert.stacks, Stack(number, text)], summary=summary)
+                self.book.change(
+                    tracked, stacks=[*tracked.alert.stacks, Stack(number, text)], summary=summary
+                )
 
-    def _judge_pace(self, job: TrackedJob, case: TrackedAlert | None, now: float) -> None:
-        if not job.record_pace(learn=case is None):
+    def _judge_pace(self, job: TrackedJob, tracked: TrackedAlert | None, now: float) -> None:
+        if not job.record_pace(learn=tracked is None):
             return
-        if case is None:
+        if tracked is None:
             if slowdown := job.pace.slowdown():
                 self.book.raise_slowdown(job, slowdown, now)
-        elif job.pace.has_recovered(case.alert.usual_rate or 0):
-            self.book.resolve(case, "the job is back at its usual rate", now)
+        elif job.pace.has_recovered(tracked.alert.usual_rate or 0):
+            self.book.resolve(tracked, "the job is back at its usual rate", now)
             job.pace.forget_recent()
-        elif now - case.alert.fired_at > self._new_normal_seconds:
-            self.book.resolve(case, "the job has been slow for so long that this is now its usual rate", now)
+        elif now - tracked.alert.fired_at > self._new_normal_seconds:
+            self.book.resolve(
+                tracked, "the job has been slow for so long that this is now its usual rate", now
+            )
             job.pace.forget_past()
 
 
-def _lacking_stacks(case: TrackedAlert, job: TrackedJob) -> list[int]:
-    have = {stack.rank for stack in case.alert.stacks}
+def _lacking_stacks(tracked: TrackedAlert, job: TrackedJob) -> list[int]:
+    have = {stack.rank for stack in tracked.alert.stacks}
     return [
-        number for number in case.alert.ranks[:MAX_STACKS] if number not in have and number in job.processes
+        number
+        for number in tracked.alert.ranks[:MAX_STACKS]
+        if number not in have and number in job.processes
     ]

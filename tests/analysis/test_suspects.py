@@ -117,7 +117,7 @@ def test_a_mended_device_idles_as_its_peers_do_but_at_most_four_times_as_long():
     times[0, 2:] *= 1.5
     host = [[0, 1, 1, 4, 7], *[[0, 6, 6, 6, 6]] * 3]
     [suspect] = lineup(lockstep(times, host=host)).suspects
-    assert milliseconds(suspect.host_ns) == [0, 1, 4, 6, 7]
+    assert milliseconds(suspect.healthy_host_ns) == [0, 1, 4, 6, 7]
 
 
 def test_peers_are_eight_healthy_ranks_of_the_cohort_at_an_odd_stride():
@@ -155,7 +155,7 @@ def test_a_slow_host_would_idle_as_its_peers_do():
     [suspect] = lineup(lockstep(even(), host=[[0, 30, 30, 30], *[[0, 10, 10, 10]] * 3])).suspects
     assert (suspect.row, suspect.cause, suspect.lasting, suspect.peers) == (0, "host", True, [1, 2, 3])
     assert suspect.slowdown == approx(20 / 100)
-    assert milliseconds(suspect.host_ns) == [0, 10, 10, 10]
+    assert milliseconds(suspect.healthy_host_ns) == [0, 10, 10, 10]
 
 
 def test_idle_times_may_differ_by_a_twentieth_of_their_share_of_the_step():
@@ -181,7 +181,7 @@ def test_a_host_that_began_before_its_peers_gets_no_head_start():
 def test_a_host_that_stalls_now_and_then_gets_no_head_start_and_keeps_its_other_waits():
     [suspect] = lineup(lockstep(even(steps=9), host=hosts([5, 40, 1, 40, 0, 40, 0, 40, 0]))).suspects
     assert (suspect.lasting, suspect.head_start_ns) == (False, 0)
-    assert milliseconds(suspect.host_ns) == [0, 0, 1, 0, 0, 0, 0, 0, 0]
+    assert milliseconds(suspect.healthy_host_ns) == [0, 0, 1, 0, 0, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize(("longest_ms", "expected"), [(12, [2]), (12.1, [])])
@@ -248,7 +248,7 @@ def test_a_host_is_blamed_only_for_what_its_launches_show_and_from_3_5_percent(p
 def test_only_that_part_of_its_idle_time_and_of_its_late_start_is_mended():
     work = lockstep(even(), host=hosts([20] * 4))
     [suspect] = lineup(launching(work, [15, 10, 10], *[[10, 10, 10]] * 3)).suspects
-    assert milliseconds([*suspect.host_ns, suspect.head_start_ns]) == [0, 15, 15, 15, 5]
+    assert milliseconds([*suspect.healthy_host_ns, suspect.head_start_ns]) == [0, 15, 15, 15, 5]
 
 
 @pytest.mark.parametrize(("factor", "noted"), [(1.201, True), (1.199, False)])

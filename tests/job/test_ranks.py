@@ -14,7 +14,7 @@ from tests.support.handmade_tables import OPS_PER_MEMBER, MergedJob, op
 
 
 def ranks_of(job, *stored):
-    job.tables.undefined["stored_reductions"] = lambda: pa.Table.from_pylist(list(stored), REDUCTIONS.schema)
+    job.tables.declare("stored_reductions", lambda: pa.Table.from_pylist(list(stored), REDUCTIONS.schema))
     return JobRanks(job.tables, "job")
 
 

@@ -97,11 +97,12 @@ class Rows:
         self.store.summaries = summaries
         tables.runs = self.runs
         tables.of_runs = lambda _run_ids: nullcontext(tables)
-        tables.undefined.update({one.table.name: partial(one.of, tables) for one in SUMS})
+        for one in SUMS:
+            tables.declare(one.table.name, partial(one.of, tables))
         names = [{"hash": key, "name": name} for key, name in self._names.items()]
-        tables.undefined["names"] = partial(pa.Table.from_pylist, names, _schema("stored_names"))
+        tables.declare("names", partial(pa.Table.from_pylist, names, _schema("stored_names")))
         for table, rows in self._rows.items():
-            tables.undefined[table] = partial(pa.Table.from_pylist, rows, _schema(table))
+            tables.declare(table, partial(pa.Table.from_pylist, rows, _schema(table)))
             if table.startswith("stored_"):
                 tables.files[table.removeprefix("stored_")] = ["by hand"]
         return tables

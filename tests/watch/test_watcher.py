@@ -29,7 +29,7 @@ def states(watched):
 
 
 def restarted(watched):
-    saved = msgspec.json.encode(list(watched.watcher.book.cases.values()))
+    saved = msgspec.json.encode(list(watched.watcher.book.by_id.values()))
     return Watched(msgspec.json.decode(saved, type=list[TrackedAlert]), watched.now)
 
 

@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msprof_agent.web.timeline.lanes import SortedSpans, reach_and_busy
+from msprof_agent.web.timeline.lanes import SortedSpans, running_totals
 
 
 def lane_of(*spans):
     start, end = np.array(sorted(spans), np.int64).T
     return SortedSpans(
-        start, end, np.arange(len(start)), np.full(len(start), -1), *reach_and_busy(start, end)
+        start, end, np.arange(len(start)), np.full(len(start), -1), *running_totals(start, end)
     )
 
 

@@ -21,7 +21,7 @@ class _Versioned(msgspec.Struct):
 class SavedAlerts(_Versioned):
     """The alerts and their undelivered changes are one file, so that a crash cannot part them."""
 
-    cases: list[TrackedAlert] = []
+    alerts: list[TrackedAlert] = msgspec.field(default=[], name="cases")
     captures: list[StartedCapture] = []
     undelivered: dict[str, list[Alert]] = {}
     """The changes that each channel has yet to deliver."""

@@ -63,7 +63,7 @@ class Watching:
 
         saved = load_alerts(disk, disk.root / FILE_NAME)
         slow_after = settings.slow_after or STALLS_PER_SLOWDOWN * settings.stall_after
-        self.watcher = Watcher(settings.stall_after, slow_after, now(), saved.cases)
+        self.watcher = Watcher(settings.stall_after, slow_after, now(), saved.alerts)
         self._budget = CaptureBudget(
             settings.slowdown_cooldown, settings.slowdown_daily_budget, saved.captures
         )
@@ -85,14 +85,14 @@ class Watching:
 
     def series(self) -> Iterator[Metric]:
         yield from job_series(self.watcher.jobs())
-        yield from alert_series((case.alert for case in self.watcher.book.firing()), self.outboxes)
+        yield from alert_series((tracked.alert for tracked in self.watcher.book.firing()), self.outboxes)
 
     async def run(self) -> None:
         if not self._settings.watch_jobs:
             await asyncio.Event().wait()
-        for case in self.watcher.book.cases.values():
-            if case.alert.capture_stage == "running":
-                self._background.start(self._await_findings(case))
+        for tracked in self.watcher.book.by_id.values():
+            if tracked.alert.capture_stage == "running":
+                self._background.start(self._await_findings(tracked))
         await together(
             self._broker.stay_connected([self._topics.jobs("+")], self._listen),
             self._keep_judging(),
@@ -111,9 +111,13 @@ class Watching:
     async def judge(self) -> None:
         """Judge the jobs once. A change is saved before it is told, so that no alert is raised twice."""
         self.watcher.judge(self._now())
-        for case in self.watcher.book.firing():
-            if case.alert.kind == "slowdown" and case.alert.revision == 1 and self._settings.slowdown_capture:
-                self._consider_capture(case)
+        for tracked in self.watcher.book.firing():
+            if (
+                tracked.alert.kind == "slowdown"
+                and tracked.alert.revision == 1
+                and self._settings.slowdown_capture
+            ):
+                self._consider_capture(tracked)
         changes = self.watcher.book.take_changes()
         if changes or not self._is_saved:
             await self._save(*changes)
@@ -136,8 +140,8 @@ class Watching:
         """Save the alerts, and then queue these changes. A full disk does not hold them back."""
         async with self._saving:
             undelivered = {outbox.channel: [*outbox.queue, *changes] for outbox in self.outboxes}
-            cases = list(self.watcher.book.cases.values())
-            content = msgspec.json.encode(SavedAlerts(VERSION, cases, self._budget.started, undelivered))
+            alerts = list(self.watcher.book.by_id.values())
+            content = msgspec.json.encode(SavedAlerts(VERSION, alerts, self._budget.started, undelivered))
             try:
                 await asyncio.to_thread(self._disk.replace, self._disk.root / FILE_NAME, content)
                 self._is_saved = True
@@ -148,32 +152,34 @@ class Watching:
             for outbox in self.outboxes:
                 outbox.add(changes)
 
-    def _consider_capture(self, case: TrackedAlert) -> None:
+    def _consider_capture(self, tracked: TrackedAlert) -> None:
         """Decide on a new slowdown's capture. Either answer changes the alert, so it is decided only once."""
-        alert = case.alert
+        alert = tracked.alert
         if objection := self._budget.objection(alert.job, self._now()):
-            self.watcher.book.change(case, summary=f"{alert.summary}; no capture, since {objection}")
+            self.watcher.book.change(tracked, summary=f"{alert.summary}; no capture, since {objection}")
         else:
             self._budget.spend(alert.job, self._now())
-            self.watcher.book.change(case, capture=alert.id, capture_stage="running")
-            self._background.start(self._capture(case))
+            self.watcher.book.change(tracked, capture=alert.id, capture_stage="running")
+            self._background.start(self._capture(tracked))
 
-    async def _capture(self, case: TrackedAlert) -> None:
+    async def _capture(self, tracked: TrackedAlert) -> None:
         active = {job.job: job for job in self.watcher.jobs() if job.state not in ("ended", "failed")}
-        job = active.pop(case.alert.job, None)
+        job = active.pop(tracked.alert.job, None)
         try:
             if job is None:
                 raise Error("the job is gone")
-            await self._captures.start(case.alert.id, job, active.values(), self._settings.slowdown_duration)
+            await self._captures.start(
+                tracked.alert.id, job, active.values(), self._settings.slowdown_duration
+            )
         except (Error, OSError) as error:
-            summary = f"{case.alert.summary}; no capture could start: {error}"
-            self.watcher.book.change(case, capture=None, capture_stage="failed", summary=summary)
+            summary = f"{tracked.alert.summary}; no capture could start: {error}"
+            self.watcher.book.change(tracked, capture=None, capture_stage="failed", summary=summary)
         else:
-            await self._await_findings(case)
+            await self._await_findings(tracked)
 
-    async def _await_findings(self, case: TrackedAlert) -> None:
+    async def _await_findings(self, tracked: TrackedAlert) -> None:
         try:
-            self.watcher.book.add_findings(case, await self._captures.findings(case.alert.id))
+            self.watcher.book.add_findings(tracked, await self._captures.findings(tracked.alert.id))
         except (Error, OSError) as error:
-            summary = f"{case.alert.summary}; its capture gave no report: {error}"
-            self.watcher.book.change(case, capture_stage="failed", summary=summary)
+            summary = f"{tracked.alert.summary}; its capture gave no report: {error}"
+            self.watcher.book.change(tracked, capture_stage="failed", summary=summary)

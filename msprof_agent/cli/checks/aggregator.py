@@ -25,7 +25,8 @@ def admits_agent(settings: AgentSettings, address: Address) -> str:
     try:
         uvloop.run(_ask_the_time(settings, address))
     except Error as error:
-        raise Error(f"{error}; check that it runs, and aggregator, token_file and tls_ca") from None
+        fix = "check that it runs, and check the settings aggregator, token_file and tls_ca"
+        raise Error(f"{error}; {fix}") from None
     return "it lets this node in"
 
 
@@ -36,7 +37,7 @@ def has_our_time(settings: AgentSettings, address: Address) -> str:
     except Error:
         raise Unadvisable("not compared, since the aggregator was not reached") from None
     if offset > MAX_CLOCK_OFFSET_SECONDS:
-        raise Unadvisable(f"{offset:.1f} s apart, which findings allow for but expiresAt does not; run NTP")
+        raise Unadvisable(f"{offset:.1f} s apart, so commands may expire early or late; run NTP")
     return f"within {offset:.2f} s"
 
 

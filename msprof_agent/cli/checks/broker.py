@@ -68,5 +68,6 @@ async def _allowed_topics(settings: Settings, address: Address, name: str, probe
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(listen(messages), _LISTENING_SECONDS)
     except BrokerError as error:
-        raise Error(f"{error}; check that it runs, and broker, broker_password_file and tls_ca") from None
+        fix = "check that it runs, and check the settings broker, broker_password_file and tls_ca"
+        raise Error(f"{error}; {fix}") from None
     return allowed

@@ -38,13 +38,13 @@ class CsvFile:
 
     def check_precision(self, workspace: Workspace, *spellings: str) -> None:
         """Refuse a column of times that a spreadsheet took for numbers, and so rounded."""
-        time = f"number({self.column(*spellings)})"
-        [(exact, example)] = workspace.rows(
-            rf"""SELECT bool_or(regexp_full_match({time}, '\d+\.\d+')), first({time})
+        time_sql = f"number({self.column(*spellings)})"
+        [(any_has_fraction, example)] = workspace.rows(
+            rf"""SELECT bool_or(regexp_full_match({time_sql}, '\d+\.\d+')), first({time_sql})
                  FROM (FROM {self.source} LIMIT {_PRECISION_SAMPLE_ROWS})
-                 WHERE {time}::DOUBLE > {_EPOCH_MICROSECONDS}"""
+                 WHERE {time_sql}::DOUBLE > {_EPOCH_MICROSECONDS}"""
         )
-        if example is not None and not exact:
+        if example is not None and not any_has_fraction:
             raise Unreadable(
                 f"its times have lost their precision ({spellings[0]} reads {example}), as when a "
                 "spreadsheet saves the file; use the file as the profiler wrote it"

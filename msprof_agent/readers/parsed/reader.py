@@ -4,7 +4,6 @@ import re
 
 from msprof_agent.disk.runs import MSPROF_OUTPUT, TORCH_OUTPUT
 from msprof_agent.readers.interface import Reading
-from msprof_agent.records.streams import split_generation
 
 _CSV_FILES = (
     *("kernel_details", "op_summary", "step_trace", "memory_record", "operator_memory"),
@@ -32,8 +31,7 @@ class ParsedReader:
     stands_in = True
 
     def claims(self, path: str) -> bool:
-        plain_path, _ = split_generation(path)
-        return bool(_PARSED_FILE.fullmatch(plain_path))
+        return bool(_PARSED_FILE.fullmatch(path))
 
     def read(self, reading: Reading) -> None:
         # DuckDB and the SQLite driver are slow to load, and a raw run needs neither.

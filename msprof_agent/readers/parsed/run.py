@@ -151,11 +151,13 @@ class _ParsedRun:
         self._workspace.execute(f"SET VARIABLE device_id = {info.devices[0]}")
 
     def _describe(self, *, has_database: bool, knows_groups: bool) -> None:
+        """Add to each rank's description what the parsed output provides and lacks, and when it ran."""
         provides = self._capabilities()
         offers = self._workspace.offers
         limitations = []
         if Capability.COLLECTIVES in provides and Capability.LINKS not in provides:
-            limitations.append(_NO_WAITS if tables.RANK_LINKS.name in offers else _NO_LINKS)
+            has_sums_of_links = tables.RANK_LINKS.name in offers
+            limitations.append(_NO_WAITS if has_sums_of_links else _NO_LINKS)
         if Capability.KERNELS not in provides and tables.STEP_SUMS.name in offers:
             limitations.append(_NO_KERNELS)
         if not knows_groups:
@@ -173,7 +175,7 @@ class _ParsedRun:
                 info.started_ns = info.started_ns or first_ns
                 info.ended_ns = info.ended_ns or info.last_ns
             elif not offers:
-                info.devices = []
+                info.devices = []  # Files that gave no rows must not add a rank to a job.
 
     def _capabilities(self) -> set[Capability]:
         workspace = self._workspace

@@ -3,7 +3,7 @@
 from msprof_agent.model.tables import KERNEL_MARKS
 from msprof_agent.readers.interface import Reading
 from msprof_agent.records.kernel_marks import kernel_marks
-from msprof_agent.records.streams import KERNEL_LOG, base_name, split_generation
+from msprof_agent.records.streams import KERNEL_LOG, base_name
 
 
 class KernelLogReader:
@@ -13,7 +13,7 @@ class KernelLogReader:
     stands_in = False
 
     def claims(self, path: str) -> bool:
-        return split_generation(path)[0].endswith(KERNEL_LOG)
+        return path.endswith(KERNEL_LOG)
 
     def read(self, reading: Reading) -> None:
         folder = reading.folder

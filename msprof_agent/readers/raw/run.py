@@ -25,7 +25,7 @@ from msprof_agent.records.fields import read_record
 from msprof_agent.records.kinds_device import COUNTER_KINDS
 from msprof_agent.records.kinds_host import EXPAND_STREAM_SPEC
 from msprof_agent.records.layout import PLATFORM_950
-from msprof_agent.records.streams import dictionary_of, slice_of, split_generation
+from msprof_agent.records.streams import dictionary_of, slice_of
 
 WINDOW_ROWS = 600_000
 """Facts are joined whenever this many are held, which bounds the memory of a pass."""
@@ -45,8 +45,7 @@ class RawReader:
     stands_in = False
 
     def claims(self, path: str) -> bool:
-        plain_path, _ = split_generation(path)
-        return slice_of(plain_path) is not None
+        return slice_of(path) is not None
 
     def read(self, reading: Reading) -> None:
         progress = reading.resume(RawProgress)

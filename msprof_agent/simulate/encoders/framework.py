@@ -95,8 +95,12 @@ class FrameworkEncoder:
             self._range(name, span.launch, span.end)
 
     def _operator(self, span: _Span, name: str) -> None:
+        """Write an operator's range and its four marks in the queue.
+
+        The marks' kinds count from 0: the start and the end of its enqueueing, then those of its dequeueing.
+        """
         start, end = (span.launch + offset for offset in _OPERATOR_NS)
-        if span.activity >= Activity.COLLECTIVE:
+        if span.activity in (Activity.COLLECTIVE, Activity.POINT_TO_POINT):
             self._range(f"c10d::{name.removeprefix('hcom_').lower()}", start, end)
         else:
             self._range(f"aten::{name.lower()}", start, end)
@@ -104,7 +108,7 @@ class FrameworkEncoder:
         self._correlation += 1
         times = (span.launch + offset for offset in (*_ENQUEUE_NS, *_DEQUEUE_NS))
         for kind, time_ns in enumerate(times):
-            thread = self._pid if kind <= _ENQUEUE_END else LAUNCH_THREAD
+            thread = self._pid if kind in (_ENQUEUE_START, _ENQUEUE_END) else LAUNCH_THREAD
             correlation = 0 if kind == _ENQUEUE_START else self._correlation
             fixed = struct.pack("<q4Q", BOOT_NS + time_ns, kind, correlation, thread, self._pid)
             self._files[_MARKS] += _framed(_MARK_TYPE, fixed + _framed(_MARK_NAME, name.encode()))

@@ -47,7 +47,7 @@ _ID_COLUMNS = ("stream", "task", "lane", "kernel_stream", "kernel_task")
 
 
 class _StyleNumber(IntEnum):
-    """The values of the operations' column `style`. From `AI_CPU` on, an operation needs a lane."""
+    """The values of the operations' column `style`."""
 
     KERNELS = 0
     EVENTS = 1
@@ -118,8 +118,8 @@ class Encoder:
         mode = self._mode
         activity = operations["activity"]
         rules = {
-            _StyleNumber.KERNELS: activity <= Activity.AI_CPU_KERNEL,
-            _StyleNumber.EVENTS: activity <= Activity.EVENT_WAIT,
+            _StyleNumber.KERNELS: np.isin(activity, (Activity.KERNEL, Activity.AI_CPU_KERNEL)),
+            _StyleNumber.EVENTS: np.isin(activity, (Activity.EVENT_RECORD, Activity.EVENT_WAIT)),
             _StyleNumber.FUSED: (operations["fusable"] == 1) & mode.mc2,
             _StyleNumber.AIV: (activity == Activity.COLLECTIVE) & mode.aiv,
         }
@@ -137,7 +137,7 @@ class Encoder:
         operations["stream"] = operations["stream"] + self._first_stream + stream_offset
         counts = np.array([style.tasks_on_stream for style in self._styles.values()])[operations["style"]]
         operations["task"] = self._ids.take(operations["stream"], counts)
-        has_lane = operations["style"] >= _StyleNumber.AI_CPU
+        has_lane = np.isin(operations["style"], (_StyleNumber.AI_CPU, _StyleNumber.FUSED))
         operations["lane"] = np.zeros(operations.size, np.int64)
         operations["lane"][has_lane] = self._lanes.assign(events.select(has_lane), host)
         operations["kernel_stream"] = np.where(has_lane, operations["lane"] + stream_offset, 0)

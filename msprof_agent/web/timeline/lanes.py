@@ -1,6 +1,6 @@
 """Cuts a window from one lane of spans, in a time that hardly depends on how many spans it holds.
 
-A lane is sorted by start. Beside each span stand its `reach`, the latest end so far, and `busy`, the time
+A lane is sorted by start. Beside each span stand the `latest_end` so far, and `busy_ns`, the time
 that the spans so far cover together. Two binary searches then find the spans of any window, and one search
 for each column of pixels finds how busy it is. So no summary has to be stored for each level of zoom.
 """
@@ -50,15 +50,15 @@ class SortedSpans:
     end: Array
     label: Array
     seq: Array
-    reach: Array
-    busy: Array
+    latest_end: Array
+    busy_ns: Array
 
     def cut(self, edges: Array, most_spans: int) -> tuple[list[Span], bytes | None]:
         """Return the spans between the first and last of these column edges.
 
         Where there are more than `most_spans`, return only the wide ones, and the coverage of all.
         """
-        first = int(self.reach.searchsorted(edges[0]))
+        first = int(self.latest_end.searchsorted(edges[0]))
         stop = max(int(self.start.searchsorted(edges[-1], "right")), first)
         ends = self.end[first:stop]
         inside = ends >= edges[0]
@@ -73,8 +73,8 @@ class SortedSpans:
     def _coverage(self, edges: Array) -> bytes:
         """Return how busy each column is. Any work at all gives at least 1."""
         latest = self.start.searchsorted(edges, "right") - 1
-        # All from the latest start up to its reach is covered, so what lies past the edge is taken off.
-        busy_before = self.busy[latest] - np.maximum(self.reach[latest] - edges, 0)
+        # The running total counts up to the latest end, so the part after the edge is taken off.
+        busy_before = self.busy_ns[latest] - np.maximum(self.latest_end[latest] - edges, 0)
         busy_before[latest < 0] = 0
         shares = (busy_before[1:] - busy_before[:-1]) / np.maximum(edges[1:] - edges[:-1], 1)
         return bytes(np.ceil(FULLY_BUSY * shares).astype(np.uint8))
@@ -86,8 +86,8 @@ class SortedSpans:
         )
 
 
-def reach_and_busy(start: Array, end: Array) -> tuple[Array, Array]:
+def running_totals(start: Array, end: Array) -> tuple[Array, Array]:
     """For each span of a sorted lane, return the latest end so far, and the time covered so far."""
-    reach = np.maximum.accumulate(end)
-    reach_before = np.concatenate([start[:1], reach[:-1]])
-    return reach, np.cumsum(reach - np.maximum(start, reach_before))
+    latest_end = np.maximum.accumulate(end)
+    end_before = np.concatenate([start[:1], latest_end[:-1]])
+    return latest_end, np.cumsum(latest_end - np.maximum(start, end_before))

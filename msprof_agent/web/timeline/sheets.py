@@ -13,7 +13,7 @@ import numpy as np
 from msprof_agent.arrays import NONE, Array
 from msprof_agent.job.tables import CaptureTables
 from msprof_agent.store.database import name_sql
-from msprof_agent.web.timeline.lanes import SortedSpans, SpanKind, reach_and_busy
+from msprof_agent.web.timeline.lanes import SortedSpans, SpanKind, running_totals
 
 RANKS_IN_A_BLOCK = 64
 NEVER_ENDED_NS = 2**52
@@ -178,12 +178,12 @@ def write_sheet(tables: CaptureTables, key: SheetKey, file: Path) -> SheetIndex:
     found = tables.connection.execute(_SORTED, {"origin": key.origin_ns}).fetchnumpy()
     start: Array = np.asarray(found["start"])
     end = np.where(found["is_open"], NEVER_ENDED_NS, found["end"])
-    reach = np.empty_like(start)
+    latest_end = np.empty_like(start)
     busy = np.empty_like(start)
     for lane in lanes:
-        reach[lane.rows], busy[lane.rows] = reach_and_busy(start[lane.rows], end[lane.rows])
+        latest_end[lane.rows], busy[lane.rows] = running_totals(start[lane.rows], end[lane.rows])
     label = hashes.searchsorted(np.asarray(found["label_hash"]))
-    np.save(file, np.stack([start, end, label, np.asarray(found["seq"]), reach, busy]))
+    np.save(file, np.stack([start, end, label, np.asarray(found["seq"]), latest_end, busy]))
     return SheetIndex([Label(**row) for row in labels], lanes)
 
 

@@ -76,8 +76,9 @@ def test_kernels_that_wait_as_they_compute_accuse_nobody(tmp_path):
 def test_a_fall_in_frequency_makes_a_device_slow_though_only_some_kernels_show_it(tmp_path):
     store = simulated(tmp_path, small_job(shape="moe", nodes=1, devices=4, hot_experts=HotExperts((1,), 1.5)))
     tables = CaptureTables(Store.open(store.root), store.name)
-    tables.undefined["stored_frequencies"] = """
+    frequencies = """
         SELECT run_id, device_id, 0 AS time_ns, if(rank = 1, 1200, 1800) AS mhz FROM ranks"""
+    tables.declare("stored_frequencies", frequencies)
     [finding] = find_slow_ranks(Case(tables, select_job(tables)))
     assert finding.ranks == [1]
     assert "its frequency is 33% below theirs" in finding.summary
