@@ -16,7 +16,7 @@ from msprof_agent.errors import Error
 T = TypeVar("T")
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 """The errors of a full disk. They make a daemon wait, where any other ends it."""
-_SYNC_THREADS = 8
+_SYNC_THREADS = 32
 _FILES_WORTH_THREADS = 32
 """This many files are synced side by side, so that the file system can commit them together."""
 _CHECKSUM_BLOCK_BYTES = 1024 * 1024

@@ -23,6 +23,7 @@ from msprof_agent.store.copying import RunCopy
 from msprof_agent.store.layout import Store
 from msprof_agent.store.mirror import Mirror
 from msprof_agent.store.placing import Places
+from msprof_agent.store.processes import loading_the_decoder
 from msprof_agent.store.undo import all_or_nothing
 from msprof_agent.store.unpacking import Unpacker
 
@@ -52,7 +53,8 @@ def import_runs(store: Store, capture: str, paths: Sequence[Path], progress: Pro
             for number, run in enumerate(runs, 1):
                 progress(f"copying run {number} of {len(runs)}")
                 importer.take(run)
-            importer.close(found.given, found.left_out)
+            with loading_the_decoder():  # Closing mostly waits for the disk, and decoding comes next.
+                importer.close(found.given, found.left_out)
     importer.result.skipped = refusals + found.skipped
     return importer.result
 

@@ -4,10 +4,11 @@ import multiprocessing
 import os
 import resource
 import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -21,8 +22,8 @@ T = TypeVar("T")
 
 # A fork server holds no threads, locks or sockets of its parent, and has the heavy imports ready.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_ALWAYS_PRELOADED = "msprof_agent.rank.preload"
-_PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED])
+_DECODER = "msprof_agent.rank.preload"
+_PROCESSES.set_forkserver_preload([_DECODER])
 _DASK_SECONDS = 10
 """A Dask scheduler has this long to answer."""
 _STACKS_BYTES = 512 * 1024 * 1024
@@ -55,7 +56,15 @@ class Limits:
 
 def preload(module: str) -> None:
     """Have every later process start with this module imported too. Call it before the first one starts."""
-    _PROCESSES.set_forkserver_preload([_ALWAYS_PRELOADED, module])
+    _PROCESSES.set_forkserver_preload([_DECODER, module])
+
+
+@contextmanager
+def loading_the_decoder() -> Iterator[None]:
+    """Load the decoder into this process while the block runs. If that fails, its first use will say why."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(import_module, _DECODER)
+        yield
 
 
 def pool(settings: AggregatorSettings) -> Executor:
@@ -100,6 +109,7 @@ def isolated(work: Callable[[], T], limits: Limits | None = None) -> T:
 
 def _serve(work: Callable[[], Any], limits: Limits | None, pipe: Connection) -> None:
     """Do the work in this process, and send back its result or its exception."""
+    configure_logs()
     _end_with_parent()
     if limits:
         allowed = _data_bytes_in_use() + limits.memory + _STACKS_BYTES
