@@ -1,11 +1,15 @@
 """The earliest moment of every event in a graph of delays.
 
-The events are put into levels once, so that each depends only on lower levels. Every later pass then takes
-a few array operations for each level, however many ranks run side by side.
+An event comes its own delay after the last of those that have an edge to it. The events are put in order
+once, and each later pass follows that order. A job of many ranks gives a wide graph, which is quickest to
+pass through level by level with arrays. A long job of few ranks gives a narrow one, with so many small levels
+that a plain loop over its edges is quicker.
 """
 
+from array import array
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
@@ -13,14 +17,72 @@ from msprof_agent.arrays import Array
 
 _ONE = np.int32(1)
 """A large job has tens of millions of edges, so all counts have 32 bits."""
+_MOST_CHAINS_OF_NARROW = 32
+"""With about this many events in a level, both ways take the same time."""
 
 
 class CycleError(ValueError):
     """Some events wait for each other, so no order exists."""
 
 
-class EventGraph:
-    """Events and edges. An event comes its own delay after the last of those that have an edge to it."""
+class EventGraph(Protocol):
+    """Events, numbered from 0, and the edges between them."""
+
+    def earliest(self, delays: Array) -> Array:
+        """Return the moment of each event. One that follows no other comes its delay after 0."""
+
+
+def event_graph(size: int, sources: Array, targets: Array, chains: int) -> EventGraph:
+    """Return the graph of `size` events, or raise CycleError. About `chains` of them run side by side."""
+    if chains <= _MOST_CHAINS_OF_NARROW:
+        return NarrowGraph(size, sources, targets)
+    return WideGraph(size, sources, targets)
+
+
+class NarrowGraph:
+    """A graph whose edges are in an order in which each comes after all those that lead to its source.
+
+    Its loops read arrays through memoryviews, which give plain numbers without a list of them all.
+    """
+
+    def __init__(self, size: int, sources: Array, targets: Array) -> None:
+        places = np.empty(size, np.int32)
+        places[_in_order(size, sources, targets)] = np.arange(size)
+        edge_order = np.argsort(places[sources])
+        self._sources = sources[edge_order]
+        self._targets = targets[edge_order]
+        self._has_predecessor = _occurrences(targets, size) > 0
+
+    def earliest(self, delays: Array) -> Array:
+        released = np.where(self._has_predecessor, -np.inf, 0)
+        released_at = released.data
+        edges = zip(self._sources.data, delays[self._sources].data, self._targets.data, strict=True)
+        for source, delay, target in edges:
+            moment = released_at[source] + delay
+            if moment > released_at[target]:
+                released_at[target] = moment
+        return np.asarray(released + delays)
+
+
+def _in_order(size: int, sources: Array, targets: Array) -> Array:
+    """Return the events so that each comes after its predecessors. This is Kahn's algorithm."""
+    followers = _targets_by_source(sources, targets).data
+    first_follower = np.append(0, np.cumsum(_occurrences(sources, size))).data
+    predecessors = _occurrences(targets, size)
+    order = array("i", np.flatnonzero(predecessors == 0).tolist())
+    waiting_for = predecessors.tolist()
+    for event in order:  # The order grows as it is walked.
+        for follower in followers[first_follower[event] : first_follower[event + 1]]:
+            waiting_for[follower] -= 1
+            if not waiting_for[follower]:
+                order.append(follower)
+    if len(order) < size:
+        raise CycleError
+    return np.asarray(order)
+
+
+class WideGraph:
+    """A graph whose events are in levels, so that each depends only on lower levels."""
 
     def __init__(self, size: int, sources: Array, targets: Array) -> None:
         self._order = np.empty(size, np.int32)
@@ -42,7 +104,6 @@ class EventGraph:
         """The target of each edge, with those of one event together."""
 
     def earliest(self, delays: Array) -> Array:
-        """Return the moment of each event. One that follows no other comes its delay after 0."""
         delays = delays[self._order]
         moments = np.full(len(delays), -np.inf)
         moments[self._first_level] = 0

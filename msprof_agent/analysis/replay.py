@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from msprof_agent.analysis.longest_path import EventGraph
+from msprof_agent.analysis.longest_path import event_graph
 from msprof_agent.analysis.meetings import Meetings, find_meetings
 from msprof_agent.arrays import NEVER, Array, reduce_by
 from msprof_agent.job.ranks import PairedOps
@@ -67,7 +67,7 @@ class Replay:
         self._event_count = len(graph.start) + len(comm) + meetings.count
         sources, targets = self._edges(graph, meetings)
         del graph, meetings
-        self._events = EventGraph(self._event_count, sources, targets)
+        self._events = event_graph(self._event_count, sources, targets, chains=len(self._piece_counts))
 
     @cached_property
     def unchanged_ns(self) -> float:
