@@ -148,8 +148,9 @@ class Database:
             yield from (dict(zip(names, row, strict=True)) for row in rows)
 
     def confine(self) -> None:
-        """From here on, let the connection open these tables' files and no others."""
-        files = [file for files in self.files.values() for file in files]
+        """From here on, let the connection open the files of the tables defined so far, and no others."""
+        defined = [table for table in self.files if f"stored_{table}" not in self._undefined]
+        files = [file for table in defined for file in self.files[table]]
         self.connection.execute("SET allowed_paths = ?", [[*files, *map(glob.escape, files)]])
         self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
