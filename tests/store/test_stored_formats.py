@@ -1,7 +1,8 @@
-"""What release 1.0 wrote must always open. Never regenerate `data/release-1.0`; add a folder beside it.
+"""What a release wrote must always open. Never regenerate a `data/release-*`; add a folder beside it.
 
-It holds a store with an imported capture `old` and a live one, `halfway`, whose aggregator was killed
+Each holds a store with an imported capture `old` and a live one, `halfway`, whose aggregator was killed
 with entries still in its journal; and the state of the agent `n0`, with the rest of `halfway` in its spool.
+The run of release 2.0 states who it is, and a later release must still know it by that.
 """
 
 import json
@@ -19,11 +20,17 @@ from tests.support.stores import finished_run, steps
 from tests.support.wire import header
 
 RELEASE = PROJECT / "tests/data/release-1.0"
+IDENTITY = {
+    "PROF_1/device_0/info.json.0": b'{"hostname": "n0", "pid": "1000"}',
+    "PROF_1/device_0/start_info.0": b'{"collectionTimeBegin": "1700000000000000"}',
+}
 
 
-def test_a_store_a_journal_a_spool_and_agent_state_of_release_1_0_open_whole(rig):
-    shutil.copytree(RELEASE, rig.folder, dirs_exist_ok=True)
-    plant(files := finished_run({"Framework.step_info.0.slice_0": steps(30)}), rig.watched("n0"))
+@pytest.mark.parametrize(("release", "sidecars"), [("1.0", {}), ("2.0", IDENTITY)])
+def test_a_store_a_journal_a_spool_and_agent_state_of_a_release_open_whole(rig, release, sidecars):
+    shutil.copytree(PROJECT / f"tests/data/release-{release}", rig.folder, dirs_exist_ok=True)
+    files = finished_run({"Framework.step_info.0.slice_0": steps(30)}) | sidecars
+    plant(files, rig.watched("n0"))
     rig.up("n0")
     status = rig.stop("halfway")
     assert (status.verdict, status.records, rig.stored("halfway", "n0")) == ("complete", 30, files)
