@@ -53,7 +53,8 @@ def first_finding(rig):
 
 def live_report(rig, minute):
     asked = time.monotonic()
-    assert rig.report("c")["findings"][0]["ranks"] == [SLOW_RANK]
+    findings = rig.report("c")["findings"]
+    assert [(found["kind"], found["ranks"]) for found in findings] == [("slow_rank", [SLOW_RANK])], findings
     seconds = time.monotonic() - asked
     row(f"a live report in minute {minute}", f"{seconds:.1f} s", target="10 s", met=seconds <= 10)
 

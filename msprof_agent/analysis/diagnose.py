@@ -3,7 +3,6 @@
 To add a detector, write a function from a `Case` to its findings and give it a row in `detectors`.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -78,7 +77,7 @@ def detectors(status: CaptureStatus, hang_seconds: float) -> list[Detector]:
     """Return all detectors."""
 
     def hangs(case: Case) -> list[Finding]:
-        findings, notes = find_hangs(case.tables, case.job, hang_seconds, time.time())
+        findings, notes = find_hangs(case.tables, case.job, hang_seconds, case.tables.read_at)
         case.notes += notes
         return findings
 

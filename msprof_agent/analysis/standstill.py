@@ -125,7 +125,13 @@ def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int,
     """Return until when each rank's data would show an operation.
 
     A run with no end was watched for as long as its node went on collecting after its last record.
+    Where a node's tables lag, that ends with its last pass, since the bytes that wait may be of any run.
     """
+    last_pass_at: dict[str, float] = {}
+    for node, run in tables.runs:
+        if node in tables.lagging_nodes:
+            last_pass_at[node] = max(last_pass_at.get(node, 0), run.grown_at)
+
     closed_at = {}
     last_calls = {}
     if any(worker.run.ended_ns is None for worker in job.workers.values()):
@@ -142,6 +148,7 @@ def _watched_until(tables: CaptureTables, job: JobInfo, now: float) -> dict[int,
             watched[rank] = run.ended_ns - worker.clock_offset_ns
         elif run.last_ns is not None:
             until = now if worker.node in tables.open_nodes else closed_at.get(worker.node, 0)
+            until = min(until, last_pass_at.get(worker.node, until))
             quiet_ns = int(max(until - run.grown_at, 0) * 1e9)
             last_ns = max(run.last_ns, last_calls.get((worker.node, run.name)) or 0)
             watched[rank] = last_ns - worker.clock_offset_ns + quiet_ns

@@ -1,5 +1,6 @@
 """One capture's tables in SQL: those of single runs, and those across ranks that build on them."""
 
+import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -28,6 +29,8 @@ class CaptureTables(Database):
     """A connection to one state of a capture. A table is worked out when a statement first names it."""
 
     def __init__(self, store: Store, capture: str, **config: Any) -> None:
+        self.read_at = time.time()
+        """The moment of this state. Whatever arrives while a report is worked out is not in it."""
         super().__init__(read_node_tables(store, capture), **config)
         self.store = store
         self.capture = capture

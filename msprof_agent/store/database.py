@@ -20,6 +20,7 @@ from msprof_agent.model.runs import RunInfo
 from msprof_agent.readers.catalog import record_schemas, stored_schemas
 from msprof_agent.store.fetching import fetch_tables
 from msprof_agent.store.framework_views import HELPER_VIEWS
+from msprof_agent.store.manifest import is_current
 from msprof_agent.store.node_tables import NodeTables
 from msprof_agent.store.views import PUBLIC, VIEWS, name_sql, record_view
 
@@ -56,6 +57,8 @@ class Database:
         self.files: dict[str, list[str]] = {table: [] for table in _schemas()}
         """The paths of each stored table's files. A peer's file may have yet to be fetched."""
         self.open_nodes = {node.name for node in nodes if not node.manifest.stamp.closed}
+        self.lagging_nodes = {node.name for node in nodes if not is_current(node.manifest, node.summary)}
+        """The nodes that have sent bytes which are not in their tables yet."""
         for node in nodes:
             self.runs += ((run.node or node.name, run) for _, run in sorted(node.manifest.runs.items()))
             for part, path in node.paths():

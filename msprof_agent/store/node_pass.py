@@ -34,6 +34,8 @@ class NodePass:
         self._summary = summary
         self._state = state
         self._is_final = summary.closed
+        self._began_at = time.time()
+        """All runs that have grown get this one time, or a long pass would make its first seem silent."""
         self._hosts = {run.path: run.host for run in summary.runs}
         self._free_numbers = count(max((run.number for run in state.decoded.values()), default=0) + 1)
         self._abandoned: set[int] = set()
@@ -109,7 +111,7 @@ class NodePass:
         run = self._state.decoded[folder.run]
         host = self._hosts.get(folder.run)
         infos = self._read(folder, run, host or self._summary.node, new_parts)
-        grown_at = time.time()
+        grown_at = self._began_at
         if run.keys and run.size == folder.size:
             grown_at = self._state.runs[run.keys[0]].grown_at
         for info in infos:

@@ -1,12 +1,10 @@
 """Every detector runs where its needs are met, and the report says what the data could not tell."""
 
-import time
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from pytest import approx
 
 from msprof_agent.analysis import case as case_module
 from msprof_agent.analysis import diagnose as module
@@ -86,7 +84,7 @@ def test_each_detector_is_given_what_it_asks_for(bench):
     bench.answers["find_slow_links"] = ["a link"]
     bench.diagnose(healthy())
     subject = bench.tables, bench.job
-    assert bench.calls["find_hangs"] == (*subject, 7, approx(time.time(), abs=600))
+    assert bench.calls["find_hangs"] == (*subject, 7, bench.tables.read_at)
     assert bench.calls["find_missing_ranks"] == (*subject, STATUS, "the plan")
     assert bench.calls["find_slow_links"] == bench.calls["blind_spots"] == subject
     [case] = bench.calls["find_pauses"]

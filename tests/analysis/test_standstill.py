@@ -178,6 +178,14 @@ def test_a_live_run_is_watched_until_now():
     assert watched_ms(job, now=53) == {0: 1000, 1: 3993}
 
 
+@pytest.mark.parametrize(("others_grown_at", "until_ms"), [(40, 1000), (52, 3000)])
+def test_where_tables_lag_a_run_is_watched_only_until_its_nodes_last_pass(others_grown_at, until_ms):
+    job = quiet_since(50)
+    job.tables.open_nodes = job.tables.lagging_nodes = {"n0"}
+    job.tables.runs = [*job.tables.runs, ("n0", SimpleNamespace(grown_at=others_grown_at))]
+    assert watched_ms(job, now=99)[0] == until_ms
+
+
 def test_a_killed_run_is_watched_until_its_node_closed_less_the_time_that_the_agent_lingered():
     job = quiet_since(50)
     job.store.summaries = {
