@@ -18,7 +18,7 @@ from msprof_agent.arrays import Array
 _ONE = np.int32(1)
 """A large job has tens of millions of edges, so all counts have 32 bits."""
 _MOST_CHAINS_OF_NARROW = 32
-"""With about this many events in a level, both ways take the same time."""
+"""A chain is one rank's events. With about this many chains, both kinds of graph take the same time."""
 
 
 class CycleError(ValueError):
@@ -33,14 +33,14 @@ class EventGraph(Protocol):
 
 
 def event_graph(size: int, sources: Array, targets: Array, chains: int) -> EventGraph:
-    """Return the graph of `size` events, or raise CycleError. About `chains` of them run side by side."""
+    """Return the graph of `size` events in this many side-by-side chains, or raise CycleError."""
     if chains <= _MOST_CHAINS_OF_NARROW:
         return NarrowGraph(size, sources, targets)
     return WideGraph(size, sources, targets)
 
 
 class NarrowGraph:
-    """A graph whose edges are in an order in which each comes after all those that lead to its source.
+    """A graph that is passed through edge by edge. Each edge comes after all those that lead to its source.
 
     Its loops read arrays through memoryviews, which give plain numbers without a list of them all.
     """

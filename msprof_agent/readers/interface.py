@@ -88,7 +88,7 @@ class Reader(Protocol):
     """Whether its files repeat the raw run, and so are read only where that gives no device work."""
 
     def claims(self, path: str) -> bool:
-        """Say by its path whether a file of a run is this reader's. So are all its generations then."""
+        """Say by its path whether a file of a run is this reader's. The path never ends in `.~n~`."""
 
     def read(self, reading: Reading) -> None:
         """Write the rows that are new, and add to the description what the files provide and lack."""

@@ -112,11 +112,8 @@ class Watching:
         """Judge the jobs once. A change is saved before it is told, so that no alert is raised twice."""
         self.watcher.judge(self._now())
         for tracked in self.watcher.book.firing():
-            if (
-                tracked.alert.kind == "slowdown"
-                and tracked.alert.revision == 1
-                and self._settings.slowdown_capture
-            ):
+            is_new_slowdown = tracked.alert.kind == "slowdown" and tracked.alert.revision == 1
+            if is_new_slowdown and self._settings.slowdown_capture:
                 self._consider_capture(tracked)
         changes = self.watcher.book.take_changes()
         if changes or not self._is_saved:
